@@ -38,7 +38,9 @@ class Chain:
 def wrap(model: onnx.ModelProto, description: ModelDescription, head: Head) -> onnx.ModelProto:
     """`model` takes the source's normalised input; `head` says what it gives."""
     inner = compose.add_prefix(model, "model/").graph
-    front = _front(description.input, inner.input[0].type.tensor_type.elem_type)
+    front = _front(
+        description.input, description.clip.width, inner.input[0].type.tensor_type.elem_type
+    )
     front.nodes[-1].output[0] = inner.input[0].name
     back = _back(inner.output[0].name, head, len(description.labels))
     back.nodes[-1].output[0] = OUTPUT_NAME
@@ -69,16 +71,17 @@ def bundle_graph(nodes: list[onnx.NodeProto], card: ModelCard) -> onnx.GraphProt
     )
 
 
-def _front(form: InputFormat, element_type: int) -> Chain:
+def _front(form: InputFormat, width: int, element_type: int) -> Chain:
     chain = Chain(INPUT_NAME, "front")
     chain.then("Cast", to=TensorProto.FLOAT)  # TensorRT takes uint8 into a Cast and nothing else
+    for operator, by_channel in zip(("Sub", "Mul"), form.offset_and_scale(), strict=True):
+        rgb = by_channel.ravel()[:: -1 if form.channels == "bgr" else 1]
+        # A whole row at a time: ONNX Runtime is ten times slower on three values at a time.
+        chain.then(operator, np.tile(rgb, (width, 1)))
     if form.layout != "NTHWC":
         chain.then("Transpose", perm=form.axes)
     if form.channels == "bgr":
         chain.then("Gather", np.array([2, 1, 0], np.int64), axis=form.channel_axis)
-    offset, scale = form.offset_and_scale()
-    chain.then("Sub", offset)
-    chain.then("Mul", scale)
     if element_type != TensorProto.FLOAT:
         chain.then("Cast", to=element_type)
     return chain
