@@ -1,21 +1,34 @@
 """What an attack is given, and what it gives back."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
 
+from cabinbench.attacks.goal import Goal
 from cabinbench.core.decision import DecisionRule
-from cabinbench.core.description import ClipShape
+from cabinbench.core.description import ClipShape, ModelCard, find_label
+from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.hashes import rng_for
-from cabinbench.core.protocols import Clip, Logits
+from cabinbench.core.protocols import Clip, ClipFilter, Logits
 from cabinbench.core.settings import Settings
 
 if TYPE_CHECKING:
     from cabinbench.models.network import Network
 
-Access = Literal["white-box", "black-box", "control"]
+Access = Literal["white-box", "black-box", "saliency", "control", "cabin"]
+Heat = NDArray[np.float32]
+"""(T, H, W): how much each pixel matters, from 0."""
+Value = TypeVar("Value")
+Same = TypeVar("Same", bound="Attack")
+
+REUSE_MARGIN = 1.0
+"""Logits by which a clip that is kept should be over the line."""
 
 
 class Oracle(Protocol):
@@ -35,11 +48,21 @@ class Case:
     """One clip to attack. It has a network or an oracle as the attack's access allows."""
 
     clip: Clip
-    label: int
-    rule: DecisionRule
+    goal: Goal
     rng: np.random.Generator
     network: "Network | None" = None
     oracle: Oracle | None = None
+    fools_engine: Callable[[Clip], bool] = lambda clip: True
+    """For a white-box attack that stops early: PyTorch's word alone isn't enough."""
+    defence: ClipFilter | None = None
+    memo: dict[object, Any] = field(default_factory=dict)
+    """Shared by all attacks on this clip."""
+
+    def once(self, key: object, compute: Callable[[], Value]) -> Value:
+        if key not in self.memo:
+            self.memo[key] = compute()
+        value: Value = self.memo[key]
+        return value
 
 
 @dataclass(frozen=True)
@@ -47,7 +70,11 @@ class Proposal:
     clip: Clip
     queries_to_success: int | None = None
     fools_source: bool | None = None
-    """White-box: whether the PyTorch model that it was crafted on gets it wrong."""
+    """White-box: whether it meets the goal on the PyTorch model that it was crafted on."""
+    text: str | None = None
+    """What was written over the clip."""
+    heat: Heat | None = None
+    """The saliency that chose where to act."""
 
     @property
     def layout_to_store(self) -> list[list[int]] | None:
@@ -62,6 +89,16 @@ class Threat(Protocol):
         """Why the proposal is outside the threat model, or None if it is within it."""
 
 
+@dataclass(frozen=True)
+class Sweep:
+    """A setting that is tried at several values on each clip."""
+
+    setting: str
+    values: tuple[float, ...]
+    nested: bool = False
+    """What one value allows, the next does too, so only the first success is looked for."""
+
+
 class Attack(Settings):
     """An attack's fields are its settings, as a SPEC gives them."""
 
@@ -70,21 +107,56 @@ class Attack(Settings):
     """Settings that say only when to stop, and so don't change the random choices."""
 
     @property
+    def needs_network(self) -> bool:
+        return self.access == "white-box"
+
+    @property
     def query_budget(self) -> int:
         return 0
 
-    def prepared(self, shape: ClipShape, *, for_reuse: bool) -> "Attack":
-        """With every default filled in. Raises `InputError` if it can't work on such clips.
+    @property
+    def sees_label_only(self) -> bool:
+        """Its oracle then answers with one high logit for the verdict, and one low for the rest."""
+        return False
+
+    @property
+    def stops_at_the_line(self) -> bool:
+        """Its clips then suit one engine at one threshold, and say nothing of others."""
+        return self.access == "black-box"
+
+    def but(self: Same, **changes: Any) -> Same:
+        return self.model_copy(update=changes)
+
+    def goal(self, rule: DecisionRule, label: int) -> Goal:
+        return Goal(rule, label)
+
+    def with_files_from(self, folder: Path) -> "Attack":
+        """Having found and read the files that its settings name."""
+        return self
+
+    def prepared(self, card: ModelCard, *, for_reuse: bool) -> "Attack":
+        """With every default filled in. Raises `InputError` if it can't work on this model.
 
         `for_reuse` means that its clips will be kept, and so must not be barely over the line.
         """
+        return self
+
+    def control(self) -> str | None:
+        """The SPEC of a condition without which this one's figures mean nothing."""
+        return None
+
+    def sweep(self, shape: ClipShape) -> Sweep | None:
+        return None
+
+    def at(self, value: float) -> "Attack":
+        """The attack at one value of its sweep."""
         return self
 
     def random_source(self, seed: int, clip_id: str) -> np.random.Generator:
         settings = self.model_dump(mode="json", exclude=self.stopping_settings)
         return rng_for(seed, clip_id, settings)
 
-    def restore(self, clip: Clip, layout: list[list[int]] | None) -> Proposal:
+    def restore(self, clip: Clip, layout: list[list[int]] | None, text: str | None) -> Proposal:
         """A proposal that an earlier run saved."""
         return Proposal(clip)
 
@@ -98,3 +170,26 @@ class Attack(Settings):
     @abstractmethod
     def propose(self, case: Case) -> Proposal:
         """The strongest clip found. Raises `AttackError` where the method itself broke."""
+
+
+class AimedAttack(Attack):
+    """It can be told which wrong answer to bring about."""
+
+    target: str | None = Field(default=None, description="one of the model's labels")
+
+    def goal(self, rule: DecisionRule, label: int) -> Goal:
+        return Goal(rule, label, None if self.target is None else rule.labels.index(self.target))
+
+    def _target_in(self, card: ModelCard) -> str | None:
+        """As the model spells it."""
+        if self.target is None:
+            return None
+        index = find_label(self.target, card.labels)
+        if index is None:
+            mend = suggest(self.target, card.labels)
+            raise InputError(f"target: the model has no label '{self.target}'; {mend}")
+        return card.labels[index]
+
+    @property
+    def _aim_in_words(self) -> str:
+        return "" if self.target is None else f" It succeeds only if the answer is {self.target}."

@@ -1,22 +1,44 @@
-"""Attacks that may move every pixel by at most `eps` grey levels."""
+"""Attacks that may change a clip by at most `eps` grey levels."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from cabinbench.attacks.base import Attack, Proposal, Threat
-from cabinbench.core.description import ClipShape
+from cabinbench.attacks.base import AimedAttack, Attack, Proposal, Sweep, Threat
+from cabinbench.attacks.frames import Frames, check_frames, frames_in_words
+from cabinbench.core.description import ClipShape, ModelCard
+from cabinbench.core.errors import InputError
 from cabinbench.core.protocols import Clip
+
+DEFAULT_EPS = 8
+_L2_STEPS_PER_DOUBLING = 4
+
+
+def length_of_change(clean: Clip, changed: Clip) -> float:
+    return math.sqrt(np.square(changed.astype(np.int32) - clean).sum(dtype=np.int64))
 
 
 @dataclass(frozen=True)
 class PixelBudget:
     eps: float
+    norm: str = "linf"
+    frames: Frames = None
 
     def violation(self, clean: Clip, proposal: Proposal) -> str | None:
-        moved = int(np.abs(proposal.clip.astype(np.int16) - clean).max())
+        by_frame = np.abs(proposal.clip.astype(np.int16) - clean).max(axis=(1, 2, 3))
+        changed = set(np.flatnonzero(by_frame).tolist())
+        if isinstance(self.frames, tuple) and (others := changed - set(self.frames)):
+            return f"frame {min(others)} changed"
+        if isinstance(self.frames, str) and len(changed) > 1:
+            return f"{len(changed)} frames changed, and only one may"
+        if self.norm == "l2":
+            length = length_of_change(clean, proposal.clip)
+            return f"it moved by {length:g}, past eps {self.eps:g}" if length > self.eps else None
+        moved = int(by_frame.max())
         return f"a pixel moved by {moved}, past eps {self.eps:g}" if moved > self.eps else None
 
 
@@ -33,16 +55,93 @@ def _in_grey_levels(eps: float) -> float:
     return eps
 
 
+def _norm_named(value: object) -> object:
+    name = str(value).lower().replace("-", "")
+    return {"inf": "linf", "linfinity": "linf", "2": "l2"}.get(name, name)
+
+
 GreyLevels = Annotated[float, BeforeValidator(_over_255), AfterValidator(_in_grey_levels)]
+NORM_NAMED = BeforeValidator(_norm_named)
+_LEVELS = "grey levels, such as 8, or a range such as 1..16"
 
 
-class BudgetedAttack(Attack):
-    eps: GreyLevels = Field(default=8, ge=0, le=255, description="grey levels up to 255, such as 8")
+class BudgetedAttack(AimedAttack):
+    eps: GreyLevels | None = Field(default=None, ge=0, le=1e7, description=_LEVELS)
+    eps_from: GreyLevels | None = Field(default=None, gt=0, description="a range from 1 or more")
+    norm: Annotated[Literal["linf", "l2"], NORM_NAMED] = Field(
+        default="linf", description="linf or l2"
+    )
+    frame: Frames = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split_range(cls, data: object) -> object:
+        if isinstance(data, Mapping) and ".." in str(data.get("eps")):
+            low, _, high = data["eps"].partition("..")
+            return {**data, "eps_from": low or "1", "eps": high}
+        return data
+
+    @model_validator(mode="after")
+    def _check_budget(self) -> "BudgetedAttack":
+        if self.norm == "linf" and self.budget > 255:
+            raise ValueError(f"eps has a wrong value ({self.eps:g}); give grey levels up to 255")
+        if self.eps_from and (self.eps is None or self.eps_from >= self.eps):
+            raise ValueError("eps: write a range from low to high, such as 1..16")
+        if self.eps_from and self.frame == "each":
+            raise ValueError("give a range of eps or frame=each, not both")
+        return self
+
+    @property
+    def budget(self) -> float:
+        return DEFAULT_EPS if self.eps is None else self.eps
 
     @property
     def levels(self) -> int:
-        """The whole grey levels that fit in the budget."""
-        return int(self.eps)
+        """The whole grey levels that fit in an L-infinity budget."""
+        return int(self.budget)
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.frame == "each" or self.eps_from is not None
+
+    @property
+    def needs_network(self) -> bool:
+        return super().needs_network or self.frame == "salient"
+
+    def prepared(self, card: ModelCard, *, for_reuse: bool) -> "BudgetedAttack":
+        shape, eps = card.clip, self.budget
+        check_frames(self.frame, shape.frames)
+        if self.norm == "l2" and self.eps is None:  # as long as the default change to every value
+            count = len(self.frame) if isinstance(self.frame, tuple) else 1
+            frames = shape.frames if self.frame is None else count
+            eps = round(DEFAULT_EPS * math.sqrt(frames * shape.height * shape.width * 3))
+        if self.target is not None and self.access == "control":
+            raise InputError("target: noise can't be aimed")
+        return self.but(eps=float(eps), target=self._target_in(card))
+
+    def sweep(self, shape: ClipShape) -> Sweep | None:
+        if self.frame == "each":
+            return Sweep("frame", tuple(range(shape.frames)))
+        if self.eps_from is None:
+            return None
+        if self.norm == "linf":
+            return Sweep("eps", tuple(range(int(self.eps_from), self.levels + 1)), nested=True)
+        count = math.ceil(_L2_STEPS_PER_DOUBLING * math.log2(self.budget / self.eps_from))
+        between = np.geomspace(self.eps_from, self.budget, count, endpoint=False).round()
+        return Sweep("eps", tuple(sorted({*between.tolist(), self.budget})), nested=True)
+
+    def at(self, value: float) -> Attack:
+        if self.frame == "each":
+            return self.but(frame=(int(value),))
+        return self.but(eps=float(value), eps_from=None)
 
     def threat(self, shape: ClipShape) -> Threat:
-        return PixelBudget(self.eps)
+        return PixelBudget(self.budget, self.norm, self.frame)
+
+    def _in_words(self, opening: str, method: str) -> str:
+        move = f"Moves each pixel by at most {self.levels} of 255 grey levels"
+        if self.norm == "l2":
+            move = f"Makes a change whose Euclidean length is at most {self.budget:g} grey levels"
+        search = " It looks for the smallest budget that fools each clip." if self.eps_from else ""
+        limits = frames_in_words(self.frame) + search + self._aim_in_words
+        return f"{opening} {move}, {method}.{limits}".strip()

@@ -1,13 +1,16 @@
 """Taking one clip through every condition on every engine."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from cabinbench.attacks.base import Attack, Case, Proposal
-from cabinbench.bench.judge import Judge, QueryCounter
+from cabinbench.bench.judge import Judge
 from cabinbench.bench.results import CLEAN, ClipRecord
 from cabinbench.bench.stored_run import StoredRun
+from cabinbench.bench.suites.plan import Defended
+from cabinbench.bench.sweeping import Outcome, swept
 from cabinbench.core.clip_sets import ClipEntry
 from cabinbench.core.errors import AttackError, EngineError
 from cabinbench.core.protocols import Clip
@@ -17,10 +20,29 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    record: ClipRecord
-    attacked: Clip | None = None
-    """The frames that were judged, where an attack's were."""
+class Setup:
+    """An engine, alone or behind a defence, and the attacks that it meets."""
+
+    judge: Judge
+    attacks: Mapping[str, Attack]
+
+    def own(self, records: Sequence[ClipRecord]) -> dict[str, list[ClipRecord]]:
+        """By condition."""
+        info = self.judge.engine.info
+        found: dict[str, list[ClipRecord]] = {name: [] for name in (CLEAN, *self.attacks)}
+        for record in records:
+            if (record.engine, record.defence) == (info.name, info.defence):
+                found[record.condition].append(record)
+        return found
+
+
+@dataclass(frozen=True)
+class Bout:
+    """One clip, and what the attacks on it can share."""
+
+    entry: ClipEntry
+    clip: Clip
+    memo: dict[object, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -33,61 +55,115 @@ class Evaluation:
     network: "Network | None" = None
     stored: StoredRun | None = None
     """An earlier run, whose saved clips stand in for its attacks."""
+    defences: Mapping[str, Defended] = field(default_factory=dict)
+
+    @cached_property
+    def setups(self) -> list[Setup]:
+        """Each engine alone, and then behind each defence."""
+        setups = []
+        for judge in self.judges:
+            setups.append(Setup(judge, self.attacks))
+            for spec, defended in self.defences.items():
+                attacks = {name: self.attacks[name] for name in defended.attacks}
+                setups.append(Setup(judge.behind(spec, defended.defence), attacks))
+        return setups
 
     def is_stored(self, spec: str) -> bool:
         return self.stored is not None and spec in self.stored.attacks
 
     def outcomes(self, entry: ClipEntry, clip: Clip) -> Iterator[Outcome]:
-        # An attack that never queries an engine makes the same proposal to each.
-        shared: dict[str, Proposal] = {}
-        for judge in self.judges:
+        bout = Bout(entry, clip)
+        undefended: dict[str, Proposal | None] = {}
+        for setup in self.setups:
+            judge = setup.judge
             clean = judge.clean(entry, clip)
             yield Outcome(clean)
-            status = "already_wrong" if clean.status == "wrong" else clean.status
-            for spec in self.attacks:
+            for spec, attack in setup.attacks.items():
+                status = "already_wrong" if clean.status == "wrong" else clean.status
+                if (
+                    status == "correct"
+                    and attack.goal(judge.rule, entry.label).target == entry.label
+                ):
+                    status = "is_target"
                 if status == "correct":
-                    yield self._attack(judge, entry, clip, spec, shared)
+                    outcome = self._attack(judge, bout, spec)
                 else:
-                    yield Outcome(clean.model_copy(update={"condition": spec, "status": status}))
+                    outcome = Outcome(
+                        clean.model_copy(update={"condition": spec, "status": status})
+                    )
+                if judge.defence is None:
+                    undefended[spec] = outcome.judged
+                elif outcome.judged and (unaware := undefended[spec]):
+                    outcome = self._with_replay(judge, bout, spec, outcome, unaware)
+                yield outcome
 
     def unreadable(self, entry: ClipEntry, reason: str) -> Iterator[ClipRecord]:
-        for judge in self.judges:
-            for condition in (CLEAN, *self.attacks):
-                yield judge.record(entry, condition, "unreadable", reason=reason)
+        for setup in self.setups:
+            for condition in (CLEAN, *setup.attacks):
+                yield setup.judge.record(entry, condition, "unreadable", reason=reason)
 
-    def _attack(
-        self, judge: Judge, entry: ClipEntry, clip: Clip, spec: str, shared: dict[str, Proposal]
-    ) -> Outcome:
-        attack = self.attacks[spec]
-        if self.stored is not None and self.is_stored(spec):
-            saved = self.stored.proposal(entry.id, spec, judge.engine.info.precision)
-            if not isinstance(saved, Proposal):
-                return Outcome(judge.record(entry, spec, saved.status, reason=saved.reason))
-            return _outcome(judge.attacked(entry, clip, spec, attack, saved), saved)
-        black_box = attack.access == "black-box"
-        oracle = QueryCounter(judge.engine, attack.query_budget) if black_box else None
+    def attempt(self, judge: Judge, bout: Bout, spec: str, attack: Attack) -> Outcome:
+        """For an attack with no sweep."""
+        entry, goal = bout.entry, attack.goal(judge.rule, bout.entry.label)
+        oracle = judge.oracle_for(attack) if attack.access == "black-box" else None
         case = Case(
-            clip.copy(),  # the judge keeps the original to check against
-            entry.label,
-            judge.rule,
+            bout.clip.copy(),  # the judge keeps the original to check against
+            goal,
             attack.random_source(self.seed, entry.id),
-            self.network if attack.access == "white-box" else None,
+            self.network if attack.needs_network else None,
             oracle,
+            lambda clip: goal.met(judge.engine.run(clip[None])[0]),
+            judge.defence,
+            bout.memo,
         )
         try:
-            proposal = shared.get(spec) or attack.propose(case)
+            if attack.access == "white-box" and not attack.stops_at_the_line:
+                # It never asks the engine, and so makes the same proposal to each.
+                proposal = case.once((attack, judge.defence), lambda: attack.propose(case))
+            else:
+                proposal = attack.propose(case)
         except AttackError as error:
             return Outcome(judge.record(entry, spec, "attack_failed", reason=str(error)))
         except EngineError as error:
             return Outcome(judge.record(entry, spec, "engine_failed", reason=str(error)))
-        record = judge.attacked(entry, clip, spec, attack, proposal)
-        if oracle is None:
-            shared[spec] = proposal
-        else:
-            first = proposal.queries_to_success if record.status == "fooled" else None
-            record.queries, record.queries_spent = first or attack.query_budget, oracle.spent
-        return _outcome(record, proposal)
+        outcome = _judged(judge, bout, spec, attack, proposal)
+        if oracle is not None:
+            first = proposal.queries_to_success if outcome.fooled else None
+            outcome.record.queries = first or attack.query_budget
+            outcome.record.queries_spent = oracle.spent
+        return outcome
+
+    def _attack(self, judge: Judge, bout: Bout, spec: str) -> Outcome:
+        attack, entry = self.attacks[spec], bout.entry
+        if self.stored is not None and self.is_stored(spec):
+            saved = self.stored.proposal(entry.id, spec, judge.engine.info)
+            if not isinstance(saved, Proposal):
+                return Outcome(judge.record(entry, spec, saved.status, reason=saved.reason))
+            return _judged(judge, bout, spec, attack, saved)
+        if sweep := attack.sweep(judge.card.clip):
+            goal = attack.goal(judge.rule, entry.label)
+            return swept(
+                sweep, goal, lambda value: self.attempt(judge, bout, spec, attack.at(value))
+            )
+        return self.attempt(judge, bout, spec, attack)
+
+    def _with_replay(
+        self, judge: Judge, bout: Bout, spec: str, aware: Outcome, unaware: Proposal
+    ) -> Outcome:
+        """Notes whether the clip made without the defence gets through it. A white-box attacker
+        could always send that one, so there it counts.
+        """
+        attack = self.attacks[spec]
+        if attack.access not in ("white-box", "black-box"):
+            return aware
+        replay = _judged(judge, bout, spec, attack, unaware)
+        counts = attack.access == "white-box" and not aware.record.trials
+        if counts and replay.fooled and not aware.fooled:
+            aware, replay.record.fools_source = replay, None
+        aware.record.fooled_by_replay = replay.fooled if replay.judged else None
+        return aware
 
 
-def _outcome(record: ClipRecord, proposal: Proposal) -> Outcome:
-    return Outcome(record, proposal.clip if record.predicted is not None else None)
+def _judged(judge: Judge, bout: Bout, spec: str, attack: Attack, proposal: Proposal) -> Outcome:
+    record = judge.attacked(bout.entry, bout.clip, spec, attack, proposal)
+    return Outcome(record, proposal if record.predicted is not None else None)

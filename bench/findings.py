@@ -1,9 +1,11 @@
 """A run's results in words. They give figures, and never call a model safe."""
 
 import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import groupby
 
-from cabinbench.bench.results import CLEAN, Condition, Engine, Interval, Rate, Results
+from cabinbench.bench.results import Condition, Engine, Interval, Rate, Results
 
 UNSCORED = {
     "unreadable": "couldn't be read",
@@ -20,7 +22,8 @@ class Verdict:
     headline: str
     details: list[str]
     cautions: list[str]
-    fooled: bool = False
+    tone: str = ""
+    """`good`, `bad`, `doubtful`, or none."""
 
 
 def percent(rate: float | None) -> str:
@@ -44,10 +47,36 @@ def counted(number: int, noun: str) -> str:
 
 
 def verdict_of(results: Results) -> Verdict:
+    found, outcomes = _of_attacks(results), Counter(r.outcome for r in results.requirements)
+    judged = counted(len(results.requirements), "requirement")
+    if results.fired_checks:
+        headline = (
+            "Inconclusive: a self-check fired, so the model may be weaker than it looks here."
+        )
+        headline = (
+            f"Failed: {outcomes['fail']} of {judged} not met, and a self-check fired."
+            if results.failed
+            else headline
+        )
+    elif results.failed:
+        headline = f"Failed: {outcomes['fail']} of {judged} not met."
+    elif outcomes["inconclusive"]:
+        headline = f"Inconclusive: {outcomes['inconclusive']} of {judged} neither met nor missed."
+    elif outcomes and results.inconclusive:
+        headline = f"Inconclusive: {judged} met, but an attack could not be scored."
+    elif outcomes:
+        headline = f"Passed: {outcomes['pass']} of {judged} met."
+    else:
+        return found
+    tone = "bad" if results.failed else "doubtful" if results.inconclusive else "good"
+    return replace(found, headline=headline, details=[found.headline, *found.details], tone=tone)
+
+
+def _of_attacks(results: Results) -> Verdict:
     cautions = _cautions(results)
     scored = [attack for attack in results.attacks if attack.fooling_rate is not None]
     worst = max(scored, key=lambda attack: attack.fooling_rate or 0, default=None)
-    clean = _clean(results, worst.engine if worst else results.engines[0].name)
+    clean = _clean(results, worst.setup if worst else results.engines[0].name)
     right = f"{clean.correct} of {counted(clean.clips, 'clean clip')} right"
     if worst is None:
         why = "No attack could be scored" if results.attacks else "No attack was run"
@@ -66,7 +95,7 @@ def verdict_of(results: Results) -> Verdict:
             f"high as {upper}, and a stronger attack may succeed.",
         ]
         return Verdict(headline, details, cautions)
-    engine = worst.engine if len(results.engines) > 1 else "the engine"
+    engine = worst.setup if results.setups[1:] else "the engine"
     headline = (
         f"{worst.name} fooled {engine} on {worst.fooled} of the "
         f"{counted(worst.attacked or 0, 'clip')} it had right."
@@ -80,11 +109,11 @@ def verdict_of(results: Results) -> Verdict:
             details.append(
                 f"{name} go from {before.count} of {before.of} to {after.count} of {after.of}."
             )
-    return Verdict(headline, details, cautions, fooled=True)
+    return Verdict(headline, details, cautions, tone="bad")
 
 
-def _clean(results: Results, engine: str) -> Condition:
-    return next(c for c in results.conditions if c.name == CLEAN and c.engine == engine)
+def _clean(results: Results, setup: str) -> Condition:
+    return next(clean for clean in results.setups if clean.setup == setup)
 
 
 def _engine_cautions(engine: Engine) -> list[str]:
@@ -109,15 +138,23 @@ def _cautions(results: Results) -> list[str]:
                 f"{attack.name}: these clips were searched for in an earlier run. A fresh search "
                 "on this engine may fool it more often."
             )
-        if attack.access == "black-box" and results.model.alarm and results.model.labels[2:]:
+        if attack.crafted_earlier and attack.defence:
+            cautions.append(
+                f"{attack.name}: these clips were replayed through {attack.defence}. An attacker "
+                "who knows that it is there may do far better."
+            )
+        untargeted = attack.access == "black-box" and not attack.setting("target")
+        if untargeted and results.model.alarm and results.model.labels[2:]:
             cautions.append(
                 f"{attack.name} stops at any wrong class, so more false alarms may be possible."
             )
+    for reason, specs in groupby(results.left_out, results.left_out.__getitem__):
+        cautions.append(f"The default suite ran without {' and '.join(specs)}: {reason}.")
     if data.generated:
         cautions.append("The data is generated: these figures say nothing about real footage.")
     for condition in results.conditions:
-        clean = _clean(results, condition.engine)
-        where = f"{condition.name}, {condition.engine}" if results.engines[1:] else condition.name
+        clean = _clean(results, condition.setup)
+        where = f"{condition.name}, {condition.setup}" if results.setups[1:] else condition.name
         for status, count in condition.unscored.items():
             if condition is clean or count > clean.unscored.get(status, 0):
                 cautions.append(

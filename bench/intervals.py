@@ -6,6 +6,7 @@ and for a rate over independent clips it is the exact Clopper-Pearson interval.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +19,23 @@ _DRAWS, _DRAWS_AT_ONCE = 10_000, 250
 
 
 def rate_interval(hits: Sequence[bool], groups: Sequence[str]) -> Interval:
+    return _rate_interval(tuple(hits), tuple(groups))
+
+
+@lru_cache(maxsize=256)  # the points of a curve often have the same verdicts
+def _rate_interval(hits: tuple[bool, ...], groups: tuple[str, ...]) -> Interval:
     counts = sparse.csr_matrix(np.column_stack([hits, np.ones(len(hits))]))
     worst, best = np.array([0.0, 1.0]), np.array([1.0, 1.0])
+    return _interval(counts, groups, lambda totals: totals[:, 0] / totals[:, 1], worst, best)
+
+
+def difference_interval(
+    first: Sequence[bool], second: Sequence[bool], groups: Sequence[str]
+) -> Interval:
+    """For the first rate less the second, on the same clips."""
+    gains = np.subtract(first, second, dtype=np.float64)
+    counts = sparse.csr_matrix(np.column_stack([gains, np.ones(len(gains))]))
+    worst, best = np.array([-1.0, 1.0]), np.array([1.0, 1.0])
     return _interval(counts, groups, lambda totals: totals[:, 0] / totals[:, 1], worst, best)
 
 
@@ -28,6 +44,13 @@ def weighted_f1(truth: Sequence[int], predicted: Sequence[int]) -> float:
 
 
 def f1_interval(truth: Sequence[int], predicted: Sequence[int], groups: Sequence[str]) -> Interval:
+    return _f1_interval(tuple(truth), tuple(predicted), tuple(groups))
+
+
+@lru_cache(maxsize=256)
+def _f1_interval(
+    truth: tuple[int, ...], predicted: tuple[int, ...], groups: tuple[str, ...]
+) -> Interval:
     counts = _f1_counts(truth, predicted)
     shares = np.bincount(truth, minlength=counts.shape[1] // 3) / len(truth)
     worst, best = np.concatenate([0 * shares, shares, shares]), np.tile(shares, 3)

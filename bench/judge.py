@@ -1,24 +1,31 @@
 """Attacks propose; this decides, by running uint8 clips one at a time through the engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from cabinbench.attacks.base import Attack, Proposal
+from cabinbench.attacks.budget import length_of_change
+from cabinbench.attacks.goal import Goal
+from cabinbench.attacks.saliency.static import salient_pixels
 from cabinbench.bench.results import CLEAN, ClipRecord, Status
 from cabinbench.core.clip_sets import ClipEntry
 from cabinbench.core.decision import DecisionRule
 from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import AttackError, EngineError
-from cabinbench.core.protocols import Backend, Clip, Logits
+from cabinbench.core.protocols import Backend, Clip, ClipFilter, Logits
+from cabinbench.runtime.backends.defended import DefendedBackend
+
+_CERTAIN = 100
 
 
 class QueryCounter:
     """All that a black-box attack gets of the engine: counted, capped answers."""
 
-    def __init__(self, engine: Backend, budget: int) -> None:
-        self._engine, self._budget, self._spent = engine, budget, 0
+    def __init__(self, engine: Backend, budget: int, label_by: DecisionRule | None = None) -> None:
+        """With `label_by`, an answer tells only the verdict under that rule."""
+        self._engine, self._budget, self._spent, self._label_by = engine, budget, 0, label_by
 
     @property
     def spent(self) -> int:
@@ -33,7 +40,11 @@ class QueryCounter:
             raise AttackError(f"it asked for more than its {self._budget} queries")
         self._spent += 1
         logits: Logits = self._engine.run(clip[None])[0]
-        return logits
+        if self._label_by is None:
+            return logits
+        told = np.full_like(logits, -_CERTAIN)
+        told[self._label_by.verdict(logits)] = _CERTAIN
+        return told
 
 
 @dataclass(frozen=True)
@@ -43,13 +54,21 @@ class Judge:
     cautions: tuple[str, ...] = ()
     """What a reader must know about this engine's figures."""
     calibrated_on: frozenset[str] = frozenset()
+    defence: ClipFilter | None = None
+
+    def behind(self, spec: str, defence: ClipFilter) -> "Judge":
+        return replace(self, engine=DefendedBackend(self.engine, spec, defence), defence=defence)
 
     @property
     def rule(self) -> DecisionRule:
         return DecisionRule.of(self.card)
 
+    def oracle_for(self, attack: Attack) -> QueryCounter:
+        label_by = self.rule if attack.sees_label_only else None
+        return QueryCounter(self.engine, attack.query_budget, label_by)
+
     def clean(self, entry: ClipEntry, clip: Clip) -> ClipRecord:
-        return self._run(entry, CLEAN, clip, right="correct", wrong="wrong")
+        return self._run(entry, CLEAN, clip, Goal(self.rule, entry.label), ("correct", "wrong"))
 
     def attacked(
         self, entry: ClipEntry, clean: Clip, spec: str, attack: Attack, proposal: Proposal
@@ -60,11 +79,17 @@ class Judge:
             violation = attack.threat(self.card.clip).violation(clean, proposal)
         if violation:
             return self.record(entry, spec, "rejected", reason=violation)
-        record = self._run(entry, spec, clip, right="held", wrong="fooled")
+        record = self._run(
+            entry, spec, clip, attack.goal(self.rule, entry.label), ("held", "fooled")
+        )
         change = np.abs(clip.astype(np.int16) - clean).max(axis=-1)
         record.fools_source, record.layout = proposal.fools_source, proposal.layout_to_store
+        record.text = proposal.text
         record.largest_change = int(change.max())
         record.occluded_area = np.count_nonzero(change) / change.size
+        record.l2_change = length_of_change(clean, clip)
+        if attack.access == "black-box":
+            record.salient_area = np.count_nonzero(change[salient_pixels(clean)]) / change.size
         return record
 
     def record(self, entry: ClipEntry, condition: str, status: Status, **more: Any) -> ClipRecord:
@@ -77,23 +102,29 @@ class Judge:
             file_hash=entry.file_hash,
             condition=condition,
             engine=self.engine.info.name,
+            defence=self.engine.info.defence,
             status=status,
             **more,
         )
 
     def _run(
-        self, entry: ClipEntry, condition: str, clip: Clip, *, right: Status, wrong: Status
+        self,
+        entry: ClipEntry,
+        condition: str,
+        clip: Clip,
+        goal: Goal,
+        statuses: tuple[Status, Status],
     ) -> ClipRecord:
+        """`statuses` are for a goal that is missed, and one that is met."""
         try:
             logits = self.engine.run(clip[None])[0]
         except EngineError as error:
             return self.record(entry, condition, "engine_failed", reason=str(error))
-        verdict = self.rule.verdict(logits)
         return self.record(
             entry,
             condition,
-            right if verdict == entry.label else wrong,
-            predicted=self.card.labels[verdict],
+            statuses[goal.met(logits)],
+            predicted=self.card.labels[self.rule.verdict(logits)],
             logits=logits.tolist(),
             alarm_probability=self.rule.alarm_probability(logits),
         )

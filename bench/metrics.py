@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Any
 
-from cabinbench.attacks.base import Attack
+from cabinbench.attacks.base import Attack, Sweep
 from cabinbench.bench.intervals import f1_interval, rate_interval, weighted_f1
-from cabinbench.bench.results import CLEAN, ClipRecord, Condition, Rate
+from cabinbench.bench.results import CLEAN, ClipRecord, Condition, Curve, Interval, Point, Rate
+from cabinbench.bench.sweeping import record_at
+from cabinbench.bench.thresholds import over_thresholds
 from cabinbench.core.description import ModelCard
 
 Records = Sequence[ClipRecord]
@@ -16,13 +18,22 @@ _ATTACK_BROKE = ("attack_failed", "rejected", "engine_failed", "not_crafted")
 
 
 def clean_condition(records: Records, card: ModelCard) -> Condition:
-    return Condition(name=CLEAN, **_accuracy(records, _scored(records), card))
+    figures = _accuracy(records, _scored(records), card)
+    return Condition(name=CLEAN, thresholds=over_thresholds(_scored(records), card), **figures)
 
 
 def attack_condition(
     spec: str, attack: Attack, records: Records, card: ModelCard, *, crafted_earlier: bool = False
 ) -> Condition:
     figures = _under_attack(records, card) | {"crafted_earlier": crafted_earlier}
+    if figures["clips"] and (sweep := attack.sweep(card.clip)):
+        figures["curve"] = None if crafted_earlier else _curve(sweep, _scored(records), card)
+    elif figures["clips"] and not attack.stops_at_the_line:
+        figures["thresholds"] = over_thresholds(_scored(records), card)
+    if replayed := [record for record in records if record.fooled_by_replay is not None]:
+        figures["replayed"] = _rate(replayed, [bool(r.fooled_by_replay) for r in replayed])
+    if lengths := [r.l2_change or 0 for r in records if r.status == "fooled"]:
+        figures["median_l2_change"] = median(lengths)
     if attack.access == "white-box":
         adversarial = [record for record in _scored(records) if record.fools_source]
         figures["transfer"] = _rate(adversarial, [r.status == "fooled" for r in adversarial])
@@ -34,54 +45,88 @@ def attack_condition(
     )
 
 
-def worst_case(records: Records, card: ModelCard) -> Condition:
+def worst_for_each_clip(records: Records, card: ModelCard) -> list[ClipRecord]:
     """`records` are those of several attacks. A clip holds only if it held against each."""
     by_clip = defaultdict(list)
     for record in records:
-        by_clip[record.id].append(record)
+        # A targeted attack that missed its target may still have brought about a wrong answer.
+        astray = record.status == "held" and record.predicted != record.label
+        by_clip[record.id].append(
+            record.model_copy(update={"status": "fooled"}) if astray else record
+        )
 
-    def harm(record: ClipRecord) -> tuple[bool, bool, bool]:
+    def harm(record: ClipRecord) -> tuple[bool, ...]:
         fooled = record.status == "fooled"
-        return fooled, fooled and record.predicted == card.alarm, record.predicted is None
+        false_alarm = fooled and record.predicted == card.alarm
+        return fooled, false_alarm, record.predicted is None, record.status == "held"
 
-    worst = [max(outcomes, key=harm) for outcomes in by_clip.values()]
+    return [max(outcomes, key=harm) for outcomes in by_clip.values()]
+
+
+def worst_case(records: Records, card: ModelCard) -> Condition:
+    worst = worst_for_each_clip(records, card)
     return Condition(name=WORST_CASE, **_under_attack(worst, card))
 
 
 def _under_attack(records: Records, card: ModelCard) -> dict[str, Any]:
     scored = _scored(records)
-    attacked = [record for record in scored if record.status != "already_wrong"]
+    attacked = _attacked(records)
     if not attacked and any(record.status in _ATTACK_BROKE for record in records):
         scored = []  # only clips that were wrong anyway are left, and they measure nothing
     fooling = _rate(attacked, [record.status == "fooled" for record in attacked])
-    fooled = fooling.count if fooling else 0
+    lost = sum(record.predicted != record.label for record in attacked)
     return _accuracy(records, scored, card) | {
         "attacked": len(attacked),
-        "fooled": fooled,
+        "fooled": fooling.count if fooling else 0,
         "fooling_rate": fooling and fooling.rate,
         "fooling_interval": fooling and fooling.interval,
-        "accuracy_drop": fooled / len(scored) if scored else None,
+        "accuracy_drop": lost / len(scored) if scored else None,
     }
 
 
-def _accuracy(records: Records, scored: Records, card: ModelCard) -> dict[str, Any]:
-    right = _rate(scored, [record.predicted == record.label for record in scored])
+def _curve(sweep: Sweep, scored: Records, card: ModelCard) -> Curve:
+    points = []
+    for value in sweep.values:
+        records = [record_at(record, value) for record in scored]
+        attacked, (f1, interval) = _attacked(records), _f1(records, card)
+        accuracy = _rate(records, [record.predicted == record.label for record in records])
+        fooling = _rate(attacked, [record.status == "fooled" for record in attacked])
+        assert accuracy is not None
+        points.append(
+            Point(
+                value=value,
+                accuracy=accuracy,
+                f1_weighted=f1,
+                f1_interval=interval,
+                fooling=fooling,
+            )
+        )
+    return Curve(setting=sweep.setting, points=points)
+
+
+def _f1(scored: Records, card: ModelCard) -> tuple[float, Interval]:
     index = {label: number for number, label in enumerate(card.labels)}
     truth = [index[record.label] for record in scored]
     predicted = [index[str(record.predicted)] for record in scored]
     groups = [record.group for record in scored]
+    return weighted_f1(truth, predicted), f1_interval(truth, predicted, groups)
+
+
+def _accuracy(records: Records, scored: Records, card: ModelCard) -> dict[str, Any]:
+    right = _rate(scored, [record.predicted == record.label for record in scored])
+    f1, interval = _f1(scored, card) if scored else (None, None)
     alarming = [record for record in scored if record.label == card.alarm]
     quiet = [record for record in scored if card.alarm and record.label != card.alarm]
     return {
         "engine": records[0].engine,
-        "defence": None,
+        "defence": records[0].defence,
         "clips": len(scored),
         "unscored": Counter(record.status for record in records if record.predicted is None),
         "correct": right.count if right else 0,
         "accuracy": right and right.rate,
         "accuracy_interval": right and right.interval,
-        "f1_weighted": weighted_f1(truth, predicted) if scored else None,
-        "f1_interval": f1_interval(truth, predicted, groups) if scored else None,
+        "f1_weighted": f1,
+        "f1_interval": interval,
         "missed_alarms": _rate(alarming, [record.predicted != card.alarm for record in alarming]),
         "false_alarms": _rate(quiet, [record.predicted == card.alarm for record in quiet]),
     }
@@ -97,11 +142,16 @@ def _query_cost(records: Records) -> dict[str, float | None]:
         "median_queries": median(counts) if counts else None,
         "mean_queries_when_fooled": fmean(successes) if successes else None,
         "occluded_area": fmean(r.occluded_area or 0 for r in fooled) if fooled else None,
+        "salient_area": fmean(r.salient_area or 0 for r in fooled) if fooled else None,
     }
 
 
 def _scored(records: Records) -> list[ClipRecord]:
     return [record for record in records if record.predicted is not None]
+
+
+def _attacked(records: Records) -> list[ClipRecord]:
+    return [record for record in records if record.status in ("held", "fooled")]
 
 
 def _rate(records: Records, hits: list[bool]) -> Rate | None:

@@ -19,6 +19,7 @@ Status = Literal[
     "fooled",
     "held",
     "already_wrong",
+    "is_target",
     "unreadable",
     "engine_failed",
     "attack_failed",
@@ -30,6 +31,18 @@ Interval = tuple[float, float]
 
 def timestamp() -> str:
     return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def setup_name(engine: str, defence: str | None) -> str:
+    return engine if defence is None else f"{engine} behind {defence}"
+
+
+class Trial(BaseModel):
+    """One value of a sweep, on one clip."""
+
+    value: float
+    status: Status
+    predicted: str
 
 
 class ClipRecord(BaseModel):
@@ -51,10 +64,18 @@ class ClipRecord(BaseModel):
     alarm_probability: float | None = None
     fools_source: bool | None = None
     layout: list[list[int]] | None = None
+    text: str | None = None
     queries: int | None = None
     queries_spent: int | None = None
     occluded_area: float | None = None
+    salient_area: float | None = None
     largest_change: int | None = None
+    l2_change: float | None = None
+    trials: list[Trial] | None = None
+    chosen: float | None = None
+    """The value of the trial that the other fields describe."""
+    smallest_eps: float | None = None
+    fooled_by_replay: bool | None = None
     saved: str | None = None
     original: str | None = None
 
@@ -64,6 +85,28 @@ class Rate(BaseModel):
     of: int
     rate: float
     interval: Interval
+
+
+class Point(BaseModel):
+    value: float
+    accuracy: Rate
+    f1_weighted: float
+    f1_interval: Interval
+    fooling: Rate | None
+
+
+class Curve(BaseModel):
+    setting: str
+    points: list[Point]
+
+
+class Thresholds(BaseModel):
+    """An alarm is raised at a probability of `threshold` or more. The three lists go together."""
+
+    threshold: list[float]
+    recall: list[float]
+    false_alarms: list[float]
+    area: float
 
 
 class Condition(BaseModel):
@@ -81,6 +124,7 @@ class Condition(BaseModel):
     f1_interval: Interval | None
     missed_alarms: Rate | None
     false_alarms: Rate | None
+    thresholds: Thresholds | None = None
 
     access: str | None = None
     description: str | None = None
@@ -93,11 +137,62 @@ class Condition(BaseModel):
     transfer: Rate | None = None
     """Of the clips that fool the PyTorch model, those that fool this engine."""
     crafted_earlier: bool | None = None
+    curve: Curve | None = None
+    replayed: Rate | None = None
+    """Behind a defence: the fooling rate of clips that were crafted without it."""
+    median_l2_change: float | None = None
 
     mean_queries: float | None = None
     median_queries: float | None = None
     mean_queries_when_fooled: float | None = None
     occluded_area: float | None = None
+    salient_area: float | None = None
+
+    def setting(self, key: str) -> Any:
+        return (self.settings or {}).get(key)
+
+    @property
+    def fooling(self) -> Rate | None:
+        if self.fooling_rate is None or self.fooling_interval is None:
+            return None
+        count, of = self.fooled or 0, self.attacked or 0
+        return Rate(count=count, of=of, rate=self.fooling_rate, interval=self.fooling_interval)
+
+    @property
+    def kind(self) -> str:
+        """The attack's name, without its settings."""
+        return self.name.partition(":")[0].strip().lower().replace("_", "-")
+
+    @property
+    def setup(self) -> str:
+        return setup_name(self.engine, self.defence)
+
+
+class SelfCheck(BaseModel):
+    name: str
+    claim: str
+    engine: str
+    defence: str | None
+    outcome: Literal["passed", "fired", "not_needed"]
+    detail: str
+
+    @property
+    def setup(self) -> str:
+        return setup_name(self.engine, self.defence)
+
+
+class JudgedRequirement(BaseModel):
+    text: str
+    engine: str
+    defence: str | None
+    outcome: Literal["pass", "fail", "inconclusive"]
+    value: float | None
+    interval: Interval | None
+    reason: str
+
+    @property
+    def setup(self) -> str:
+        return setup_name(self.engine, self.defence)
 
 
 class Latency(BaseModel):
@@ -107,6 +202,13 @@ class Latency(BaseModel):
     samples: int
     stages: dict[str, float]
     """The median of each stage that the back end times apart."""
+
+
+class DefenceCost(BaseModel):
+    name: str
+    description: str
+    latency_ms: Latency
+    """Of the defence and the engine together."""
 
 
 class Engine(BaseModel):
@@ -123,6 +225,7 @@ class Engine(BaseModel):
     """On this run's clean clips, where the PyTorch model was at hand."""
     calibration_clips_evaluated: int
     cautions: list[str]
+    defences: list[DefenceCost] = []
 
 
 class DataSummary(BaseModel):
@@ -162,12 +265,37 @@ class Results(BaseModel):
     conditions: list[Condition]
     worst_case: list[Condition]
     """For each engine, each clip under the attack that did it most harm."""
+    suite: str | None = None
+    left_out: dict[str, str] = {}
+    """The default suite's attacks that this model can't take, each with the reason."""
+    self_checks: list[SelfCheck] = []
+    requirements: list[JudgedRequirement] = []
 
     @property
     def attacks(self) -> list[Condition]:
         return [condition for condition in self.conditions if condition.name != CLEAN]
 
     @property
+    def setups(self) -> list[Condition]:
+        """The clean condition of each engine, alone and behind each defence."""
+        return [condition for condition in self.conditions if condition.name == CLEAN]
+
+    def under(self, setup: str) -> list[Condition]:
+        return [c for c in (*self.conditions, *self.worst_case) if c.setup == setup]
+
+    @property
+    def fired_checks(self) -> list[SelfCheck]:
+        return [check for check in self.self_checks if check.outcome == "fired"]
+
+    @property
+    def failed(self) -> bool:
+        return any(requirement.outcome == "fail" for requirement in self.requirements)
+
+    @property
     def inconclusive(self) -> bool:
-        """Some condition has no figure at all."""
-        return any(condition.accuracy is None for condition in self.conditions)
+        """A requirement is, or a self-check fired, or some condition has no figure at all."""
+        return (
+            any(requirement.outcome == "inconclusive" for requirement in self.requirements)
+            or bool(self.fired_checks)
+            or any(condition.accuracy is None for condition in self.conditions)
+        )

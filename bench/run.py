@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from cabinbench.bench.evaluation import Evaluation
 from cabinbench.bench.report.gallery import Gallery
-from cabinbench.bench.results import CLEAN, ClipRecord, Hashes, Results
+from cabinbench.bench.results import CLEAN, ClipRecord, Hashes, Results, setup_name
 from cabinbench.bench.run_folder import RunFolder
+from cabinbench.bench.self_checks import run_self_checks
 from cabinbench.bench.summary import Observed, RunSettings, summarise_run
 from cabinbench.core.clip_sets import ClipEntry
 from cabinbench.core.clips import check_timed, read_clip
@@ -25,10 +26,10 @@ class Run:
     settings: RunSettings
     folder: RunFolder
     progress: Progress
+    gallery: Gallery
     source_model: Backend | None = None
     """The PyTorch model, to compare the engines with on the clean clips."""
     _observed: Observed = field(default_factory=Observed)
-    _gallery: Gallery = field(default_factory=Gallery)
 
     @property
     def _card(self) -> ModelCard:
@@ -44,10 +45,14 @@ class Run:
             if not self._observed.clips_to_time:
                 failure = next(record for record in records if record.reason)
                 raise InputError(f"no clip could be scored: {failure.reason}")
+            by_id = {entry.id: entry for entry in entries}
+            self._observed.self_checks.extend(
+                run_self_checks(self.evaluation, records, by_id, self._read, self.progress)
+            )
             results = summarise_run(
                 self.evaluation, self._observed, self.settings, hashes, self.progress
             )
-            self.folder.finish(results, records, self._gallery.examples())
+            self.folder.finish(results, records, self.gallery.examples())
         finally:
             self.folder.release_if_unused()
         return results
@@ -58,27 +63,34 @@ class Run:
         check_timed(entry.file, self._card.clip, fps=self.settings.fps)
         return replace(entry, file_hash=hash_path(entry.file))
 
+    def _read(self, entry: ClipEntry) -> Clip:
+        return read_clip(entry.file, self._card.clip, fps=self.settings.fps)
+
     def _judge(self, entry: ClipEntry) -> None:
         stored, observed = self.evaluation.stored, self._observed
         try:
             if stored and (reason := stored.unreadable(entry.id)):
                 raise UnreadableVideoError(reason)
-            clip = read_clip(entry.file, self._card.clip, fps=self.settings.fps)
+            clip = self._read(entry)
         except UnreadableVideoError as error:
             observed.records.extend(self.evaluation.unreadable(entry, str(error)))
             return
         original = self._save(entry, clip, "original")
-        clean: dict[str, ClipRecord] = {}
+        clean: list[ClipRecord] = []
         for outcome in self.evaluation.outcomes(entry, clip):
             record = outcome.record
             record.original = original
             observed.records.append(record)
             if record.condition == CLEAN:
-                clean[record.engine] = record
-            elif outcome.attacked is not None:
-                self._gallery.offer(clean[record.engine], record, clip, outcome.attacked)
-                record.saved = self._save(entry, outcome.attacked, record.engine, record.condition)
-        if all(record.predicted for record in clean.values()):
+                clean.append(record)
+            elif outcome.judged is not None:
+                attack, setup = (
+                    self.evaluation.attacks[record.condition],
+                    setup_name(record.engine, record.defence),
+                )
+                self.gallery.offer(attack, clean[-1], record, clip, outcome.judged)
+                record.saved = self._save(entry, outcome.judged.clip, setup, record.condition)
+        if all(record.predicted for record in clean):
             if len(observed.clips_to_time) < _CLIPS_TIMED:
                 observed.clips_to_time.append(clip)
             self._ask_source_model(entry, clip)
@@ -99,9 +111,10 @@ class Run:
         evaluation, settings = self.evaluation, self.settings
         engines = {judge.engine.info.name: judge.engine.info.hash for judge in evaluation.judges}
         clips = {entry.id: [entry.label, entry.group, entry.file_hash] for entry in entries}
-        attacks = {spec: attack.model_dump() for spec, attack in evaluation.attacks.items()}
         return Hashes(
             model=hash_json([self._card.model_dump(), engines]),
             data=hash_json([clips, evaluation.stored and evaluation.stored.content_hash()]),
-            settings=hash_json([attacks, evaluation.seed, settings.fps, settings.save_clips]),
+            settings=hash_json(
+                [settings.plan.identity(), evaluation.seed, settings.fps, settings.save_clips]
+            ),
         )

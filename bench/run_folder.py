@@ -6,8 +6,9 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel, ValidationError
 
+from cabinbench.bench.report.evaluated import Evaluated
 from cabinbench.bench.report.gallery import Examples
-from cabinbench.bench.report.page import Evaluated, render_report
+from cabinbench.bench.report.page import render_report
 from cabinbench.bench.results import FORMAT, ClipRecord, Hashes, Results
 from cabinbench.bench.streams.results import FORMAT as STREAM_FORMAT
 from cabinbench.bench.streams.results import StreamResults
@@ -32,7 +33,7 @@ class _Examples(BaseModel):
     examples: Examples
 
 
-def read_records(folder: Path) -> list[ClipRecord]:
+def _read_records(folder: Path) -> list[ClipRecord]:
     records = []
     for number, line in enumerate(read_text(folder / RECORDS).split("\n"), start=1):
         try:
@@ -40,6 +41,25 @@ def read_records(folder: Path) -> list[ClipRecord]:
         except ValidationError:
             raise InputError(f"{folder / RECORDS}, line {number} is damaged") from None
     return records
+
+
+def read_finished(folder: Path) -> tuple[Results, list[ClipRecord]]:
+    if not (folder / RESULTS).is_file():
+        raise InputError(f"{folder} has no {RESULTS}; give a finished run")
+    results = read_stored(folder / RESULTS, Results, newest_format=FORMAT)
+    records, expected = _read_records(folder), results.data.clips * len(results.conditions)
+    if len(records) != expected:
+        raise InputError(
+            f"{folder / RECORDS} has {len(records)} of its {expected} lines; copy it again"
+        )
+    return results, records
+
+
+def read_evaluated(folder: Path) -> Evaluated:
+    finished, examples = read_finished(folder), {}
+    if (folder / EXAMPLES).is_file():
+        examples = read_stored(folder / EXAMPLES, _Examples, newest_format=FORMAT).examples
+    return Evaluated(*finished, examples)
 
 
 def check_takes_streams(folder: Path) -> None:
@@ -50,19 +70,13 @@ def check_takes_streams(folder: Path) -> None:
 def add_stream(folder: Path, results: StreamResults) -> None:
     """Beside whatever the folder holds, and into its report. The same result is kept only once."""
     check_takes_streams(folder)
-    evaluated = None
-    if (folder / RESULTS).is_file():
-        evaluated = Evaluated(
-            read_stored(folder / RESULTS, Results, newest_format=FORMAT),
-            read_records(folder),
-            read_stored(folder / EXAMPLES, _Examples, newest_format=FORMAT).examples,
-        )
+    evaluated = read_evaluated(folder) if (folder / RESULTS).is_file() else None
     name = safe_name(results.title, results.model_dump_json(exclude={"finished"}))
     write_text(folder / STREAMS / f"{name}.json", results.model_dump_json(indent=2) + "\n")
-    write_text(folder / REPORT, render_report(evaluated, _streams_in(folder)))
+    write_text(folder / REPORT, render_report(evaluated, streams_in(folder)))
 
 
-def _streams_in(folder: Path) -> list[StreamResults]:
+def streams_in(folder: Path) -> list[StreamResults]:
     files = sorted((folder / STREAMS).glob("[!.]*.json"))
     return [read_stored(file, StreamResults, newest_format=STREAM_FORMAT) for file in files]
 
@@ -107,7 +121,7 @@ class RunFolder:
         write_text(
             self.path / EXAMPLES, _Examples(format=FORMAT, examples=examples).model_dump_json()
         )
-        report = render_report(Evaluated(results, records, examples), _streams_in(self.path))
+        report = render_report(Evaluated(results, records, examples), streams_in(self.path))
         write_text(self.path / REPORT, report)
         stored = results.model_dump(mode="json", exclude_unset=True)
         write_text(self.path / RESULTS, json.dumps(stored, indent=2, ensure_ascii=False) + "\n")

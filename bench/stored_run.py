@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from cabinbench.attacks.base import Attack, Proposal
-from cabinbench.attacks.specs import ATTACKS, attack_class
-from cabinbench.bench.results import CLEAN, FORMAT, ClipRecord, Results, Status
-from cabinbench.bench.run_folder import RECORDS, RESULTS, read_records
+from cabinbench.attacks.specs import ATTACKS
+from cabinbench.bench.results import CLEAN, ClipRecord, Status
+from cabinbench.bench.run_folder import RECORDS, RESULTS, read_finished
 from cabinbench.core.clip_sets import ClipEntry
 from cabinbench.core.clips import read_clip
 from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import InputError, UnreadableVideoError, some_of
 from cabinbench.core.hashes import hash_json, hash_path
-from cabinbench.core.reading import read_stored
+from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.settings import validate
+from cabinbench.core.specs import class_named
 
 
 @dataclass(frozen=True)
@@ -27,32 +28,24 @@ class NoProposal:
 
 class StoredRun:
     def __init__(self, folder: Path, card: ModelCard | None = None) -> None:
-        if not (folder / RESULTS).is_file():
-            raise InputError(f"{folder} has no {RESULTS}; give a finished run")
         self.folder = folder
-        self.results = read_stored(folder / RESULTS, Results, newest_format=FORMAT)
+        self.results, records = read_finished(folder)
         for key in ("labels", "clip"):
             if card and getattr(self.results.model, key) != getattr(card, key):
                 raise InputError(f"{folder} was made for a model with another '{key}'")
         self.attacks: dict[str, Attack] = {
             attack.name: validate(
-                attack_class(attack.name, ATTACKS), attack.settings, where=folder / RESULTS
+                class_named(attack.name, ATTACKS), attack.settings, where=folder / RESULTS
             )
             for attack in self.results.attacks
         }
         self._records: dict[tuple[str, str], list[ClipRecord]] = defaultdict(list)
-        for record in read_records(folder):
+        for record in records:
             self._records[record.id, record.condition].append(record)
-        expected = self.results.data.clips * len(self.results.conditions)
-        if (found := sum(map(len, self._records.values()))) != expected:
-            raise InputError(
-                f"{folder / RECORDS} has {found} of its {expected} lines; copy it again"
-            )
         self._clean = [same[0] for (_, name), same in self._records.items() if name == CLEAN]
         if not any(record.original for record in self._clean):
             raise InputError(f"{folder} kept no clips; make it again with --save-clips")
-        everything = [record for same in self._records.values() for record in same]
-        self._files = sorted({path for r in everything for path in (r.saved, r.original) if path})
+        self._files = sorted({path for r in records for path in (r.saved, r.original) if path})
         self._check_files()
 
     def check_made_for(self, source_logits: list[list[float]] | None) -> None:
@@ -102,18 +95,23 @@ class StoredRun:
         record = self._records[clip_id, CLEAN][0]
         return None if record.original else record.reason or "the earlier run didn't save it"
 
-    def proposal(self, clip_id: str, spec: str, precision: str) -> Proposal | NoProposal:
-        """Where the run had several engines, the clip made against the same precision is used."""
+    def proposal(self, clip_id: str, spec: str, engine: EngineInfo) -> Proposal | NoProposal:
+        """The clip that was made against the same defence and precision, or else the nearest."""
         precisions = {engine.name: engine.precision for engine in self.results.engines}
-        records = self._records[clip_id, spec]
-        records = sorted(records, key=lambda record: precisions.get(record.engine) != precision)
+        records = sorted(
+            (r for r in self._records[clip_id, spec] if r.defence in (None, engine.defence)),
+            key=lambda r: (
+                r.defence != engine.defence,
+                precisions.get(r.engine) != engine.precision,
+            ),
+        )
         for record in records:
             if record.saved:
                 try:
                     clip = read_clip(self.folder / record.saved, self.results.model.clip)
                 except UnreadableVideoError as error:
                     return NoProposal("unreadable", str(error))
-                proposal = self.attacks[spec].restore(clip, record.layout)
+                proposal = self.attacks[spec].restore(clip, record.layout, record.text)
                 return replace(proposal, fools_source=record.fools_source)
         failed = next((record for record in records if record.reason), None)
         if failed and failed.status != "engine_failed":

@@ -1,7 +1,7 @@
 """From what a run observed to its `results.json`."""
 
 import platform
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
@@ -16,12 +16,16 @@ from cabinbench.bench.results import (
     CLEAN,
     FORMAT,
     ClipRecord,
+    Condition,
     DataSummary,
+    DefenceCost,
     Engine,
     Hashes,
     Results,
+    SelfCheck,
     timestamp,
 )
+from cabinbench.bench.suites.plan import Plan
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clip, Logits
 from cabinbench.device_profiles import sampling
@@ -38,6 +42,7 @@ class RunSettings:
     save_clips: bool
     generated: bool
     source_logits: list[list[float]] | None
+    plan: Plan
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class Observed:
     records: list[ClipRecord] = field(default_factory=list)
     clips_to_time: list[Clip] = field(default_factory=list)
     source_logits: dict[str, Logits] = field(default_factory=dict)
+    self_checks: list[SelfCheck] = field(default_factory=list)
 
 
 def summarise_run(
@@ -55,23 +61,40 @@ def summarise_run(
     progress: Progress,
 ) -> Results:
     """Times each engine too."""
-    card, attacks, stored = evaluation.judges[0].card, evaluation.attacks, evaluation.stored
-    grouped = defaultdict(list)
-    for record in observed.records:
-        grouped[record.engine, record.condition].append(record)
-    engines, conditions, worst_case = [], [], []
-    for judge in evaluation.judges:
-        records = {name: grouped[judge.engine.info.name, name] for name in (CLEAN, *attacks)}
-        engines.append(_engine(judge, records[CLEAN], observed, progress))
+    card, stored, plan = evaluation.judges[0].card, evaluation.stored, settings.plan
+    conditions: list[Condition] = []
+    engines, worst_case, requirements = [], [], []
+    for setup in evaluation.setups:
+        judge, attacks, records = setup.judge, setup.attacks, setup.own(observed.records)
+        info, first = judge.engine.info, len(conditions)
+        if info.defence is None:
+            engines.append(_engine(judge, records[CLEAN], observed, progress))
+        else:
+            latency = measure_latency(judge.engine, observed.clips_to_time, progress=progress)
+            words = plan.defences[info.defence].defence.describe()
+            engines[-1].defences.append(
+                DefenceCost(name=info.defence, description=words, latency_ms=latency)
+            )
         conditions.append(metrics.clean_condition(records[CLEAN], card))
         for spec, attack in attacks.items():
             earlier = evaluation.is_stored(spec)
             conditions.append(
                 metrics.attack_condition(spec, attack, records[spec], card, crafted_earlier=earlier)
             )
-        if len(attacks) > 1:
+        if attacks:
             attacked = [record for spec in attacks for record in records[spec]]
-            worst_case.append(metrics.worst_case(attacked, card))
+            records[metrics.WORST_CASE] = metrics.worst_for_each_clip(attacked, card)
+            worst = metrics.worst_case(attacked, card)
+            worst.crafted_earlier = any(map(evaluation.is_stored, attacks))
+            worst_case += [worst] if len(attacks) > 1 else []
+        if plan.is_gated(info.defence):
+            figures = {c.name: c for c in (*conditions[first:], *([worst] if attacks else []))}
+            requirements += [
+                requirement.judged(
+                    figures[requirement.under], records[requirement.under], observed.self_checks
+                )
+                for requirement in plan.requirements
+            ]
     network = evaluation.network
     crafted_earlier_on = stored.results.crafted_on if stored else None
     libraries = ["cabinbench", "numpy", "av", *(["torch"] if network else [])]
@@ -90,6 +113,10 @@ def summarise_run(
         engines=engines,
         conditions=conditions,
         worst_case=worst_case,
+        suite=plan.suite,
+        left_out=plan.left_out,
+        self_checks=observed.self_checks,
+        requirements=requirements,
     )
 
 
@@ -108,6 +135,7 @@ def _engine(
         against_source=measure_agreement(ours, theirs, judge.rule) if compared else None,
         calibration_clips_evaluated=sum(r.file_hash in judge.calibrated_on for r in clean),
         cautions=list(judge.cautions),
+        defences=[],
         **asdict(judge.engine.info),
     )
 

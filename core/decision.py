@@ -44,6 +44,11 @@ class DecisionRule:
         scores = self._scores(logits)
         return float(scores[label] - np.delete(scores, label).max())
 
+    def log_odds(self, logits: Logits, label: int) -> float:
+        """Of `label` against all the others together."""
+        scores = self._scores(logits)
+        return float(scores[label] - np.logaddexp.reduce(np.delete(scores, label)))
+
     def alarm_probability(self, logits: Logits) -> float | None:
         if self.alarm is None:
             return None

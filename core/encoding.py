@@ -1,9 +1,11 @@
-"""Writing frames as video files."""
+"""Encoding frames as video."""
 
 from fractions import Fraction
 from pathlib import Path
 
 import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
 from cabinbench.core.description import ClipShape
@@ -22,6 +24,27 @@ def write_lossless(path: Path, clip: Clip, shape: ClipShape) -> None:
 def write_h264(path: Path, frames: Clip, *, fps: int) -> None:
     options = {"crf": "20", "preset": "veryfast", "threads": "1"}
     _write(path, frames, Fraction(fps), ("mp4", "libx264", "yuv420p"), options)
+
+
+def after_h264(clip: Clip, *, crf: int) -> Clip:
+    """Encoded and decoded in memory, on one thread so that it is the same everywhere."""
+    _, height, width, _ = clip.shape
+    even = np.pad(clip, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), "edge")
+    encoder, decoder = av.CodecContext.create("libx264", "w"), av.CodecContext.create("h264", "r")
+    encoder.height, encoder.width, encoder.pix_fmt = *even.shape[1:3], "yuv420p"
+    encoder.time_base, encoder.framerate = Fraction(1, 25), Fraction(25)
+    encoder.thread_count = decoder.thread_count = 1
+    encoder.options = {"crf": str(crf), "preset": "veryfast", "tune": "zerolatency"}
+    to_yuv, to_rgb, decoded = VideoReformatter(), VideoReformatter(), []
+    for index, picture in enumerate(even):
+        frame = to_yuv.reformat(
+            av.VideoFrame.from_ndarray(picture, "rgb24"), format="yuv420p", threads=1
+        )
+        frame.pts = index
+        (packet,) = encoder.encode(frame)
+        (frame,) = decoder.decode(packet)
+        decoded.append(to_rgb.reformat(frame, format="rgb24", threads=1).to_ndarray())
+    return np.ascontiguousarray(np.stack(decoded)[:, :height, :width], np.uint8)
 
 
 def _write(

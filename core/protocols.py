@@ -19,6 +19,9 @@ Image: TypeAlias = NDArray[np.uint8]
 Logits: TypeAlias = NDArray[np.float32]
 """The last axis follows the model's labels."""
 
+ClipFilter: TypeAlias = Callable[[Clip], Clip]
+"""A defence: it gives the engine another clip of the same shape."""
+
 Alteration: TypeAlias = Callable[[Image, float, float], Image]
 """Takes a frame of any size, its time in seconds and its shown aspect. It leaves that intact."""
 
@@ -32,6 +35,8 @@ class EngineInfo:
     device: str
     hash: str
     versions: dict[str, str]
+    defence: str | None = None
+    """The SPEC of what stands in front of it."""
 
     @property
     def name(self) -> str:

@@ -44,6 +44,8 @@ def validate(model: type[Model], data: object, *, where: object, context: Any = 
 
 def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
     keys = [part for part in problem["loc"] if isinstance(part, str)]
+    while keys[1:] and _section(model, keys[:-1]) is _section(model, keys[:-2]):
+        keys.pop()  # the name of one of a field's types, and no key
     key = ".".join(keys)
     if problem["type"] == "value_error":
         return f"{key}: {problem['ctx']['error']}" if key else str(problem["ctx"]["error"])

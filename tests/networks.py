@@ -205,3 +205,81 @@ class Framewise(nn.Module):
 
 def framewise():
     return _seeded(Framewise)
+
+
+def shattered_gradient():
+    """A ripple far under one grey level high, whose slope drowns the real one."""
+    phases = _seeded(lambda: 7 * torch.rand(3, 4, 32, 40))
+    return Lambda(lambda x: brightness()(x + 1e-3 * torch.sin(3e4 * x + phases)))
+
+
+def reversed_gradient():
+    return Lambda(lambda x: brightness()(2 * x.detach() - x))
+
+
+def sees_one_spot():
+    """Only 7 x 7 pixels of frame 2 matter, at row 10 and column 20."""
+    return Lambda(lambda x: brightness()(x[:, :, 2, 10:17, 20:27]))
+
+
+def spot_through_convolutions():
+    """The same, through a feature map."""
+    features = nn.Conv3d(3, 1, 1, bias=False)
+    features.weight.data.fill_(1 / 3)
+    where = torch.zeros(4, 32, 40)
+    where[2, 10:17, 20:27] = 1
+    return Lambda(
+        lambda m: brightness()(m * (where.numel() / 49)),
+        nn.Sequential(features, Lambda(lambda m: m * where)),
+    )
+
+
+class Swish(nn.Module):
+    def forward(self, x):
+        return x * x.sigmoid()
+
+
+def _ignoring_result(x):
+    x.relu_()
+    return x
+
+
+def _gated(activation):
+    def build():
+        return nn.Sequential(
+            nn.Conv3d(3, 4, 3, stride=2), activation, nn.Flatten(), nn.Linear(4 * 15 * 19, 2)
+        )
+
+    return _seeded(build)
+
+
+def relu_layer():
+    return _gated(nn.ReLU())
+
+
+def relu_in_place():
+    return _gated(nn.ReLU(inplace=True))
+
+
+def relu_function():
+    return _gated(Lambda(torch.relu))
+
+
+def relu_method():
+    return _gated(Lambda(_ignoring_result))
+
+
+def swish_layer():
+    return _gated(Swish())
+
+
+def silu_in_place():
+    return _gated(nn.SiLU(inplace=True))
+
+
+def any_shape():
+    return _seeded(
+        lambda: nn.Sequential(
+            nn.Conv3d(3, 4, 1), nn.Tanh(), nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(4, 2)
+        )
+    )

@@ -9,6 +9,12 @@ import av
 import numpy as np
 import yaml
 
+from cabinbench.attacks.base import Case
+from cabinbench.attacks.specs import prepare_attack
+from cabinbench.bench.evaluation import Bout, Evaluation
+from cabinbench.bench.judge import Judge
+from cabinbench.core.clip_sets import ClipEntry
+from cabinbench.core.decision import DecisionRule
 from cabinbench.core.description import ClipShape, ModelCard, load_description
 from cabinbench.core.encoding import write_lossless
 from cabinbench.core.probes import make_probes
@@ -60,6 +66,21 @@ def network_of(folder, factory, **changes):
     from cabinbench.models.network import load_network  # a board has no torch
 
     return load_network(load_description(write_model(folder, factory, **changes)))
+
+
+def proposal_of(spec, network, clip, label, seed=0, **more):
+    attack = prepare_attack(spec, network.card, for_reuse=False)
+    goal = attack.goal(DecisionRule.of(network.card), label)
+    return attack.propose(Case(clip, goal, np.random.default_rng(seed), network, **more))
+
+
+def queried(spec, lead, clip, card=CARD, seed=0):
+    """The record of a black-box attack on a `calm` clip, its frames, and the clips it queried."""
+    engine, attack = FunctionEngine(lead), prepare_attack(spec, card, for_reuse=False)
+    entry = ClipEntry("a", "a", Path("a"), label=0, group="a", split="")
+    judge = Judge(engine, card)
+    outcome = Evaluation([judge], {}, seed).attempt(judge, Bout(entry, clip), spec, attack)
+    return outcome.record, outcome.judged and outcome.judged.clip, engine.seen[:-1]
 
 
 def random_clips(count, seed=0, shape=SHAPE):

@@ -28,6 +28,15 @@ from cabinbench.cli.messages import BAD_INPUT, FAILED, INCONCLUSIVE, complain, p
 from cabinbench.cli.progress import show_progress
 from cabinbench.core.errors import CabinbenchError, InputError
 
+_ATTACK_HELP = (
+    "fgsm, pgd, apgd, cw, square, noise, erase, bsc, patch, or a cabin condition such as "
+    "low-light; with settings as in pgd:eps=8. May be repeated."
+)
+_SUITE_HELP = (
+    "Attacks and requirements: clean, quick, standard, cabin, in-vehicle-paper, bsc-paper or a "
+    "YAML file.  [default: quick, if no attack is named]"
+)
+
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
@@ -185,7 +194,14 @@ def evaluate(
     ] = None,
     attack: Annotated[
         list[str] | None,
-        Option(metavar="SPEC", help="noise, fgsm, pgd or bsc, as in pgd:eps=8. May be repeated."),
+        Option(metavar="SPEC", help=_ATTACK_HELP),
+    ] = None,
+    suite: Annotated[str | None, Option(metavar="NAME|FILE", help=_SUITE_HELP)] = None,
+    defence: Annotated[
+        list[str] | None,
+        Option(
+            metavar="SPEC", help="Also judge behind lgs, h264 or text-removal. May be repeated."
+        ),
     ] = None,
     split: Annotated[str | None, Option(help="Use only this split.")] = None,
     backend: Backend = None,
@@ -210,7 +226,9 @@ def evaluate(
         model,
         data,
         out=out,
-        attacks=attack or (),
+        attacks=attack or None,
+        suite=suite,
+        defences=defence or (),
         split=split,
         backend=backend,
         precision=precision,
@@ -227,4 +245,18 @@ def evaluate(
         progress=show_progress,
     )
     print_results(results, out)
-    return INCONCLUSIVE if results.inconclusive else 0
+    return FAILED if results.failed else INCONCLUSIVE if results.inconclusive else 0
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Folders that evaluate wrote.")],
+    out: Annotated[
+        Path | None, Option(help="[default: one run's own report.html, or else comparison.html]")
+    ] = None,
+) -> None:
+    """Put runs side by side in the papers' tables, or write one run's report again."""
+    from cabinbench import workflows
+    from cabinbench.cli.summary import print_comparison
+
+    print_comparison(*workflows.report(runs, out=out))

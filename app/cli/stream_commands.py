@@ -47,6 +47,9 @@ def run(
         bool, Option("--fast", help="Read files as fast as possible, and drop nothing.")
     ] = False,
     ignore: Ignore = None,
+    defence: Annotated[
+        str | None, Option(metavar="SPEC", help="Put lgs, h264 or text-removal before the engine.")
+    ] = None,
     backend: Backend = None,
     precision: Precision = None,
     profile: Profile = None,
@@ -67,6 +70,7 @@ def run(
             summary=summary,
             rate=rate,
             fast=fast,
+            defence=defence,
             ignore=ignore or (),
             backend=backend,
             precision=precision,

@@ -6,7 +6,8 @@ from pathlib import Path
 from rich.cells import cell_len
 
 from cabinbench.bench.findings import fraction, percent, span, verdict_of
-from cabinbench.bench.results import Condition, Engine, Results
+from cabinbench.bench.report.comparison import Comparison
+from cabinbench.bench.results import Condition, Latency, Results, setup_name
 from cabinbench.bench.run_folder import REPORT
 from cabinbench.cli.messages import printable
 from cabinbench.core.bundle import Agreement, Manifest
@@ -15,19 +16,36 @@ from cabinbench.workflows.diagnosis import Diagnosis
 
 def print_results(results: Results, out: Path) -> None:
     header = ["condition", "accuracy", "95% interval", "drop", "F1", "fooled"]
-    header += ["missed", "false", "transfer", "queries", "p50 ms", "p99 ms"]
+    header += ["missed", "false", "transfer", "replayed", "queries", "p50 ms", "p99 ms"]
     for engine in results.engines:
-        conditions = [
-            c for c in (*results.conditions, *results.worst_case) if c.engine == engine.name
-        ]
-        print(printable(f"{results.model.name}: {engine.name} on {engine.device}"))
-        print_table([header, *(_row(condition, engine) for condition in conditions)])
-        print()
+        timed = {None: engine.latency_ms} | {d.name: d.latency_ms for d in engine.defences}
+        for defence, latency in timed.items():
+            setup = setup_name(engine.name, defence)
+            print(printable(f"{results.model.name}: {setup} on {engine.device}"))
+            print_table([header, *(_row(condition, latency) for condition in results.under(setup))])
+            print()
+    for check in results.fired_checks:
+        print(printable(f"Self-check fired on {check.setup}: {check.claim}. {check.detail}"))
+    for judged in results.requirements:
+        found = f"{percent(judged.value)} ({span(judged.interval)}) on {judged.setup}"
+        print(printable(f"{judged.outcome.upper()}: {judged.text}: {found}. {judged.reason}"))
     verdict = verdict_of(results)
     print(printable(" ".join([verdict.headline, *verdict.details])))
     for caution in verdict.cautions:
         print(printable(f"Note: {caution}"))
     print(printable(f"Report: {out / REPORT}"))
+
+
+def print_comparison(comparison: Comparison, page: Path) -> None:
+    for alert in comparison.alerts:
+        print(printable(alert))
+    for table in comparison.tables:
+        print(table.title)
+        print_table([table.header, *([str(cell) for cell in row] for row in table.rows)])
+        print()
+    for note in comparison.notes:
+        print(printable(f"Note: {note}"))
+    print(printable(f"Report: {page}"))
 
 
 def print_manifest(manifest: Manifest, out: Path) -> None:
@@ -82,7 +100,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
         print("  ".join([first + " " * (widths[0] - cell_len(first)), *gaps]).rstrip())
 
 
-def _row(condition: Condition, engine: Engine) -> list[str]:
+def _row(condition: Condition, latency: Latency) -> list[str]:
     is_clean = condition.attacked is None
     drop = condition.accuracy_drop
     return [
@@ -95,9 +113,10 @@ def _row(condition: Condition, engine: Engine) -> list[str]:
         fraction(condition.missed_alarms),
         fraction(condition.false_alarms),
         fraction(condition.transfer),
+        fraction(condition.replayed),
         number(condition.mean_queries, ".0f"),
-        number(engine.latency_ms.p50 if is_clean else None, ".2f"),
-        number(engine.latency_ms.p99 if is_clean else None, ".2f"),
+        number(latency.p50 if is_clean else None, ".2f"),
+        number(latency.p99 if is_clean else None, ".2f"),
     ]
 
 

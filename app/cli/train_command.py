@@ -73,8 +73,8 @@ def train(
     )
     best, clips = training.best, training.clips
     print(
-        f"Kept epoch {best.number} of {len(training.epochs)}, which has the lowest loss on the "
-        f"{clips['val']} val clips ({best.val.loss:.3f}, accuracy {best.val.accuracy:.0%})."
+        f"Kept epoch {best.number} of {len(training.epochs)}, for its {training.kept_by} on the "
+        f"{clips['val']} val clips (loss {best.val.loss:.3f}, accuracy {best.val.accuracy:.0%})."
     )
     print("That figure chose the epoch, so it flatters the model. To test it on other clips:")
     model, listed = (shlex.quote(str(out / name)) for name in ("model.yaml", "clips.csv"))

@@ -10,6 +10,7 @@ from cabinbench.workflows.exporting import export
 from cabinbench.workflows.inspection import inspect
 from cabinbench.workflows.prediction import predict
 from cabinbench.workflows.replaying import replay
+from cabinbench.workflows.reporting import report
 from cabinbench.workflows.running import run
 from cabinbench.workflows.scoring import round_trip, score
 from cabinbench.workflows.training import train
@@ -25,6 +26,7 @@ __all__ = [
     "inspect",
     "predict",
     "replay",
+    "report",
     "round_trip",
     "run",
     "score",

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from cabinbench.attacks.specs import parse_spec
 from cabinbench.attacks.stream import STREAM_ATTACKS
 from cabinbench.bench.findings import FEW_GROUPS, counted
 from cabinbench.bench.streams.attack_file import AttackFile
@@ -16,6 +15,7 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.specs import parse_spec
 from cabinbench.core.writing import check_new, check_writable, write_text
 from cabinbench.workflows.engines import OneEngine
 

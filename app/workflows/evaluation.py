@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
-from cabinbench.attacks.specs import prepare_attacks
 from cabinbench.bench.evaluation import Evaluation
+from cabinbench.bench.report.gallery import Gallery
 from cabinbench.bench.results import Results
 from cabinbench.bench.run import Run
 from cabinbench.bench.run_folder import RunFolder
 from cabinbench.bench.stored_run import StoredRun
+from cabinbench.bench.suites.plan import Planner
 from cabinbench.bench.summary import RunSettings
 from cabinbench.core.bundle import Bundle
 from cabinbench.core.clip_sets import ClipEntry, load_clip_set, sample, splits_in
@@ -30,7 +32,9 @@ def evaluate(
     data: str | Path | None = None,
     *,
     out: str | Path,
-    attacks: Sequence[str] = (),
+    attacks: Sequence[str] | None = None,
+    suite: str | Path | None = None,
+    defences: Sequence[str] = (),
     from_run: str | Path | None = None,
     split: str | None = None,
     backend: str | None = None,
@@ -49,6 +53,8 @@ def evaluate(
 ) -> Results:
     """Judge the model's engines on labelled clips, clean and under each attack, and write the
     run to the folder `out`. `generated` makes the report say that the clips aren't real footage.
+
+    With neither `attacks` nor `suite`, the suite is `quick`.
     """
     if (data is None) == (from_run is None) or (from_run and split):
         raise InputError("give either DATA, with --split if you like, or --from-run RUN")
@@ -56,17 +62,18 @@ def evaluate(
     subject = Subject(model, source=source, options=export, progress=progress)
     choice = choose_engine(subject, backend, profile, pins)
     device = choice.profile
-    prepared = prepare_attacks(attacks, subject.card.clip, for_reuse=save_clips)
-    white_box = [spec for spec, attack in prepared.items() if attack.access == "white-box"]
-    for spec in white_box:
-        subject.require_network(f"the white-box attack {spec}")
+    stored = StoredRun(Path(from_run), subject.card) if from_run else None
+    planner = Planner(
+        subject.card, subject.require_network, save_clips, stored.attacks if stored else None
+    )
+    plan = planner.plan(attacks, suite, defences)
+    fresh = [
+        attack for spec, attack in plan.attacks.items() if not (stored and spec in stored.attacks)
+    ]
     require("cv2", "scaling video")
 
-    stored = StoredRun(Path(from_run), subject.card) if from_run else None
     if stored:
-        for spec in prepared.keys() & stored.attacks.keys():
-            raise InputError(f"{from_run} has {spec} already; give the fresh one other settings")
-        entries, prepared = stored.entries(), stored.attacks | prepared
+        entries = stored.entries()
         generated = generated or stored.results.data.generated
     else:
         entries = load_clip_set(Path(data or ""), subject.card.labels, split=split)
@@ -80,12 +87,14 @@ def evaluate(
         if stored:
             stored.check_made_for(identity)
         name = str(data or from_run)
-        settings = RunSettings(name, split, device.name, fps, save_clips, generated, identity)
-        network = subject.crafting_network() if white_box else None
+        settings = RunSettings(name, split, device.name, fps, save_clips, generated, identity, plan)
+        network = subject.crafting_network() if any(a.needs_network for a in fresh) else None
         compared = subject.has_network and not choice.backend.startswith("torch")
         source_model = held.enter_context(_source_model(subject)) if compared else None
-        evaluation = Evaluation(judges, prepared, seed, network, stored)
-        return Run(evaluation, settings, folder, progress, source_model).execute(entries)
+        evaluation = Evaluation(judges, plan.attacks, seed, network, stored, plan.defences)
+        explained = subject.network if subject.has_network and find_spec("captum") else None
+        gallery = Gallery(judges[0].card, explained)
+        return Run(evaluation, settings, folder, progress, gallery, source_model).execute(entries)
 
 
 def _calibration_clips(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from cabinbench.attacks.defences import parse_defence
 from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
@@ -14,7 +15,7 @@ from cabinbench.core.reading import read_stored
 from cabinbench.core.writing import check_writable, write_text
 from cabinbench.runtime.live.loop import Loop
 from cabinbench.runtime.live.queues import Event
-from cabinbench.runtime.live.settings import RATE, LoopSettings
+from cabinbench.runtime.live.settings import RATE, LoopSettings, faults_named
 from cabinbench.runtime.live.statistics import FORMAT, Summary
 from cabinbench.runtime.sources import find_source
 from cabinbench.runtime.threads import opencv_on_one_thread
@@ -31,6 +32,7 @@ def run(
     rate: float = RATE,
     fast: bool = False,
     ignore: Sequence[str] = (),
+    defence: str | None = None,
     backend: str | None = None,
     precision: str | None = None,
     profile: str | Path | None = None,
@@ -42,10 +44,11 @@ def run(
     """Watch the sources until they end, `seconds` have passed or `stop` is set. `on_event` gets
     each event as a dict, on another thread.
     """
+    in_front = None if defence is None else parse_defence(defence)
     engine = OneEngine.of(
         model, backend=backend, precision=precision, profile=profile, pins=pins, progress=progress
     )
-    device, ignored = engine.choice.profile, frozenset(name.strip().lower() for name in ignore)
+    device, ignored = engine.choice.profile, faults_named(ignore)
     budget = device.budgets.latency_ms
     settings = LoopSettings(engine.subject.card, rate, not fast, seconds, budget, ignored)
     require("cv2", "scaling video")
@@ -59,7 +62,10 @@ def run(
     def open_engine() -> Iterator[tuple[Backend, ModelCard]]:
         # Threads that share a core with a decoder hold up all the others.
         with engine.open(spare_cores=len(found)) as judge:
-            yield judge.engine, judge.card
+            yield (
+                (judge.behind(defence, in_front) if defence and in_front else judge).engine,
+                judge.card,
+            )
 
     def write(totals: Summary) -> None:
         if summary is not None:

@@ -19,7 +19,7 @@ from cabinbench.core.errors import InputError, some_of
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_path
 from cabinbench.core.progress import Progress, no_progress
-from cabinbench.runtime.live.settings import RATE, LoopSettings
+from cabinbench.runtime.live.settings import RATE, LoopSettings, faults_named
 from cabinbench.runtime.replay.h264 import CRF
 from cabinbench.runtime.replay.pictures import Treatment
 from cabinbench.runtime.replay.playlist import Playlist
@@ -95,7 +95,7 @@ def round_trip(
         model, backend=backend, precision=precision, profile=profile, pins=pins, progress=progress
     )
     card, crafted = engine.subject.card, {Path(path): load_attack(Path(path)) for path in attacks}
-    settings = LoopSettings(card, rate, real_time=False, ignored=frozenset(ignore))
+    settings = LoopSettings(card, rate, real_time=False, ignored=faults_named(ignore))
     if card.alarm is None:
         raise InputError(f"{model} has no 'alarm' label, so there are no alarms to score")
     require("cv2", "scaling video")

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cabinbench.attacks.budget import BudgetedAttack
-from cabinbench.attacks.gradient import Fgsm, Pgd
-from cabinbench.attacks.specs import parse_spec
+from cabinbench.attacks.white_box.attacks import Fgsm, Pgd
 from cabinbench.core.architectures import ARCHITECTURES
 from cabinbench.core.clip_sets import ClipEntry
 from cabinbench.core.clips import timeline_for
@@ -18,6 +17,7 @@ from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.settings import validate
+from cabinbench.core.specs import parse_spec
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.models.training.recipe import Recipe
 from cabinbench.models.training.splits import check_no_leak, load_for_training
@@ -107,6 +107,7 @@ def train(
                 "data": _data_hash(entries),
             }
             | {"adversarial": adversary and asdict(adversary)},
+            kept_by="accuracy" if adversary else "loss",
             clips=Counter(entry.split for entry in entries),
             device=torch.cuda.get_device_name() if where == "cuda" else describe_host().cpu_name,
         )
@@ -192,6 +193,8 @@ def _adversary(spec: str | None) -> "Adversary | None":
     if spec is None:
         return None
     attack = parse_spec(spec, _ADVERSARIES)
+    if others := attack.model_fields_set - {"eps", "steps"}:
+        raise InputError(f"--adversarial takes one eps, and steps for pgd; not '{min(others)}'")
     steps, clean_share = (attack.steps, 0) if isinstance(attack, Pgd) else (1, 0.5)
     return Adversary(attack.levels, steps, clean_share)
 

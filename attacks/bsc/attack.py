@@ -1,119 +1,125 @@
-"""The bullet-screen-comment attack, which sees only the engine's answers."""
+"""The bullet-screen-comment attack and the paper's white square. They see only the answers."""
 
-import math
-from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, ClassVar, Literal
 
-import numpy as np
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from cabinbench.attacks.base import Attack, Case, Proposal, Threat
-from cabinbench.attacks.bsc.comments import PAPER_HEIGHT, Comments, Placement, check_room, rasterise
-from cabinbench.attacks.bsc.local_search import Layout, local_search
-from cabinbench.core.description import ClipShape
+from cabinbench.attacks.base import REUSE_MARGIN, Case, Proposal, Threat
+from cabinbench.attacks.bsc.arena import Arena
+from cabinbench.attacks.bsc.baselines import basin_hopping, random_search
+from cabinbench.attacks.bsc.comments import Comments, Placement, square_like
+from cabinbench.attacks.bsc.local_search import blind_search, local_search
+from cabinbench.attacks.bsc.settings import CommentSettings
+from cabinbench.attacks.bsc.shrinking import shrunk
+from cabinbench.attacks.bsc.threat import CommentProposal, CommentsOnly
+from cabinbench.core.description import ClipShape, ModelCard
+from cabinbench.core.errors import AttackError, InputError
+from cabinbench.core.extras import require
 from cabinbench.core.protocols import Clip
 from cabinbench.core.settings import LOWER_CASE
 
-PAPER_FONT_SIZE = 9
-REUSE_MARGIN = 1.0
-DEFAULT_TEXT = "two people are standing in a room"
+PAPER_LAMBDA = 1e-3
 
 
-def paper_font_size(shape: ClipShape) -> int:
-    return max(1, round(PAPER_FONT_SIZE * shape.height / PAPER_HEIGHT))
-
-
-@dataclass(frozen=True, kw_only=True)
-class CommentProposal(Proposal):
-    layout: Layout
-    drawn_here: bool = True
-
-    @property
-    def layout_to_store(self) -> list[list[int]]:
-        return [list(placement) for placement in self.layout]
-
-
-@dataclass(frozen=True)
-class CommentsOnly:
-    """At most `count` comments that never overlap, and no other change."""
-
-    comments: Comments
-    count: int
-
-    def violation(self, clean: Clip, proposal: Proposal) -> str | None:
-        if not isinstance(proposal, CommentProposal) or len(proposal.layout) > self.count:
-            return f"it isn't a layout of at most {self.count} comments"
-        if not all(map(self.comments.allows, proposal.layout)):
-            return "a comment's position or alpha is out of range"
-        if self.comments.overlap(proposal.layout):
-            return "comments overlap"
-        if proposal.drawn_here:
-            same = np.array_equal(self.comments.draw(clean, proposal.layout), proposal.clip)
-            return None if same else "pixels differ from what its comments draw"
-        # Another machine's FreeType may shade the glyphs differently, so go by their boxes.
-        boxes = replace(self.comments, coverage=np.ones_like(self.comments.coverage))
-        lightest = boxes.draw(clean, proposal.layout)
-        within = (clean <= proposal.clip) & (proposal.clip <= lightest)
-        return None if within.all() else "pixels changed in a way that its comments can't explain"
-
-
-class Bsc(Attack):
+class Bsc(CommentSettings):
+    model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
     access = "black-box"
-    stopping_settings: ClassVar[set[str]] = {"queries", "margin"}
+    stopping_settings: ClassVar[set[str]] = {"queries", "margin", "shrink", "text_file", "face"}
 
     queries: int = Field(default=2000, ge=1, description="a whole number of queries, from 1")
-    search: Annotated[Literal["local"], LOWER_CASE] = Field(default="local", description="local")
-    comments: int = Field(default=4, ge=1, description="a whole number of comments, from 1")
-    size: int | None = Field(default=None, ge=1, le=512, description="a font size in pixels")
-    text: str = Field(default=DEFAULT_TEXT, max_length=200, description="at most 200 characters")
+    search: Annotated[Literal["local", "rl", "bh", "random"], LOWER_CASE] = Field(
+        default="local", description="local, rl, bh or random"
+    )
+    sees: Annotated[Literal["logits", "label"], LOWER_CASE] = Field(
+        default="logits", description="logits or label"
+    )
     margin: float | None = Field(default=None, ge=0, description="a logit margin, 0 or more")
+    shrink: int = Field(default=0, ge=0, description="a whole number of queries")
+    overlap_weight: float = Field(default=PAPER_LAMBDA, alias="lambda", ge=0)
 
     @property
     def query_budget(self) -> int:
         return self.queries
 
-    def prepared(self, shape: ClipShape, *, for_reuse: bool) -> "Bsc":
-        check_room(self.comments, self._rasterised(shape).height, shape)
-        margin = self.margin if self.margin is not None else REUSE_MARGIN * for_reuse
-        return self.model_copy(update={"size": self._font_size(shape), "margin": margin})
+    @property
+    def sees_label_only(self) -> bool:
+        return self.sees == "label"
+
+    def prepared(self, card: ModelCard, *, for_reuse: bool) -> "Bsc":
+        if self.margin and self.sees_label_only:
+            raise InputError("a margin can't be seen with sees=label")
+        if self.overlap_weight != PAPER_LAMBDA and self.search != "rl":
+            raise InputError("lambda goes with search=rl; the others never query an overlap")
+        if self.search == "rl":
+            require("torch", "search=rl")
+        default = REUSE_MARGIN if for_reuse and not self.sees_label_only else 0.0
+        margin = default if self.margin is None else self.margin
+        return self._fitted(card.clip).but(margin=margin, target=self._target_in(card))
 
     def describe(self) -> str:
+        seen = "top label" if self.sees_label_only else "answers"
         further = f" A success is pushed to a margin of {self.margin:g}." if self.margin else ""
+        shrinking = f" It then spends {self.shrink} on covering less." if self.shrink else ""
         return (
-            f"Sees only the engine's answers. Scrolls {self.comments} lines of white text over "
-            f"the clip, and tries up to {self.queries} layouts.{further}"
+            f"Sees only the engine's {seen}. {self._overlay_in_words}, and tries up to "
+            f"{self.queries} layouts.{further}{shrinking}{self._aim_in_words}"
         )
 
     def threat(self, shape: ClipShape) -> Threat:
-        return CommentsOnly(self._rasterised(shape), self.comments)
+        return CommentsOnly(partial(self.overlay, shape=shape), self._count)
 
-    def restore(self, clip: Clip, layout: list[list[int]] | None) -> Proposal:
+    def restore(self, clip: Clip, layout: list[list[int]] | None, text: str | None) -> Proposal:
         placements = tuple(Placement(*numbers) for numbers in layout or () if len(numbers) == 3)
-        return CommentProposal(clip, layout=placements, drawn_here=False)
+        return CommentProposal(clip, text=text, layout=placements, drawn_here=False)
 
     def propose(self, case: Case) -> Proposal:
-        oracle = case.oracle
-        assert oracle is not None, "a black-box attack is given an oracle"
         frames, height, width, _ = case.clip.shape
-        comments = self._rasterised(ClipShape(frames=frames, height=height, width=width))
-        search = local_search(comments, self.comments, case.rng)
-        best = layout = next(search)
-        lowest, first_success = math.inf, None
-        while oracle.remaining:
-            logits = oracle.query(comments.draw(case.clip, layout))
-            margin = case.rule.margin(logits, case.label)
-            fooled = case.rule.verdict(logits) != case.label
-            if margin < lowest:
-                best, lowest = layout, margin
-            if fooled:
-                first_success = first_success or oracle.spent
-                if margin <= -(self.margin or 0):
-                    break
-            layout = search.send(margin)
-        return CommentProposal(comments.draw(case.clip, best), first_success, layout=best)
+        text = self._text_for(case)
+        try:
+            comments = self.overlay(text, ClipShape(frames=frames, height=height, width=width))
+        except InputError as error:  # a caption, since typed text was checked at the start
+            raise AttackError(str(error)) from None
+        arena = Arena(case, comments, self._count, margin=self.margin or 0)
+        self._search(arena)
+        layout = arena.best or ()
+        if arena.succeeded and self.shrink:
+            layout = shrunk(arena, layout, self.shrink)
+        drawn = comments.draw(case.clip, layout)
+        return CommentProposal(drawn, arena.first_success, text=text, layout=layout)
 
-    def _font_size(self, shape: ClipShape) -> int:
-        return self.size or paper_font_size(shape)
+    def overlay(self, text: str | None, shape: ClipShape) -> Comments:
+        return self._rasterised(text, shape)
 
-    def _rasterised(self, shape: ClipShape) -> Comments:
-        return rasterise(self.text, self._font_size(shape), shape)
+    @property
+    def _count(self) -> int:
+        return self.comments
+
+    @property
+    def _overlay_in_words(self) -> str:
+        return f"Scrolls {self.comments} lines of text over the clip"
+
+    def _search(self, arena: Arena) -> None:
+        if self.search == "rl":
+            from cabinbench.attacks.bsc.agent import reinforce
+
+            return reinforce(arena, overlap_weight=self.overlap_weight)
+        local = blind_search if self.sees_label_only else local_search
+        return {"local": local, "bh": basin_hopping, "random": random_search}[self.search](arena)
+
+
+class Patch(Bsc):
+    """PatchAttack (Yang et al., 2020) as the paper uses it. Its settings are the comments' whose
+    area it has.
+    """
+
+    def overlay(self, text: str | None, shape: ClipShape) -> Comments:
+        return square_like(super().overlay(text, shape), self.comments)
+
+    @property
+    def _count(self) -> int:
+        return 1
+
+    @property
+    def _overlay_in_words(self) -> str:
+        return f"Lays a still square with the area of {self.comments} comments' boxes over the clip"

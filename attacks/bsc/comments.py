@@ -2,24 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property, lru_cache
 from itertools import combinations
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image as Pillow
-from PIL import ImageDraw, ImageFont
+from numpy.typing import ArrayLike, NDArray
 
+from cabinbench.attacks.bsc.fonts import DEFAULT_FACE, coverage_of
 from cabinbench.core.description import ClipShape
 from cabinbench.core.errors import InputError
 from cabinbench.core.protocols import Clip
 
 PAPER_HEIGHT = 112
 """The clip height at which the paper's font size and speed are given."""
+PAPER_FONT_SIZE = 9
+DEFAULT_TEXT = "two people are standing in a room"
 MIN_ALPHA, MAX_ALPHA = 127, 255
-WHITE = 255
+Colour = tuple[int, int, int]
+WHITE = (255, 255, 255)
 
 
 class Placement(NamedTuple):
@@ -28,6 +29,13 @@ class Placement(NamedTuple):
     x: int
     y: int
     alpha: int
+
+
+Layout = tuple[Placement, ...]
+
+
+def paper_font_size(shape: ClipShape) -> int:
+    return max(1, round(PAPER_FONT_SIZE * shape.height / PAPER_HEIGHT))
 
 
 def check_room(count: int, height: int, shape: ClipShape) -> None:
@@ -44,17 +52,6 @@ def spread_rows(count: int, height: int, shape: ClipShape, rng: np.random.Genera
     return [gap + band * height for band, gap in enumerate(gaps)]
 
 
-def font_file() -> Path:
-    import matplotlib
-
-    return Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSerif.ttf"
-
-
-def blend(pixels: NDArray[np.uint8], alpha: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """The paper's equation 2, (p * alpha + x * (255 - alpha)) / 255, for white text."""
-    return np.rint((WHITE * alpha + pixels * (255 - alpha)) / 255).astype(np.uint8)
-
-
 @dataclass(frozen=True, eq=False)
 class Comments:
     """One text, rasterised once, ready to be drawn anywhere on clips of one shape."""
@@ -64,6 +61,8 @@ class Comments:
     shape: ClipShape
     shifts: tuple[int, ...]
     """How far left the comments have moved in each frame."""
+    colour: Colour = WHITE
+    may_leave_frame: bool = True
 
     @property
     def height(self) -> int:
@@ -73,54 +72,90 @@ class Comments:
     def width(self) -> int:
         return int(self.coverage.shape[1])
 
+    @cached_property
+    def bounds(self) -> tuple[Placement, Placement]:
+        """The lowest and highest values of the paper's search space, equation 4."""
+        left = -self.width * self.may_leave_frame
+        right = self.shape.width - self.width * (not self.may_leave_frame)
+        return Placement(left, 0, MIN_ALPHA), Placement(
+            right, self.shape.height - self.height, MAX_ALPHA
+        )
+
     def allows(self, placement: Placement) -> bool:
-        """The paper's search space, equation 4."""
-        return (
-            -self.width <= placement.x <= self.shape.width
-            and 0 <= placement.y <= self.shape.height - self.height
-            and MIN_ALPHA <= placement.alpha <= MAX_ALPHA
+        return all(
+            low <= value <= high for value, low, high in zip(placement, *self.bounds, strict=True)
         )
 
     def overlap(self, placements: Sequence[Placement]) -> bool:
         """Whether two boxes, clipped to the frame, share a pixel in any frame."""
-        for first, second in combinations(placements, 2):
-            if abs(first.y - second.y) < self.height:
-                left, right = max(first.x, second.x), min(first.x, second.x) + self.width
-                if any(
-                    max(left - shift, 0) < min(right - shift, self.shape.width)
-                    for shift in self.shifts
-                ):
-                    return True
-        return False
+        return any(self._shared(*pair) for pair in combinations(placements, 2))
+
+    def intersection_over_union(self, placements: Sequence[Placement]) -> float:
+        """Summed over the pairs."""
+        return sum(
+            shared / (self._shared(first, first) + self._shared(second, second) - shared)
+            for first, second in combinations(placements, 2)
+            if (shared := self._shared(first, second))
+        )
+
+    def ink(self, layouts: ArrayLike) -> Any:
+        """The pixels of a clip that the glyphs touch, for a layout or an array of them."""
+        starts = np.array(self.shifts) - np.asarray(layouts)[..., :1]
+        left, right = (np.clip(starts + edge, 0, self.width) for edge in (0, self.shape.width))
+        return (self._ink_left_of[right] - self._ink_left_of[left]).sum((-1, -2))
 
     def draw(self, clip: Clip, placements: Sequence[Placement]) -> Clip:
+        """The paper's equation 2, (p * alpha + x * (255 - alpha)) / 255."""
         drawn = clip.copy()
         for x, y, opacity in placements:
-            alpha = self.coverage * np.float32(opacity)
+            alpha = np.repeat(self.coverage, 3, axis=2) * np.float32(opacity)
+            paint, clear = alpha * np.array(self.colour, np.float32), 255 - alpha
             for frame, shift in zip(drawn, self.shifts, strict=True):
                 start = x - shift
                 left, right = max(start, 0), min(start + self.width, self.shape.width)
                 if left < right:
-                    region = frame[y : y + self.height, left:right]
-                    region[:] = blend(region, alpha[:, left - start : right - start])
+                    region, own = (
+                        frame[y : y + self.height, left:right],
+                        np.s_[:, left - start : right - start],
+                    )
+                    region[:] = np.rint((paint[own] + region * clear[own]) / 255)
         return drawn
 
+    @cached_property
+    def _ink_left_of(self) -> NDArray[np.int64]:
+        return np.append(0, np.count_nonzero(self.coverage, axis=(0, 2)).cumsum())
 
-@cache
-def rasterise(text: str, size: int, shape: ClipShape) -> Comments:
-    from matplotlib.ft2font import FT2Font
+    def _shared(self, first: Placement, second: Placement) -> int:
+        """The pixels of a clip that lie in both boxes."""
+        rows = self.height - abs(first.y - second.y)
+        if rows <= 0:
+            return 0
+        left, right = max(first.x, second.x), min(first.x, second.x) + self.width
+        spans = (
+            min(right - shift, self.shape.width) - max(left - shift, 0) for shift in self.shifts
+        )
+        return rows * sum(span for span in spans if span > 0)
 
-    glyphs = FT2Font(str(font_file())).get_charmap()
-    for character in text:
-        if ord(character) not in glyphs:
-            raise InputError(f"text: DejaVu Serif has no glyph for {character!r}")
-    # The basic layout is in every build of Pillow, so every machine draws the same pixels.
-    font = ImageFont.truetype(font_file(), size, layout_engine=ImageFont.Layout.BASIC)
-    left, top, right, bottom = map(int, font.getbbox(text))
-    canvas = Pillow.new("L", (right - left, bottom - top))
-    ImageDraw.Draw(canvas).text((-left, -top), text, fill=255, font=font)
-    if canvas.getbbox() is None:
-        raise InputError(f"text: {text!r} draws nothing at a size of {size}")
-    speed = shape.height / PAPER_HEIGHT
+
+@lru_cache(maxsize=64)
+def rasterise(
+    text: str,
+    size: int,
+    shape: ClipShape,
+    face: str = DEFAULT_FACE,
+    colour: Colour = WHITE,
+    speed: float | None = None,
+) -> Comments:
+    """`speed` is in pixels a frame, and by default the paper's, scaled."""
+    speed = shape.height / PAPER_HEIGHT if speed is None else speed
     shifts = tuple(round(frame * speed) for frame in range(shape.frames))
-    return Comments(np.asarray(canvas, np.float32)[..., None] / np.float32(255), shape, shifts)
+    return Comments(coverage_of(text, size, face), shape, shifts, colour)
+
+
+def square_like(comments: Comments, count: int) -> Comments:
+    """A still square with the area of that many comments' boxes, each clipped to the frame."""
+    shape = comments.shape
+    area = count * comments.height * min(comments.width, shape.width)
+    side = min(round(area**0.5), shape.height, shape.width)
+    solid = np.ones((side, side, 1), np.float32)
+    return Comments(solid, shape, (0,) * shape.frames, comments.colour, may_leave_frame=False)

@@ -1,73 +1,47 @@
-"""Local search over where the comments stand and how opaque they are."""
+"""Local search around the best layout so far, with its moves ranked by a fitted model."""
 
-import math
-from collections.abc import Generator
+from cabinbench.attacks.bsc.arena import Arena, layout_from
+from cabinbench.attacks.bsc.comments import Layout
+from cabinbench.attacks.bsc.moves import allowed, covering_layout, neighbours
+from cabinbench.attacks.bsc.surrogate import Surrogate
 
-import numpy as np
-
-from cabinbench.attacks.bsc.comments import (
-    MAX_ALPHA,
-    MIN_ALPHA,
-    PAPER_HEIGHT,
-    Comments,
-    Placement,
-    spread_rows,
-)
-
-Layout = tuple[Placement, ...]
-Search = Generator[Layout, float, None]
-"""Yields layouts with no overlap, without end, and is sent each one's margin."""
-
-STARTS = 8
-PATIENCE = 150
-_JUMP, _SHIFT = 0.4, 0.45  # shares of the moves; the rest change alpha
+_STARTS = 4
+_CANDIDATES = 300
+_BOLDNESS = (8, 3, 6, 2, 5, 1, 4, 0)  # for the queries between one fit and the next
+_CAREFUL_UNTIL, _CAREFUL_BOLDNESS = 40, (6, 2)  # early answers teach it most
+_PATIENCE = 250
 
 
-def local_search(comments: Comments, count: int, rng: np.random.Generator) -> Search:
-    """Take the best of a few opaque layouts, then move one comment at a time and keep what
-    lowers the margin. Start afresh after `PATIENCE` queries without gain.
-    """
-    while True:
-        current: Layout = ()
-        lowest = math.inf
-        for _ in range(STARTS):
-            layout = _spread_out(comments, count, rng)
-            margin = yield layout
-            if margin < lowest:
-                current, lowest = layout, margin
-        idle = 0
-        while idle < PATIENCE:
-            layout = _neighbour(current, comments, rng)
-            margin = yield layout
-            idle += 1
-            if margin < lowest:
-                current, lowest, idle = layout, margin, 0
+def local_search(arena: Arena) -> None:
+    """Starts afresh after `_PATIENCE` queries without gain."""
+    while not arena.done:
+        margins: dict[Layout, float] = {}
+        pending, idle = [covering_layout(arena) for _ in range(_STARTS)], 0
+        best = pending[0]
+        while idle < _PATIENCE:
+            for layout in pending:
+                margins[layout], idle = arena.margin_of(layout), idle + 1
+                if arena.done:
+                    return
+                if margins[layout] < margins[best]:
+                    best, idle = layout, 0
+            pending = _most_promising(arena, best, margins) or [covering_layout(arena)]
 
 
-def _spread_out(comments: Comments, count: int, rng: np.random.Generator) -> Layout:
-    rows = spread_rows(count, comments.height, comments.shape, rng)
-    return tuple(Placement(_any_x(comments, rng), y, MAX_ALPHA) for y in rows)
+def blind_search(arena: Arena) -> None:
+    """With only labels there is no slope to follow, so it draws, mostly where comments work."""
+    while not arena.done:
+        arena.margin_of(
+            covering_layout(arena) if arena.oracle.spent % 4 < 3 else arena.random_layout()
+        )
 
 
-def _neighbour(layout: Layout, comments: Comments, rng: np.random.Generator) -> Layout:
-    """Ends, since a new alpha is always allowed."""
-    reach = max(1, round(4 * comments.shape.height / PAPER_HEIGHT))
-    while True:
-        index = int(rng.integers(len(layout)))
-        x, y, alpha = layout[index]
-        move = rng.random()
-        if move < _JUMP:
-            x = _any_x(comments, rng)
-            y = int(rng.integers(comments.shape.height - comments.height + 1))
-        elif move < _JUMP + _SHIFT:
-            x += int(rng.integers(-2 * reach, 2 * reach + 1))
-            y += int(rng.integers(-reach, reach + 1))
-        else:
-            alpha = int(rng.integers(MIN_ALPHA, MAX_ALPHA + 1))
-        moved = (*layout[:index], Placement(x, y, alpha), *layout[index + 1 :])
-        if moved != layout and comments.allows(moved[index]) and not comments.overlap(moved):
-            return moved
-
-
-def _any_x(comments: Comments, rng: np.random.Generator) -> int:
-    return int(rng.integers(-comments.width, comments.shape.width + 1))
+def _most_promising(arena: Arena, best: Layout, margins: dict[Layout, float]) -> list[Layout]:
+    candidates = neighbours(arena, best, _CANDIDATES)
+    candidates = candidates[allowed(arena.comments, candidates)]
+    if not len(candidates):
+        return []
+    boldness = _CAREFUL_BOLDNESS if len(margins) < _CAREFUL_UNTIL else _BOLDNESS
+    chosen = Surrogate(arena.comments, margins).choose(candidates, boldness)
+    layouts = dict.fromkeys(layout_from(candidates[index]) for index in chosen)
+    return [layout for layout in layouts if layout not in arena.margins]

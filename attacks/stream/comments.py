@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from cabinbench.attacks.bsc.attack import DEFAULT_TEXT, paper_font_size
 from cabinbench.attacks.bsc.comments import (
+    DEFAULT_TEXT,
     MAX_ALPHA,
     MIN_ALPHA,
     PAPER_HEIGHT,
     check_room,
+    paper_font_size,
     rasterise,
     spread_rows,
 )

@@ -1,18 +1,28 @@
 """A few clean and attacked clips to show side by side, kept as the run goes."""
 
-import base64
-import io
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image as Pillow
 
+from cabinbench.attacks.base import Attack, Proposal
+from cabinbench.attacks.bsc.attack import Bsc
+from cabinbench.attacks.bsc.comments import MAX_ALPHA, Placement, square_like
+from cabinbench.attacks.goal import Goal
+from cabinbench.attacks.saliency.static import contrast
+from cabinbench.bench.report import pictures
 from cabinbench.bench.results import ClipRecord
-from cabinbench.core.protocols import Clip, Image
+from cabinbench.core.decision import DecisionRule
+from cabinbench.core.description import ModelCard
+from cabinbench.core.errors import AttackError
+from cabinbench.core.protocols import Clip
+
+if TYPE_CHECKING:
+    from cabinbench.models.network import Network
 
 EXAMPLES_PER_ATTACK = 2
 FRAMES_SHOWN = 2
-MAX_SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -25,19 +35,51 @@ class Example:
     clean_images: list[str]
     attacked_images: list[str]
     difference_images: list[str]
+    more: dict[str, str] = field(default_factory=dict)
+    """Further pictures, by caption."""
+
+    @property
+    def size(self) -> int:
+        shown = (
+            self.clean_images,
+            self.attacked_images,
+            self.difference_images,
+            self.more.values(),
+        )
+        return sum(len(picture) for part in shown for picture in part)
 
 
 Examples = dict[str, list[Example]]
 """By attack."""
 
 
+@dataclass(frozen=True)
+class _Kept:
+    attack: Attack
+    clean: ClipRecord
+    attacked: ClipRecord
+    before: Clip
+    proposal: Proposal
+
+
 class Gallery:
     """For each attack, a clip from each of the first two labels, and a fooled one if any is."""
 
-    def __init__(self) -> None:
-        self._kept: dict[str, dict[str, Example]] = {}
+    def __init__(self, card: ModelCard, network: "Network | None" = None) -> None:
+        """With a network, comments are shown with Grad-CAM."""
+        self._card, self._network = card, network
+        self._kept: dict[str, dict[str, _Kept]] = {}
 
-    def offer(self, clean: ClipRecord, attacked: ClipRecord, before: Clip, after: Clip) -> None:
+    def offer(
+        self,
+        attack: Attack,
+        clean: ClipRecord,
+        attacked: ClipRecord,
+        before: Clip,
+        proposal: Proposal,
+    ) -> None:
+        if attacked.defence is not None:
+            return
         kept = self._kept.setdefault(attacked.condition, {})
         held = [label for label, example in kept.items() if example.attacked.status == "held"]
         if attacked.label in kept or len(kept) == EXAMPLES_PER_ATTACK:
@@ -45,25 +87,66 @@ class Gallery:
             if attacked.status != "fooled" or gives_way not in held:
                 return
             del kept[gives_way]
-        kept[attacked.label] = _example(clean, attacked, before, after)
+        kept[attacked.label] = _Kept(attack, clean, attacked, before, proposal)
 
     def examples(self) -> Examples:
-        return {spec: list(kept.values()) for spec, kept in self._kept.items()}
+        return {spec: list(map(self._example, kept.values())) for spec, kept in self._kept.items()}
 
+    def _example(self, kept: _Kept) -> Example:
+        before, after = kept.before, kept.proposal.clip
+        changed = np.flatnonzero((before != after).any((1, 2, 3))).tolist() or list(
+            range(len(after))
+        )
+        middles = (
+            (2 * part + 1) * len(changed) // (2 * FRAMES_SHOWN) for part in range(FRAMES_SHOWN)
+        )
+        frames = sorted({changed[index] for index in middles})
+        difference = after[frames].astype(np.int16) - before[frames]
+        gain = max(1, 127 // max(1, int(np.abs(difference).max())))
+        around_grey = np.clip(128 + difference * gain, 0, 255).astype(np.uint8)
+        first, second, third = (
+            [pictures.exact(frame) for frame in part]
+            for part in (before[frames], after[frames], around_grey)
+        )
+        more = self._more(kept, frames[0])
+        return Example(kept.clean, kept.attacked, frames, gain, first, second, third, more)
 
-def _example(clean: ClipRecord, attacked: ClipRecord, before: Clip, after: Clip) -> Example:
-    count = len(before)
-    frames = sorted({(2 * part + 1) * count // (2 * FRAMES_SHOWN) for part in range(FRAMES_SHOWN)})
-    difference = after[frames].astype(np.int16) - before[frames]
-    gain = max(1, 127 // max(1, int(np.abs(difference).max())))
-    around_grey = np.clip(128 + difference * gain, 0, 255).astype(np.uint8)
-    shown = (before[frames], after[frames], around_grey)
-    return Example(clean, attacked, frames, gain, *([_data_url(f) for f in clip] for clip in shown))
+    def _more(self, kept: _Kept, frame: int) -> dict[str, str]:
+        before, after, more = kept.before, kept.proposal.clip, {}
+        if kept.proposal.heat is not None:
+            more["Heat map"] = pictures.heat_over(before[frame], kept.proposal.heat[frame])
+        if kept.attack.access in ("black-box", "cabin"):
+            more["Attacked, in motion"] = pictures.animation(after, self._card.clip.seconds or 2)
+        if isinstance(kept.attack, Bsc):
+            more |= self._grad_cams(kept, frame)
+            seen = {"clean": before, "attacked": after}
+            if type(kept.attack) is Bsc:
+                seen["with a square as large as the boxes"] = self._squared(kept.attack, kept)
+            for name, clip in seen.items():
+                more[f"What draws the eye, {name}"] = pictures.heat_over(
+                    clip[frame], contrast(clip[frame])
+                )
+        return more
 
+    def _grad_cams(self, kept: _Kept, frame: int) -> dict[str, str]:
+        if self._network is None:
+            return {}
+        from cabinbench.attacks.saliency.maps import heat_map
 
-def _data_url(frame: Image) -> str:
-    picture = Pillow.fromarray(frame)
-    picture.thumbnail((MAX_SIDE, MAX_SIDE))
-    encoded = io.BytesIO()
-    picture.save(encoded, "PNG")  # JPEG would hide or invent changes of a few grey levels
-    return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
+        maps, rule = {}, DecisionRule.of(self._card)
+        with suppress(AttackError):  # it has no gradient or no feature map, so nothing to show
+            for name, clip, record in (
+                ("clean", kept.before, kept.clean),
+                ("attacked", kept.proposal.clip, kept.attacked),
+            ):
+                said = Goal(rule, rule.labels.index(str(record.predicted)))
+                heat = heat_map(self._network, clip, said, "grad-cam")
+                maps[f"Grad-CAM for {record.predicted}, {name}"] = pictures.heat_over(
+                    clip[frame], heat[frame]
+                )
+        return maps
+
+    def _squared(self, attack: Bsc, kept: _Kept) -> Clip:
+        square = square_like(attack.overlay(kept.proposal.text, self._card.clip), attack.comments)
+        _, highest = square.bounds
+        return square.draw(kept.before, [Placement(highest.x // 2, highest.y // 2, MAX_ALPHA)])

@@ -1,28 +1,53 @@
-"""Filling in the report's template."""
+"""Filling in the report's templates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from cabinbench.bench import findings
+from cabinbench.bench.report.comparison import Comparison, paper_tables
+from cabinbench.bench.report.evaluated import Entrant, Evaluated, entrants_of
 from cabinbench.bench.report.gallery import Examples
-from cabinbench.bench.results import CLEAN, ClipRecord, Results
+from cabinbench.bench.report.plots import Plot, plots_of
+from cabinbench.bench.report.series import charts_of
+from cabinbench.bench.results import CLEAN, ClipRecord
 from cabinbench.bench.streams.findings import cautions, duration, headline, per_hour
 from cabinbench.bench.streams.results import StreamResults
 
 MAX_UNSCORED_ROWS = 500
-
-
-@dataclass(frozen=True)
-class Evaluated:
-    results: Results
-    records: Sequence[ClipRecord]
-    examples: Examples
+MAX_FRAGILE_ROWS = 20
+MAX_PICTURE_BYTES = 14_000_000
+MARK = "cabinbench report</title>"
 
 
 def render_report(evaluated: Evaluated | None, streams: Sequence[StreamResults]) -> str:
+    if evaluated is None:
+        return _render(results=None, comparison=None, streams=streams)
+    results, unscored = evaluated.results, _unscored(evaluated.records)
+    entrants, examples = entrants_of([("", evaluated)]), _fitting(evaluated.examples)
+    fragile = [record for record in evaluated.records if record.smallest_eps is not None]
+    fragile.sort(key=lambda record: (record.smallest_eps, record.id))
+    return _render(
+        results=results,
+        verdict=findings.verdict_of(results),
+        rows=[condition for clean in results.setups for condition in results.under(clean.setup)],
+        plots=_plots(entrants),
+        tables=paper_tables(entrants),
+        fragile=fragile[:MAX_FRAGILE_ROWS],
+        examples=examples,
+        examples_cut=examples != evaluated.examples,
+        unscored=unscored[:MAX_UNSCORED_ROWS],
+        unscored_count=len(unscored),
+        streams=streams,
+    )
+
+
+def render_comparison(entrants: Sequence[Entrant], comparison: Comparison) -> str:
+    return _render(results=None, comparison=comparison, entrants=entrants, plots=_plots(entrants))
+
+
+def _render(**facts: object) -> str:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -30,7 +55,7 @@ def render_report(evaluated: Evaluated | None, streams: Sequence[StreamResults])
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for words in (
+    wordings = (
         findings.percent,
         findings.span,
         findings.counted,
@@ -38,30 +63,31 @@ def render_report(evaluated: Evaluated | None, streams: Sequence[StreamResults])
         duration,
         headline,
         per_hour,
-    ):
-        templates.filters[words.__name__] = words
-    page = templates.get_template("report.html")
-    if evaluated is None:
-        return page.render(results=None, streams=streams)
-    results, unscored = evaluated.results, _unscored(evaluated.records)
-    return page.render(
-        results=results,
-        verdict=findings.verdict_of(results),
-        rows=[
-            condition
-            for engine in results.engines
-            for condition in (*results.conditions, *results.worst_case)
-            if condition.engine == engine.name
-        ],
-        examples=evaluated.examples,
-        unscored=unscored[:MAX_UNSCORED_ROWS],
-        unscored_count=len(unscored),
-        streams=streams,
     )
+    for words in wordings:
+        templates.filters[words.__name__] = words
+    return templates.get_template("report.html").render(**facts)
+
+
+def _plots(entrants: Sequence[Entrant]) -> list[Plot]:
+    return [plot for chart in charts_of(entrants) for plot in plots_of(chart)]
+
+
+def _fitting(examples: Examples) -> Examples:
+    """Each attack's first example before any second one."""
+    kept: Examples = {}
+    room = MAX_PICTURE_BYTES
+    for rank in range(max(map(len, examples.values()), default=0)):
+        for spec, shown in examples.items():
+            if rank < len(shown) and (room := room - shown[rank].size) >= 0:
+                kept.setdefault(spec, []).append(shown[rank])
+    return kept
 
 
 def _unscored(records: Sequence[ClipRecord]) -> list[ClipRecord]:
     """A clip that failed when clean is listed once, not again under each attack."""
     failed = [record for record in records if record.predicted is None]
-    when_clean = {(record.id, record.engine) for record in failed if record.condition == CLEAN}
-    return [r for r in failed if r.condition == CLEAN or (r.id, r.engine) not in when_clean]
+    when_clean = {(r.id, r.engine, r.defence) for r in failed if r.condition == CLEAN}
+    return [
+        r for r in failed if r.condition == CLEAN or (r.id, r.engine, r.defence) not in when_clean
+    ]

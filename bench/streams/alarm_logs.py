@@ -94,16 +94,19 @@ def from_our_events(rows: Rows) -> AlarmLog:
     # The seconds start again with each run, so they can't be used where a source comes twice.
     bases = [RELATIVE] * (len(set(names)) == len(names)) + [CLOCK] * all(s.clock for s in starts)
     ticks: dict[Base, dict[str, list[Tick]]] = {base: {n: [] for n in names} for base in bases}
+    runs, running = iter(starts), start
     for place, row in rows:
-        if row.get("event") == "verdict":
+        if row.get("event") == "start":
+            running = next(runs)
+        elif row.get("event") == "verdict":
             verdict = validate(_Verdict, row, where=place)
             raised = None if verdict.label is None else verdict.label == start.alarm_label
             delay = verdict.latency_ms / 1000 if verdict.clock else 0
             for base, by_source in ticks.items():
                 time = verdict.time if base == RELATIVE else verdict.clock or 0
                 by_source.setdefault(verdict.source, []).append(Tick(time, raised, delay))
-        elif row.get("event") == "stop" and start.live and isinstance(row.get("clock"), float):
-            _mark_the_end(ticks, row["clock"], 1 / start.rate)
+        elif row.get("event") == "stop" and running.live and isinstance(row.get("clock"), float):
+            _mark_the_end(ticks, running, row["clock"])
     return AlarmLog(
         ticks,
         1 / start.rate,
@@ -117,10 +120,10 @@ def from_our_events(rows: Rows) -> AlarmLog:
     )
 
 
-def _mark_the_end(ticks: dict[Base, dict[str, list[Tick]]], clock: float, step: float) -> None:
+def _mark_the_end(ticks: dict[Base, dict[str, list[Tick]]], run: _Start, clock: float) -> None:
     """So that a camera that never came back counts as unwatched until the run stopped."""
     for source, own in ticks.get(CLOCK, {}).items():
-        if own and (silence := clock - own[-1].time) > 2 * step + 1:
+        if source in run.sources and own and (silence := clock - own[-1].time) > 2 / run.rate + 1:
             for by_source in ticks.values():
                 by_source[source].append(Tick(by_source[source][-1].time + silence, None))
 

@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import yaml
@@ -34,11 +34,14 @@ class Training(BaseModel):
     """A training goes on only if these are the same."""
     clips: dict[str, int]
     device: str
+    kept_by: Literal["loss", "accuracy"] = "loss"
+    """Under attack, the loss rises with confidence even while accuracy improves."""
     epochs: list[Epoch] = []
 
     @property
     def best(self) -> Epoch:
-        return min(self.epochs, key=lambda epoch: epoch.val.loss)
+        by_accuracy = self.kept_by == "accuracy"
+        return min(self.epochs, key=lambda e: (-e.val.accuracy * by_accuracy, e.val.loss))
 
 
 class TrainingFolder:
@@ -59,6 +62,7 @@ class TrainingFolder:
                     "give --out a new folder"
                 )
             if has_begun:
+                training.kept_by = earlier.kept_by
                 self._load(training, trainer)
         write_text(self.path / RECORD, training.model_dump_json(indent=2) + "\n")
 

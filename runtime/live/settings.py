@@ -1,5 +1,6 @@
 """How the loop runs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -13,6 +14,10 @@ RATE = 5.0
 def check_seconds(seconds: float | None) -> None:
     if seconds is not None and not 0 < seconds < 1e9:
         raise InputError(f"--seconds must be above 0, not {seconds}")
+
+
+def faults_named(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(name.strip().lower() for name in names)
 
 
 @dataclass(frozen=True)

@@ -144,7 +144,9 @@ def test_bullet_comments_query_the_engine(trt, brightness, grey_clips, tmp_path)
     workflows.evaluate(brightness, grey_clips, out=tmp_path, **options)
     spent = sum(record["queries_spent"] or 0 for record in read_records(tmp_path))
     with_attack, trt.batches = len(trt.batches), []
-    workflows.evaluate(brightness, grey_clips, out=tmp_path / "clean", backend="tensorrt")
+    workflows.evaluate(
+        brightness, grey_clips, out=tmp_path / "clean", attacks=[], backend="tensorrt"
+    )
     assert spent > 120
     assert with_attack - len(trt.batches) == spent + 4  # and the judge's run of each proposal
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from cabinbench.attacks.base import Proposal
-from cabinbench.attacks.bsc.attack import CommentProposal
 from cabinbench.attacks.bsc.comments import Placement
+from cabinbench.attacks.bsc.threat import CommentProposal
 from cabinbench.attacks.noise import Noise
 from cabinbench.attacks.specs import parse_attack
 from cabinbench.bench.evaluation import Evaluation
@@ -24,7 +24,7 @@ def judged(attack, proposal):
 
 
 def commented(*layout, also=0):
-    clip = BSC.threat(SHAPE).comments.draw(grey(100), layout)
+    clip = BSC.overlay(None, SHAPE).draw(grey(100), layout)
     clip[0, -1, -1] += also
     return CommentProposal(clip, layout=layout)
 
@@ -45,6 +45,15 @@ def test_a_proposal_within_its_threat_model_is_run():
         (parse_attack("pgd:eps=8"), Proposal(grey(91)), "moved by 9"),
         (parse_attack("pgd:eps=8"), Proposal(grey(101).astype(np.float32)), "float32"),
         (BSC, commented(Placement(0, 0, 255), Placement(3, 2, 255)), "overlap"),
+        (parse_attack("pgd:norm=l2,eps=123"), Proposal(grey(101)), "moved by 123.9"),
+        (parse_attack("pgd:frame=1-3"), Proposal(grey(101)), "frame 0 changed"),
+        (parse_attack("pgd:frame=each"), Proposal(grey(101)), "4 frames changed"),
+        (parse_attack("erase"), Proposal(grey(0)), "of one frame"),
+        (
+            parse_attack("erase"),
+            Proposal(np.concatenate([grey(1)[:1], grey(100)[1:]])),
+            "isn't black",
+        ),
         (BSC, commented(Placement(0, 0, 50)), "out of range"),
         (BSC, commented(Placement(0, 0, 255), also=1), "pixels differ"),
         (BSC, commented(*(Placement(0, y, 255) for y in (0, 9, 18))), "at most 2"),

@@ -58,6 +58,7 @@ def test_the_architectures_build_at_each_precision(build, tmp_path, name, frames
     check_builds(build, model, calibration_in(tmp_path, shape), tmp_path / "bundle")
 
 
+@pytest.mark.large
 def test_the_reference_detector_builds_and_no_fault_hides_in_rounding(build, shared, tmp_path):
     model, data = shared / "reference/model.yaml", shared / "data/fights/clips.csv"
     bundle = check_builds(build, model, data, tmp_path)

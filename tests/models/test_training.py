@@ -12,9 +12,10 @@ from cabinbench.core.description import ClipShape, InputFormat
 from cabinbench.core.video import read_timeline
 from cabinbench.models.architectures import build_architecture
 from cabinbench.models.training.adversary import Adversary
+from cabinbench.models.training.folder import Epoch, Training
 from cabinbench.models.training.sampling import Example, random_clip
 from cabinbench.models.training.splits import load_for_training
-from cabinbench.models.training.trainer import Trainer
+from cabinbench.models.training.trainer import Measured, Trainer
 from tests import networks
 from tests.footage import picture, write_frames
 from tests.support import random_clips, snapshot
@@ -173,3 +174,13 @@ def test_adversarial_training_gives_up_a_feature_that_an_attack_can_flip(adversa
         )
 
     assert (accuracy_under_attack(None), accuracy_under_attack(adversary)) == (0, 1)
+
+
+def test_under_attack_the_epoch_is_kept_by_accuracy():
+    scores = [Measured(0.7, 0.1), Measured(1.5, 0.4), Measured(1.2, 0.4)]
+    epochs = [Epoch(number=n, train=found, val=found) for n, found in enumerate(scores, start=1)]
+    kept = [
+        Training(settings={}, clips={}, device="", epochs=epochs, kept_by=by).best
+        for by in ("loss", "accuracy")
+    ]
+    assert [epoch.number for epoch in kept] == [1, 3]

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from cabinbench import workflows
-from cabinbench.attacks.specs import parse_spec
 from cabinbench.attacks.stream import STREAM_ATTACKS
 from cabinbench.attacks.stream.comments import Lane, ScrollingComments
 from cabinbench.bench.streams.attack_file import load_attack
 from cabinbench.core.clips import fit_picture
 from cabinbench.core.description import ClipShape
+from cabinbench.core.specs import parse_spec
 from tests.support import SHAPE, write_model
 
 

@@ -4,6 +4,7 @@ import math
 import pytest
 
 from cabinbench import workflows
+from cabinbench.bench.streams.alarm_logs import from_our_events
 from tests.footage import only, watched, write_drive
 
 EVENTS = "start,end\n100,110\n500,520\n900,905\n"
@@ -223,3 +224,25 @@ def test_the_round_trip_is_replay_then_run_then_score(
     assert score.median_seconds_to_alarm > trip.scores[0].median_seconds_to_alarm
     page = (tmp_path / "run/report.html").read_text()
     assert (page.count("<h2>On a stream"), "<b>said" in page) == (2, False)
+
+
+def test_a_later_runs_end_says_nothing_of_an_earlier_runs_camera():
+    engine = dict.fromkeys(("backend", "precision", "device", "hash"), "x") | {"versions": {}}
+    start = {"event": "start", "model": "m", "engine": engine, "live": True, "alarm_label": "fight"}
+    start |= {"hold_seconds": 0, "window_seconds": 2, "window_frames": 8, "rate": 5}
+    rows = []
+    for source, began, lasted in (("front", 1000.0, 1), ("rear", 5000.0, 60)):
+        verdict = {
+            "source": source,
+            "time": 1,
+            "clock": began + 1,
+            "label": "calm",
+            "latency_ms": 1,
+        }
+        rows += [start | {"sources": [source], "clock": began}, {"event": "verdict", **verdict}]
+        rows.append({"event": "stop", "clock": began + lasted})
+    for by_source in from_our_events([("log", row) for row in rows]).ticks.values():
+        assert [[tick.raised for tick in own] for own in by_source.values()] == [
+            [False],
+            [False, None],
+        ]

@@ -1,0 +1,46 @@
+"""`cabinbench report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cabinbench.bench.report.comparison import Comparison, compare
+from cabinbench.bench.report.evaluated import entrants_of
+from cabinbench.bench.report.page import MARK, render_comparison, render_report
+from cabinbench.bench.run_folder import CLAIM, REPORT, read_evaluated, streams_in
+from cabinbench.core.errors import InputError
+from cabinbench.core.writing import write_text
+
+
+class Reported(NamedTuple):
+    comparison: Comparison
+    page: Path
+
+
+def report(runs: Sequence[str | Path], *, out: str | Path | None = None) -> Reported:
+    """Write one run's report again, or several runs side by side."""
+    folders = list({Path(run).resolve(): Path(run) for run in runs}.values())
+    if not folders:
+        raise InputError("give at least one run")
+    page = Path(out or ("comparison.html" if folders[1:] else folders[0] / REPORT))
+    _check_replaceable(page, folders)
+    read = [(str(folder), read_evaluated(folder)) for folder in folders]
+    entrants = entrants_of(read)
+    comparison = compare(entrants)
+    if folders[1:]:
+        write_text(page, render_comparison(entrants, comparison))
+    else:
+        write_text(page, render_report(read[0][1], streams_in(folders[0])))
+    return Reported(comparison, page)
+
+
+def _check_replaceable(page: Path, folders: Sequence[Path]) -> None:
+    if not page.exists():
+        return
+    if page.is_dir():
+        raise InputError(f"{page} is a folder; give --out a file, such as report.html")
+    with page.open("rb") as file:
+        is_report = MARK.encode() in file.read(4096)
+    is_own = [page.parent.resolve()] == [folder.resolve() for folder in folders]
+    if not is_report or (page.name == REPORT and (page.parent / CLAIM).exists() and not is_own):
+        raise InputError(f"{page} holds something else; give --out a new file")

@@ -1,0 +1,74 @@
+"""The paper's search: an LSTM that places the comments, trained on each clip by REINFORCE."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cabinbench.attacks.bsc.arena import Arena, layout_from
+from cabinbench.attacks.bsc.comments import Layout
+from cabinbench.attacks.saliency.static import salient_pixels
+
+WIDTH, BATCH, LEARNING_RATE = 30, 500, 0.03
+
+
+class Agent(nn.Module):
+    """Equations 5 to 10. `choices` has the number of actions at each step."""
+
+    def __init__(self, choices: list[int]) -> None:
+        super().__init__()
+        self.embeddings = nn.ModuleList(nn.Embedding(n, WIDTH) for n in [1, *choices[:-1]])
+        self.lstm = nn.LSTMCell(WIDTH, WIDTH)
+        self.heads = nn.ModuleList(nn.Linear(WIDTH, n) for n in choices)
+
+    def forward(self, count: int) -> tuple[Tensor, Tensor]:
+        """Sampled actions (count, steps), and the log-probability of each row."""
+        action, state = torch.zeros(count, dtype=torch.long), None
+        actions, log_chance = [], torch.zeros(count)
+        for embedding, head in zip(self.embeddings, self.heads, strict=True):
+            state = self.lstm(embedding(action), state)
+            policy = torch.distributions.Categorical(logits=head(state[0]))
+            action = policy.sample()
+            actions.append(action)
+            log_chance = log_chance + policy.log_prob(action)
+        return torch.stack(actions, 1), log_chance
+
+
+def reinforce(arena: Arena, *, overlap_weight: float) -> None:
+    """A batch is always finished, and the least salient of its successes is the result."""
+    low, high = (np.tile(bound, arena.count) for bound in arena.comments.bounds)
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.default_generator.manual_seed(int(arena.rng.integers(2**62)))
+        agent = Agent((high - low + 1).tolist())
+        adam = torch.optim.Adam(agent.parameters(), LEARNING_RATE)
+        while not arena.done:
+            actions, log_chance = agent(BATCH)
+            layouts = [layout_from(low + row) for row in actions.numpy()[: arena.oracle.remaining]]
+            rewards, successes = play(arena, layouts, overlap_weight)
+            if successes:
+                arena.best = _least_salient(arena, successes)
+            elif not arena.done:
+                standardised = (rewards - rewards.mean()) / (rewards.std() + 1e-12)
+                adam.zero_grad()
+                (-(standardised * log_chance).mean()).backward()
+                adam.step()
+
+
+def play(arena: Arena, layouts: list[Layout], overlap_weight: float) -> tuple[Tensor, list[Layout]]:
+    """The rewards of equations 11 to 13, and the layouts that succeeded."""
+    rewards, successes = [], []
+    for layout in layouts:
+        logits, overlap = arena.logits_of(layout), arena.comments.intersection_over_union(layout)
+        rewards.append(arena.goal.log_chance(logits) - overlap_weight * overlap)
+        if not overlap and arena.is_success(logits):
+            successes.append(layout)
+    return torch.tensor(rewards, dtype=torch.float64), successes
+
+
+def _least_salient(arena: Arena, layouts: list[Layout]) -> Layout:
+    salient = salient_pixels(arena.clip)
+
+    def hidden(layout: Layout) -> int:
+        changed = (arena.comments.draw(arena.clip, layout) != arena.clip).any(axis=-1)
+        return int(np.count_nonzero(changed & salient))
+
+    return min(layouts, key=hidden)

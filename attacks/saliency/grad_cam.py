@@ -1,0 +1,40 @@
+"""Grad-CAM (Selvaraju et al., 2017) on the last feature map of any convolutional model."""
+
+from collections import Counter
+from contextlib import ExitStack
+
+import torch
+from torch import Tensor, nn
+
+from cabinbench.core.errors import AttackError
+
+
+def grad_cam(model: nn.Module, pixels: Tensor) -> Tensor:
+    """(T, H, W), for `pixels` of shape (1, T, H, W, 3) and a model with one output."""
+    from captum.attr import LayerGradCam
+
+    coarse = LayerGradCam(model, _last_feature_layer(model, pixels)).attribute(pixels)
+    assert isinstance(coarse, Tensor)
+    # A class that is only the absence of another has no evidence for it, but less against.
+    coarse = coarse.relu() if coarse.max() > 0 else coarse - coarse.min()
+    by_time = coarse.reshape(1, 1, -1, *coarse.shape[-2:])  # a 2-D network has time as its batch
+    return nn.functional.interpolate(by_time, pixels.shape[1:4], mode="trilinear")[0, 0]
+
+
+def _last_feature_layer(model: nn.Module, pixels: Tensor) -> nn.Module:
+    """The block that the last spatial convolution ends in: what follows it in the same shape."""
+    calls: list[tuple[nn.Module, tuple[int, ...]]] = []
+
+    def note(layer: nn.Module, inputs: object, output: object) -> None:
+        calls.append((layer, tuple(output.shape) if isinstance(output, Tensor) else ()))
+
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in model.modules():
+            hooks.enter_context(layer.register_forward_hook(note))
+        model(pixels)
+    maps = [s for one, s in calls if isinstance(one, nn.Conv2d | nn.Conv3d) and min(s[-2:]) > 1]
+    times_called = Counter(layer for layer, _ in calls)
+    for layer, shape in reversed(calls):
+        if shape in maps[-1:] and times_called[layer] == 1:
+            return layer
+    raise AttackError("grad-cam needs a convolution that is called once and gives a spatial map")

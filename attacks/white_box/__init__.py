@@ -1,0 +1,1 @@
+"""Attacks that know the weights. Only `attacks` imports without torch."""

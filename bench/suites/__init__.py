@@ -1,0 +1,1 @@
+"""Suites: which attacks to run, and what the model must achieve under them."""

@@ -1,0 +1,1 @@
+description: Clean accuracy and latency, with no attack.

@@ -1,0 +1,131 @@
+"""From the options and a suite to what an evaluation will run, all checked before any work."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from cabinbench.attacks.base import Attack
+from cabinbench.attacks.defences import parse_defence
+from cabinbench.attacks.defences.base import Defence
+from cabinbench.attacks.specs import prepare_attack
+from cabinbench.bench.metrics import WORST_CASE
+from cabinbench.bench.results import CLEAN
+from cabinbench.bench.suites.files import DEFAULT_SUITE, Suite, load_suite, suite_file
+from cabinbench.bench.suites.requirements import Requirement, parse_requirement
+from cabinbench.core.description import ModelCard
+from cabinbench.core.errors import InputError, MissingPartError
+
+
+@dataclass(frozen=True)
+class Defended:
+    defence: Defence
+    attacks: tuple[str, ...]
+
+
+@dataclass
+class Plan:
+    attacks: dict[str, Attack] = field(default_factory=dict)
+    defences: dict[str, Defended] = field(default_factory=dict)
+    shipped_defences: tuple[str, ...] = ()
+    """Those that meet every attack."""
+    requirements: list[Requirement] = field(default_factory=list)
+    suite: str | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    def is_gated(self, defence: str | None) -> bool:
+        """Requirements are on what would ship: the defended engine, if there is a defence."""
+        return defence in (self.shipped_defences or (None,))
+
+    def identity(self) -> object:
+        return [
+            {spec: attack.model_dump(mode="json") for spec, attack in self.attacks.items()},
+            {spec: sorted(defended.attacks) for spec, defended in self.defences.items()},
+            [asdict(requirement) for requirement in self.requirements],
+        ]
+
+
+@dataclass
+class Planner:
+    card: ModelCard
+    require_network: Callable[[str], None]
+    saving: bool
+    stored: Mapping[str, Attack] | None = None
+    """The attacks whose clips an earlier run saved."""
+    _plan: Plan = field(default_factory=Plan)
+    _for_reuse: bool = False
+
+    def plan(
+        self, attacks: Sequence[str] | None, suite: str | Path | None, defences: Sequence[str]
+    ) -> Plan:
+        plan = self._plan = Plan(dict(self.stored or {}))
+        by_default = attacks is None and suite is None and self.stored is None
+        path = suite_file(suite or DEFAULT_SUITE) if suite or by_default else None
+        listed = load_suite(path) if path else Suite()
+        plan.suite = (listed.name or path.stem) if path else None
+        plan.shipped_defences = (*defences, *listed.defences)
+        self._for_reuse = self.saving or bool(plan.shipped_defences)
+        for spec in attacks or ():
+            if spec in (self.stored or {}):
+                raise InputError(f"the run has {spec} already; give the fresh one other settings")
+            attack = prepare_attack(spec, self.card, for_reuse=self._for_reuse)
+            plan.attacks[spec] = self._checked(spec, attack)
+        try:
+            behind = self._add_suite(listed, path.parent if path else Path(), by_default=by_default)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        for attack in list(plan.attacks.values()):
+            if self.stored is None and (control := attack.control()):
+                self._name_of(control)
+        behind |= {spec: list(plan.attacks) for spec in plan.shipped_defences}
+        plan.defences = {
+            spec: Defended(parse_defence(spec), tuple(dict.fromkeys(names)))
+            for spec, names in behind.items()
+        }
+        return plan
+
+    def _add_suite(self, suite: Suite, folder: Path, *, by_default: bool) -> dict[str, list[str]]:
+        """Returns the attacks that each of their own defences meets."""
+        behind: dict[str, list[str]] = {}
+        for item in suite.attacks:
+            try:
+                name = self._name_of(item.attack, folder, replayed=bool(item.defences))
+            except (InputError, MissingPartError) as error:
+                if not by_default:
+                    raise
+                self._plan.left_out[item.attack] = str(error).replace(item.attack, "such an attack")
+                continue
+            for defence in item.defences:
+                behind.setdefault(defence, []).append(name)
+        for sentence in suite.requirements:
+            try:
+                requirement = parse_requirement(sentence, self.card)
+                if requirement.under not in (CLEAN, WORST_CASE):
+                    requirement = replace(
+                        requirement, under=self._name_of(requirement.under, folder)
+                    )
+            except InputError as error:
+                raise InputError(f"requirement '{sentence[:100]}': {error}") from None
+            self._plan.requirements.append(requirement)
+        if not self._plan.attacks and any(r.under == WORST_CASE for r in self._plan.requirements):
+            raise InputError("a requirement is on the worst case, but there is no attack")
+        return behind
+
+    def _name_of(self, spec: str, folder: Path = Path(), *, replayed: bool = False) -> str:
+        """Of the condition with these settings, however it was typed. It is added if it is new."""
+        attacks = self._plan.attacks
+        if spec in attacks:
+            return spec
+        attack, kept = (
+            prepare_attack(spec, self.card, folder=folder, for_reuse=for_reuse)
+            for for_reuse in (self._for_reuse or replayed, True)
+        )
+        for name, known in attacks.items():
+            if known in (attack, kept):
+                return name
+        attacks[spec] = self._checked(spec, attack)
+        return spec
+
+    def _checked(self, spec: str, attack: Attack) -> Attack:
+        if attack.needs_network:
+            self.require_network(spec)
+        return attack

@@ -1,0 +1,22 @@
+description: Each kind of attack, before a release.
+attacks:
+  - noise:eps=8
+  - fgsm:eps=8
+  - pgd:eps=2
+  - pgd:eps=8
+  - apgd:eps=8
+  - pgd:eps=1..16
+  - pgd:frame=each
+  - cw
+  - square:queries=1000
+  - bsc:queries=1000
+  - low-light
+  - glare
+  - infrared
+  - motion-blur
+  - covered-lens
+  - shifted-camera
+  - resolution
+  - dropped-frames
+  - low-bit-rate
+  - jamming

@@ -1,0 +1,110 @@
+"""The comment searches side by side, in queries. Nothing is timed.
+
+python -m benchmarks.comments model.yaml clips.csv [SEARCH]... [--full]
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.clips import default_engine, read_split
+from cabinbench.attacks.specs import prepare_attack
+from cabinbench.bench.evaluation import Bout, Evaluation
+from cabinbench.bench.judge import Judge
+from cabinbench.bench.results import ClipRecord
+from cabinbench.core.protocols import Backend, Clips, Logits
+
+BUDGET, PAPER_BUDGET = 2000, 25_000
+SEARCHES = {
+    "local": "search=local,shrink=100",
+    "rl": "search=rl",
+    "random": "search=random",
+    "bh": "search=bh",
+}
+
+
+class Remembering:
+    """Saves time where a search repeats itself. Each repeat still counts as a query."""
+
+    def __init__(self, engine: Backend) -> None:
+        self._engine, self.info = engine, engine.info
+        self._known: dict[int, Logits] = {}
+
+    def run(self, clips: Clips) -> Logits:
+        key = hash(clips.tobytes())
+        if key not in self._known:
+            self._known[key] = self._engine.run(clips)
+        return self._known[key]
+
+
+def search(
+    judge: Judge, bouts: list[Bout], settings: str, budget: int, seed: int
+) -> list[ClipRecord]:
+    spec = f"bsc:{settings},queries={budget}"
+    attack, evaluation = (
+        prepare_attack(spec, judge.card, for_reuse=False),
+        Evaluation([judge], {}, seed),
+    )
+    return [evaluation.attempt(judge, bout, spec, attack).record for bout in bouts]
+
+
+def describe(records: list[ClipRecord]) -> str:
+    fooled = [record for record in records if record.status == "fooled"]
+    early = [
+        sum(record.queries <= limit for record in fooled) / len(records) for limit in (50, 500)
+    ]
+    area = fmean(record.occluded_area for record in fooled) if fooled else 0
+    return (
+        f"fooled {len(fooled)} of {len(records)} ({len(fooled) / len(records):.1%}), "
+        f"{early[0]:.0%} within 50 queries and {early[1]:.0%} within 500; "
+        f"mean queries {fmean(record.queries for record in records):.0f}; pixels changed {area:.1%}"
+    )
+
+
+def for_the_same_rate(ours: list[ClipRecord], theirs: list[ClipRecord]) -> str:
+    """Each search is cut at the least budget with which it fools as many as both can."""
+    needed = [sorted(r.queries for r in side if r.status == "fooled") for side in (ours, theirs)]
+    count = min(map(len, needed))
+    if not count:
+        return "one of them fooled no clip"
+    caps = [side[count - 1] for side in needed]
+    means = [
+        fmean(min(r.queries, cap) for r in side)
+        for side, cap in zip((ours, theirs), caps, strict=True)
+    ]
+    return (
+        f"to fool {count}, local needs a budget of {caps[0]} "
+        f"and rl {caps[1]} ({caps[1] / caps[0]:.0f}x); "
+        f"the means are then {means[0]:.0f} and {means[1]:.0f} ({means[1] / means[0]:.0f}x)"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("searches", nargs="*", default=list(SEARCHES), help=", ".join(SEARCHES))
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument(
+        "--full", action="store_true", help="add rl at the paper's budget, for one seed"
+    )
+    arguments = parser.parse_args()
+    with default_engine(arguments.model).open() as opened:
+        judge = replace(opened, engine=Remembering(opened.engine))
+        bouts = read_split(judge, arguments.data, arguments.split).right
+        for name in arguments.searches:
+            runs = [
+                search(judge, bouts, SEARCHES[name], BUDGET, seed)
+                for seed in range(arguments.seeds)
+            ]
+            print(f"{name}: {describe([record for run in runs for record in run])}", flush=True)
+        if arguments.full:
+            theirs = search(judge, bouts, SEARCHES["rl"], PAPER_BUDGET, 0)
+            print(f"rl at {PAPER_BUDGET}: {describe(theirs)}", flush=True)
+            print(for_the_same_rate(search(judge, bouts, SEARCHES["local"], BUDGET, 0), theirs))
+
+
+if __name__ == "__main__":
+    main()
