@@ -12,6 +12,7 @@ from cabinbench.attacks.base import AimedAttack, Attack, Proposal, Sweep, Threat
 from cabinbench.attacks.frames import Frames, check_frames, frames_in_words
 from cabinbench.core.description import ClipShape, ModelCard
 from cabinbench.core.errors import InputError
+from cabinbench.core.extras import require
 from cabinbench.core.protocols import Clip
 
 DEFAULT_EPS = 8
@@ -111,6 +112,8 @@ class BudgetedAttack(AimedAttack):
     def prepared(self, card: ModelCard, *, for_reuse: bool) -> "BudgetedAttack":
         shape, eps = card.clip, self.budget
         check_frames(self.frame, shape.frames)
+        if self.frame == "salient":
+            require("captum", "frame=salient")
         if self.norm == "l2" and self.eps is None:  # as long as the default change to every value
             count = len(self.frame) if isinstance(self.frame, tuple) else 1
             frames = shape.frames if self.frame is None else count

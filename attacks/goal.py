@@ -16,6 +16,12 @@ class Goal:
     label: int
     target: int | None = None
 
+    @property
+    def false_alarm(self) -> int | None:
+        """The alarm, where it is one of several wrong verdicts that would meet the goal."""
+        alarm, has_others = self.rule.alarm, len(self.rule.labels) > 2
+        return alarm if self.target is None and has_others and alarm != self.label else None
+
     def met(self, logits: Logits) -> bool:
         verdict = self.rule.verdict(logits)
         return verdict != self.label if self.target is None else verdict == self.target

@@ -150,16 +150,18 @@ class Evaluation:
     def _with_replay(
         self, judge: Judge, bout: Bout, spec: str, aware: Outcome, unaware: Proposal
     ) -> Outcome:
-        """Notes whether the clip made without the defence gets through it. A white-box attacker
-        could always send that one, so there it counts.
-        """
+        """An attacker could always send the clip made without the defence, so that counts too."""
         attack = self.attacks[spec]
         if attack.access not in ("white-box", "black-box"):
             return aware
         replay = _judged(judge, bout, spec, attack, unaware)
-        counts = attack.access == "white-box" and not aware.record.trials
-        if counts and replay.fooled and not aware.fooled:
-            aware, replay.record.fools_source = replay, None
+        if replay.fooled and not aware.fooled:
+            effort = {
+                key: getattr(aware.record, key) for key in ("queries", "queries_spent", "trials")
+            }
+            aware = Outcome(
+                replay.record.model_copy(update=effort | {"fools_source": None}), unaware
+            )
         aware.record.fooled_by_replay = replay.fooled if replay.judged else None
         return aware
 

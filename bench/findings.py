@@ -143,6 +143,12 @@ def _cautions(results: Results) -> list[str]:
                 f"{attack.name}: these clips were replayed through {attack.defence}. An attacker "
                 "who knows that it is there may do far better."
             )
+        values = math.prod(results.model.clip.dims)
+        if attack.setting("norm") == "l2" and attack.setting("eps") ** 2 < values / 100:
+            cautions.append(
+                f"{attack.name}: an L2 eps is the length of the whole change, and this is tiny. "
+                f"Moving every value by one grey level has a length of {math.sqrt(values):.0f}."
+            )
         untargeted = attack.access == "black-box" and not attack.setting("target")
         if untargeted and results.model.alarm and results.model.labels[2:]:
             cautions.append(

@@ -112,7 +112,8 @@ class StoredRun:
                 except UnreadableVideoError as error:
                     return NoProposal("unreadable", str(error))
                 proposal = self.attacks[spec].restore(clip, record.layout, record.text)
-                return replace(proposal, fools_source=record.fools_source)
+                is_same = record.defence == engine.defence
+                return replace(proposal, fools_source=record.fools_source if is_same else None)
         failed = next((record for record in records if record.reason), None)
         if failed and failed.status != "engine_failed":
             return NoProposal(failed.status, f"in the earlier run: {failed.reason}")

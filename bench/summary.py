@@ -9,9 +9,10 @@ from importlib.metadata import version
 import numpy as np
 
 from cabinbench.bench import metrics
-from cabinbench.bench.evaluation import Evaluation
+from cabinbench.bench.evaluation import Evaluation, Setup
 from cabinbench.bench.judge import Judge
 from cabinbench.bench.latency import measure_latency
+from cabinbench.bench.metrics import WORST_CASE
 from cabinbench.bench.results import (
     CLEAN,
     FORMAT,
@@ -62,39 +63,31 @@ def summarise_run(
 ) -> Results:
     """Times each engine too."""
     card, stored, plan = evaluation.judges[0].card, evaluation.stored, settings.plan
-    conditions: list[Condition] = []
-    engines, worst_case, requirements = [], [], []
+    engines, conditions, worst_case, requirements = [], [], [], []
     for setup in evaluation.setups:
-        judge, attacks, records = setup.judge, setup.attacks, setup.own(observed.records)
-        info, first = judge.engine.info, len(conditions)
-        if info.defence is None:
+        judge, records = setup.judge, setup.own(observed.records)
+        if (spec := judge.engine.info.defence) is None:
             engines.append(_engine(judge, records[CLEAN], observed, progress))
         else:
             latency = measure_latency(judge.engine, observed.clips_to_time, progress=progress)
-            words = plan.defences[info.defence].defence.describe()
+            words = plan.defences[spec].defence.describe()
             engines[-1].defences.append(
-                DefenceCost(name=info.defence, description=words, latency_ms=latency)
+                DefenceCost(name=spec, description=words, latency_ms=latency)
             )
-        conditions.append(metrics.clean_condition(records[CLEAN], card))
-        for spec, attack in attacks.items():
-            earlier = evaluation.is_stored(spec)
-            conditions.append(
-                metrics.attack_condition(spec, attack, records[spec], card, crafted_earlier=earlier)
-            )
-        if attacks:
-            attacked = [record for spec in attacks for record in records[spec]]
-            records[metrics.WORST_CASE] = metrics.worst_for_each_clip(attacked, card)
-            worst = metrics.worst_case(attacked, card)
-            worst.crafted_earlier = any(map(evaluation.is_stored, attacks))
-            worst_case += [worst] if len(attacks) > 1 else []
-        if plan.is_gated(info.defence):
-            figures = {c.name: c for c in (*conditions[first:], *([worst] if attacks else []))}
-            requirements += [
+        figures = _figures(evaluation, setup, records)
+        conditions += [figures[name] for name in records]
+        worst_case += [figures[WORST_CASE]] if len(setup.attacks) > 1 else []
+        for requirement in plan.requirements if plan.is_gated(spec) else ():
+            behind = [name for name in setup.attacks if requirement.under in (name, WORST_CASE)]
+            judged = [record for name in behind or [CLEAN] for record in records[name]]
+            if requirement.under == WORST_CASE:
+                judged = metrics.worst_for_each_clip(judged, card)
+            attacks = [figures[name] for name in behind]
+            requirements.append(
                 requirement.judged(
-                    figures[requirement.under], records[requirement.under], observed.self_checks
+                    figures[requirement.under], judged, attacks, observed.self_checks, card
                 )
-                for requirement in plan.requirements
-            ]
+            )
     network = evaluation.network
     crafted_earlier_on = stored.results.crafted_on if stored else None
     libraries = ["cabinbench", "numpy", "av", *(["torch"] if network else [])]
@@ -118,6 +111,21 @@ def summarise_run(
         self_checks=observed.self_checks,
         requirements=requirements,
     )
+
+
+def _figures(
+    evaluation: Evaluation, setup: Setup, records: dict[str, list[ClipRecord]]
+) -> dict[str, Condition]:
+    card = setup.judge.card
+    figures = {CLEAN: metrics.clean_condition(records[CLEAN], card)}
+    for spec, attack in setup.attacks.items():
+        earlier = evaluation.is_stored(spec)
+        figures[spec] = metrics.attack_condition(
+            spec, attack, records[spec], card, crafted_earlier=earlier
+        )
+    if attacked := [record for spec in setup.attacks for record in records[spec]]:
+        figures[WORST_CASE] = metrics.worst_case(attacked, card)
+    return figures
 
 
 def _engine(

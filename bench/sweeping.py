@@ -1,6 +1,6 @@
 """Trying an attack at several values of one setting, on one clip."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,39 +25,61 @@ def margin_of(record: ClipRecord, goal: Goal) -> float:
     return goal.margin(np.array(record.logits, np.float32))
 
 
+class _Unscored(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
 def swept(sweep: Sweep, goal: Goal, attempt: Callable[[float], Outcome]) -> Outcome:
     """The trial that did most harm, or with the smallest budget, listing all the others.
 
     If any trial can't be scored, that is the outcome.
     """
-    trials: list[Trial] = []
-    kept: Outcome | None = None
-    spent, held, fooled = 0, -1, len(sweep.values)  # indices of the last and the first known
-    while fooled - held > 1:
-        index = _next_index(held, fooled, len(sweep.values)) if sweep.nested else held + 1
-        outcome = attempt(sweep.values[index])
-        record = outcome.record
-        if record.predicted is None:
-            return outcome
-        record.chosen = sweep.values[index]
-        trials.append(Trial(value=record.chosen, status=record.status, predicted=record.predicted))
-        spent += record.queries_spent or 0
+    tried: dict[float, Outcome] = {}
+
+    def trial(value: float) -> Outcome:
+        if value not in tried:
+            tried[value] = attempt(value)
+            tried[value].record.chosen = value
+        if tried[value].record.predicted is None:
+            raise _Unscored(tried[value])
+        return tried[value]
+
+    def is_harmless(outcome: Outcome) -> bool:
+        """Another value might raise a false alarm, which this verdict would hide."""
+        alarm = goal.false_alarm
+        return alarm is not None and outcome.record.predicted != goal.rule.labels[alarm]
+
+    try:
         if sweep.nested:
-            held, fooled = (held, index) if outcome.fooled else (index, fooled)
-            kept = outcome if outcome.fooled or not (kept and kept.fooled) else kept
+            kept = _first_fooled(sweep.values, trial)
+            smallest = kept.record.chosen if kept.fooled else None
+            if is_harmless(kept) and not is_harmless(trial(sweep.values[-1])):
+                kept = trial(sweep.values[-1])
+            kept.record.smallest_eps = smallest
         else:
-            held = index
-            kept = min(kept or outcome, outcome, key=lambda o: margin_of(o.record, goal))
-    assert kept is not None
-    kept.record.trials = sorted(trials, key=lambda trial: trial.value)
-    kept.record.queries_spent = spent or None
-    kept.record.smallest_eps = kept.record.chosen if sweep.nested and kept.fooled else None
+            kept = min(
+                map(trial, sweep.values), key=lambda o: (is_harmless(o), margin_of(o.record, goal))
+            )
+    except _Unscored as stop:
+        return stop.outcome
+    records = {value: tried[value].record for value in sorted(tried)}
+    kept.record.trials = [
+        Trial(value=v, status=r.status, predicted=str(r.predicted)) for v, r in records.items()
+    ]
+    kept.record.queries = kept.record.queries_spent = (
+        sum(r.queries_spent or 0 for r in records.values()) or None
+    )
     return kept
 
 
-def _next_index(held: int, fooled: int, count: int) -> int:
-    """Doubling until the first success, and then halving the gap."""
-    return (held + fooled) // 2 if fooled < count else min(max(0, 2 * held + 1), count - 1)
+def _first_fooled(values: Sequence[float], trial: Callable[[float], Outcome]) -> Outcome:
+    """Or the last, if none is. It doubles until a success, and then halves the gap."""
+    held, fooled, last = -1, len(values), len(values) - 1
+    while fooled - held > 1:
+        index = (held + fooled) // 2 if fooled <= last else min(max(0, 2 * held + 1), last)
+        held, fooled = (held, index) if trial(values[index]).fooled else (index, fooled)
+    return trial(values[min(fooled, last)])
 
 
 def record_at(record: ClipRecord, value: float) -> ClipRecord:

@@ -10,6 +10,7 @@ from cabinbench.attacks.white_box.pursuit import Pursuit
 
 _LEAST_RATE = 0.3  # grey levels; slower, and no value would come to round up
 _TRIMS = 6
+_LARGEST_C = 1e15  # long after the length has ceased to matter, and before float32 overflows
 
 
 def shortest_change(
@@ -26,6 +27,8 @@ def shortest_change(
         else:
             too_low = c
         c = c * 10 if math.isinf(enough) else math.sqrt(too_low * enough) or enough / 3
+        if c > _LARGEST_C:
+            break
     search.finish()
 
 

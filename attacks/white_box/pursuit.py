@@ -93,10 +93,7 @@ def _goals(goal: Goal) -> list[Goal]:
     """Where a clip could go to several wrong classes and one is the alarm, that one is tried
     first: the nearest wrong class may be a harmless one, which would hide a false alarm.
     """
-    rule = goal.rule
-    if goal.target is None and len(rule.labels) > 2 and rule.alarm not in (None, goal.label):
-        return [replace(goal, target=rule.alarm), goal]
-    return [goal]
+    return [goal] if goal.false_alarm is None else [replace(goal, target=goal.false_alarm), goal]
 
 
 def _run(method: Method, pursuit: Pursuit, ball: LinfBall) -> None:

@@ -28,7 +28,7 @@ def comment_tables(entrants: Sequence[Entrant]) -> list[Table]:
         rows = [
             [
                 Cell(entrant.name, f"{c.setting('search')}, {c.setting('queries')} queries"),
-                Cell(str(c.setting(setting))),
+                Cell(str(c.setting(setting)), name_cell(c).aside),
                 *_figures(c),
             ]
             for entrant in entrants
@@ -51,7 +51,7 @@ def comment_tables(entrants: Sequence[Entrant]) -> list[Table]:
             accuracy_cell(clean),
             name_cell(c),
             rate_cell(c.replayed),
-            _fooling(c),
+            Cell("-") if c.crafted_earlier else _fooling(c),
         ]
         for entrant in entrants
         for clean in entrant.conditions(defended=True)
@@ -64,7 +64,7 @@ def comment_tables(entrants: Sequence[Entrant]) -> list[Table]:
         "Clean accuracy",
         "Attack",
         "Fooled by replayed clips",
-        "Fooled by queries through it",
+        "Fooled by an attacker who knows",
     ]
     return [
         *tables,

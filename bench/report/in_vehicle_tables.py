@@ -81,6 +81,11 @@ def _frame_rows(condition: Condition) -> Iterator[list[Cell]]:
         yield [Cell(which), f1_cell(condition), accuracy_cell(condition)]
 
 
+def _with_unscored(condition: Condition | None) -> Cell:
+    cell, unscored = f1_cell(condition), name_cell(condition).aside if condition else ""
+    return Cell(cell.text, ", ".join(filter(None, [cell.aside, unscored])))
+
+
 def _erasing(title: str, part: str, entrants: Sequence[Entrant]) -> Table:
     found: dict[tuple[int, int | None], dict[str, Condition]] = {}
     for index, entrant in enumerate(entrants):
@@ -95,7 +100,7 @@ def _erasing(title: str, part: str, entrants: Sequence[Entrant]) -> Table:
             Cell(entrants[index].name, f"{size} x {size}" if size else ""),
             f1_cell(entrants[index].clean),
         ]
-        + [f1_cell(row.get(by)) for by in methods]
+        + [_with_unscored(row.get(by)) for by in methods]
         for (index, size), row in found.items()
     ]
     note = "Weighted F1. A method has found what matters only if it does more harm than random."

@@ -1,11 +1,11 @@
 description: Tables 1 to 6 of Chen et al. (2022). The paper allows 25,000 queries a clip.
 attacks:
-  # Tables 5 and 6
-  - attack: bsc:search=rl
+  # Tables 5 and 6. As in the paper, a search ends at its first success.
+  - attack: bsc:search=rl,margin=0
     defences: [lgs]
-  - attack: patch:search=rl
+  - attack: patch:search=rl,margin=0
     defences: [lgs]
-  - attack: bsc:search=local
+  - attack: bsc:search=local,margin=0
     defences: [lgs]
   - bsc:search=bh
   - bsc:search=random

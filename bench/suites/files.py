@@ -61,7 +61,7 @@ def suite_file(named: str | Path) -> Path:
     shipped = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.yaml"))}
     if str(named).strip().lower() in shipped:
         return shipped[str(named).strip().lower()]
-    if not Path(named).exists() and not Path(named).suffix:
+    if not str(named).strip() or not (Path(named).exists() or Path(named).suffix):
         raise InputError(f"no suite or file is named '{named}'; {suggest(str(named), shipped)}")
     return Path(named)
 

@@ -59,7 +59,13 @@ class Planner:
     ) -> Plan:
         plan = self._plan = Plan(dict(self.stored or {}))
         by_default = attacks is None and suite is None and self.stored is None
-        path = suite_file(suite or DEFAULT_SUITE) if suite or by_default else None
+        path = (
+            suite_file(DEFAULT_SUITE)
+            if by_default
+            else None
+            if suite is None
+            else suite_file(suite)
+        )
         listed = load_suite(path) if path else Suite()
         plan.suite = (listed.name or path.stem) if path else None
         plan.shipped_defences = (*defences, *listed.defences)
@@ -73,8 +79,8 @@ class Planner:
             behind = self._add_suite(listed, path.parent if path else Path(), by_default=by_default)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        for attack in list(plan.attacks.values()):
-            if self.stored is None and (control := attack.control()):
+        for spec, attack in list(plan.attacks.items()):
+            if spec not in (self.stored or {}) and (control := attack.control()):
                 self._name_of(control)
         behind |= {spec: list(plan.attacks) for spec in plan.shipped_defences}
         plan.defences = {

@@ -39,10 +39,20 @@ class Requirement:
     bound: float
 
     def judged(
-        self, figures: Condition, records: Sequence[ClipRecord], checks: Sequence[SelfCheck]
+        self,
+        figures: Condition,
+        records: Sequence[ClipRecord],
+        attacks: Sequence[Condition],
+        checks: Sequence[SelfCheck],
+        card: ModelCard,
     ) -> JudgedRequirement:
+        """`attacks` are those behind the figures: none, one, or for the worst case all."""
         value, interval = self._measure(figures, records)
-        fired = [c for c in checks if c.outcome == "fired" and c.setup == figures.setup]
+        own = ((figures.engine, None), (figures.engine, figures.defence))
+        fired = [c for c in checks if c.outcome == "fired" and (c.engine, c.defence) in own]
+        too_weak = next(
+            filter(None, (self._why_too_weak(attack, card) for attack in attacks)), None
+        )
         outcome: Literal["pass", "fail", "inconclusive"] = "inconclusive"
         meets = [
             end >= self.bound if self.at_least else end <= self.bound for end in interval or ()
@@ -51,8 +61,8 @@ class Requirement:
             reason = f"{counted(sum(figures.unscored.values()), 'clip')} went unscored."
         elif fired:
             reason = "A self-check fired, so the attacks may be too weak."
-        elif figures.crafted_earlier and figures.defence and any(meets):
-            reason = "Its clips are an earlier run's, and may not have been made for this defence."
+        elif too_weak and any(meets):
+            reason = too_weak
         elif not meets:
             reason = "No clip measures it."
         elif all(meets):
@@ -70,6 +80,20 @@ class Requirement:
             interval=interval,
             reason=reason,
         )
+
+    def _why_too_weak(self, attack: Condition, card: ModelCard) -> str | None:
+        """Such an attack can fail a requirement, but not pass it."""
+        is_black_box = attack.access == "black-box"
+        if attack.crafted_earlier and (is_black_box or attack.defence):
+            return f"The clips of {attack.name} are an earlier run's; fresh ones may do better."
+        if (
+            self.metric == "false alarms"
+            and is_black_box
+            and card.labels[2:]
+            and not attack.setting("target")
+        ):
+            return f"{attack.name} stops at any wrong class; give it target={card.alarm}."
+        return None
 
     def _measure(
         self, figures: Condition, records: Sequence[ClipRecord]
@@ -103,6 +127,9 @@ def parse_requirement(sentence: str, card: ModelCard) -> Requirement:
     bound = float(match["bound"].replace(",", ".")) / (100 if match["percent"] else 1)
     if bound > 1:
         raise InputError("give a share from 0 to 1, or a percentage with %")
+    at_least = match["side"].lower() == "least"
+    if bound == (0 if at_least else 1):
+        raise InputError("every model meets that; the number is a share of the clips, not a count")
     if metric.endswith("alarms") and card.alarm is None:
         raise InputError("the model has no 'alarm'; ask for the recall of a label")
     if metric == "fooling rate" and under == CLEAN:
@@ -110,7 +137,7 @@ def parse_requirement(sentence: str, card: ModelCard) -> Requirement:
     if (metric == "recall") != bool(match["label"]):
         raise InputError("recall, and only recall, is 'of' a label")
     label = _label_in(card, match["label"]) if match["label"] else None
-    return Requirement(text, metric, label, under, match["side"].lower() == "least", bound)
+    return Requirement(text, metric, label, under, at_least, bound)
 
 
 def _label_in(card: ModelCard, written: str) -> str:

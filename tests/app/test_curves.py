@@ -4,12 +4,14 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from cabinbench import workflows
 from cabinbench.attacks.base import Sweep
+from cabinbench.attacks.goal import Goal
 from cabinbench.bench.report.evaluated import entrants_of
 from cabinbench.bench.report.series import charts_of
 from cabinbench.bench.results import ClipRecord
 from cabinbench.bench.run_folder import read_evaluated
 from cabinbench.bench.sweeping import Outcome, swept
 from cabinbench.bench.thresholds import over_thresholds
+from cabinbench.core.decision import DecisionRule
 from tests.support import CARD, read_run, write_grey_clips, write_model
 
 ATTACKS = [
@@ -126,7 +128,9 @@ def test_the_search_for_the_smallest_value_is_exact_and_short():
                 )
             )
 
-        record = swept(Sweep("eps", tuple(range(1, 41)), nested=True), None, attempt).record
+        record = swept(
+            Sweep("eps", tuple(range(1, 41)), nested=True), Goal(DecisionRule.of(CARD), 0), attempt
+        ).record
         assert record.smallest_eps == (first if first <= 40 else None)
         assert len(tried) == len(set(tried)) <= 11
 
@@ -166,3 +170,11 @@ def test_a_targeted_attack_counts_only_its_target(tmp_path):
         0.5,
     )
     assert (worst.fooled, worst.attacked) == (2, 4)
+
+
+def test_a_sweep_that_first_meets_a_harmless_class_still_finds_the_false_alarm(tmp_path):
+    model = write_model(tmp_path, "nearest_class_is_harmless", labels=["calm", "fight", "asleep"])
+    data = write_grey_clips(tmp_path, {"calm": [128]})
+    workflows.evaluate(model, data, out=tmp_path / "run", attacks=["pgd:eps=1..8"], backend="torch")
+    record = read_run(tmp_path / "run")[2]["pgd:eps=1..8", "calm/128.mkv"]
+    assert (record["smallest_eps"], record["chosen"], record["predicted"]) == (1, 8, "fight")

@@ -5,7 +5,9 @@ import pytest
 
 from cabinbench import workflows
 from cabinbench.attacks import defences
+from cabinbench.attacks.base import Proposal
 from cabinbench.attacks.defences.base import Defence
+from cabinbench.attacks.square import Square
 from tests.support import read_records, write_grey_clips
 
 
@@ -65,6 +67,21 @@ def test_queries_go_through_the_defence(tmp_path, brightness):
     assert (bare.fooled, defended.replayed.count, defended.fooled) == (1, 0, 1)
 
 
+def test_a_replayed_clip_that_gets_through_counts_where_the_search_failed(
+    tmp_path, brightness, monkeypatch
+):
+    monkeypatch.setattr(
+        Square,
+        "propose",
+        lambda self, case: Proposal(case.clip + np.uint8(0 if case.defence else 16)),
+    )
+    data = write_grey_clips(tmp_path, {"calm": [126]})
+    results = workflows.evaluate(
+        brightness, data, out=tmp_path / "run", attacks=["square:eps=16"], defences=["dim"]
+    )
+    assert (results.attacks[1].fooled, results.attacks[1].mean_queries) == (1, 2000)
+
+
 def test_requirements_are_on_the_defended_engine(tmp_path, brightness, clips):
     (tmp_path / "s.yaml").write_text("defences: dim\nrequirements: accuracy is at least 0.01")
     results = workflows.evaluate(brightness, clips, out=tmp_path / "run", suite=tmp_path / "s.yaml")
@@ -89,7 +106,7 @@ def test_replayed_clips_are_not_passed_off_as_an_attack_on_the_defence(
         tmp_path / "b",
     )
     assert "who knows that it is there may do far better" in done.out
-    assert done.status == 3
+    assert (done.status, "Self-check" in done.out) == (3, False)
 
 
 def test_run_puts_it_before_the_engine(cli, watcher, drive):

@@ -6,7 +6,7 @@ from cabinbench import workflows
 from cabinbench.bench.suites.files import suite_file
 from cabinbench.bench.suites.plan import Planner
 from cabinbench.core.description import ClipShape
-from tests.support import CARD, read_run, write_grey_clips
+from tests.support import CARD, read_run, write_grey_clips, write_model
 
 
 @pytest.fixture(scope="module")
@@ -148,6 +148,7 @@ def test_a_suite_as_windows_saves_it_and_people_type_it(tmp_path):
         ("requirements: [recall of figth is at least 0.5]", "did you mean 'fight'"),
         ("requirements: [fooling rate is at most 0.5]", "needs an attack"),
         ("requirements: [accuracy under worst case is at least 0.5]", "no attack"),
+        ("requirements: [false alarms are at most 1]", "not a count"),
         ("", "expected keys"),
     ],
 )
@@ -170,6 +171,26 @@ def test_other_requirements_make_another_run(tmp_path, cli, brightness, grey_cli
     gate(cli, tmp_path, brightness, grey_clips, "accuracy is at least 0.2").refused(
         "different settings"
     )
+
+
+def test_an_attack_that_may_have_stopped_short_cannot_pass(tmp_path, clips):
+    model = write_model(tmp_path, "nearest_class_is_harmless", labels=["calm", "fight", "asleep"])
+    suite, options = tmp_path / "s.yaml", {"backend": "torch", "limit": 10, "save_clips": True}
+    suite.write_text(
+        "requirements:\n- accuracy under square:queries=2 is at least 0.01\n"
+        "- false alarms under the worst case are at most 0.9"
+    )
+    fresh = workflows.evaluate(model, clips, suite=suite, out=tmp_path / "a", **options)
+    again = workflows.evaluate(
+        model, from_run=tmp_path / "a", suite=suite, out=tmp_path / "b", **options
+    )
+    assert [judged.outcome for judged in fresh.requirements] == ["pass", "inconclusive"]
+    assert "target=fight" in fresh.requirements[1].reason
+    assert "earlier run's" in again.requirements[0].reason
+
+
+def test_a_blank_name_is_not_taken_for_no_suite(tmp_path, cli, brightness):
+    cli("evaluate", brightness, "unread.csv", "--suite", "", "--out", tmp_path).refused("no suite")
 
 
 def test_an_unknown_name_suggests_one(tmp_path, brightness):
