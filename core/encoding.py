@@ -1,5 +1,6 @@
 """Encoding frames as video."""
 
+from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
 from cabinbench.core.description import ClipShape
-from cabinbench.core.protocols import Clip
+from cabinbench.core.protocols import Clip, Image
 from cabinbench.core.writing import whole_file
 
 
@@ -21,9 +22,11 @@ def write_lossless(path: Path, clip: Clip, shape: ClipShape) -> None:
     _write(path, clip, Fraction(1000, frame_ms), ("matroska", "ffv1", "bgr0"), {"level": "1"})
 
 
-def write_h264(path: Path, frames: Clip, *, fps: int) -> None:
+def write_h264(path: Path, frames: Iterable[Image], *, fps: float) -> None:
     options = {"crf": "20", "preset": "veryfast", "threads": "1"}
-    _write(path, frames, Fraction(fps), ("mp4", "libx264", "yuv420p"), options)
+    _write(
+        path, frames, Fraction(fps).limit_denominator(1001), ("mp4", "libx264", "yuv420p"), options
+    )
 
 
 def after_h264(clip: Clip, *, crf: int) -> Clip:
@@ -48,7 +51,11 @@ def after_h264(clip: Clip, *, crf: int) -> Clip:
 
 
 def _write(
-    path: Path, frames: Clip, rate: Fraction, form: tuple[str, str, str], options: dict[str, str]
+    path: Path,
+    frames: Iterable[Image],
+    rate: Fraction,
+    form: tuple[str, str, str],
+    options: dict[str, str],
 ) -> None:
     muxer, codec, pixel_format = form
     same_bytes_each_time = {"fflags": "+bitexact"}
@@ -58,7 +65,8 @@ def _write(
     ):
         stream = container.add_stream(codec, rate=rate, options=options)
         assert isinstance(stream, VideoStream)
-        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pixel_format
-        for picture in frames:
+        for index, picture in enumerate(frames):
+            if index == 0:
+                stream.height, stream.width, stream.pix_fmt = *picture.shape[:2], pixel_format
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
         container.mux(stream.encode(None))

@@ -33,6 +33,15 @@ def check_new(path: Path, option: str) -> None:
         raise InputError(f"{path} exists, and is never overwritten; give {option} a new file")
 
 
+def holds_mark(path: Path, mark: str) -> bool:
+    """Whether it is a file that is empty, or begins as one of ours does, and so may be replaced."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return not start or mark.encode() in start
+
+
 def check_writable(path: Path) -> None:
     """Raise now, and not when a long job is done."""
     draft = _draft_in(path.parent)

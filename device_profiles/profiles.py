@@ -1,18 +1,21 @@
 """Device profiles: facts, build settings and budgets, from a shipped or a user's YAML file."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.reading import local_path, read_yaml
-from cabinbench.core.settings import Settings, validate
+from cabinbench.core.settings import LOWER_CASE, Settings, validate
 
 _SHIPPED = Path(__file__).parent
 
 
 class Hardware(Settings):
+    kind: Annotated[Literal["any", "gpu", "jetson"], LOWER_CASE] = Field(
+        default="any", description="any, gpu or jetson"
+    )
     module: str | None = Field(default=None, description="the module's name")
     part_numbers: tuple[str, ...] = Field(default=(), description="a list, such as [p3767-0000]")
     memory_gb: float | None = Field(default=None, gt=0, description="gigabytes")

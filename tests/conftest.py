@@ -4,6 +4,7 @@ import pytest
 
 from cabinbench import cli as command_line
 from cabinbench import workflows
+from cabinbench.bench import latency
 from cabinbench.core.encoding import write_lossless
 from cabinbench.core.probes import moving_scene
 from cabinbench.device_profiles import host
@@ -84,6 +85,12 @@ def watcher(tmp_path_factory):
 def drive(tmp_path_factory):
     """6 s at 25 frames a second, with a fight from 2 s to 4 s."""
     return footage.write_drive(tmp_path_factory.mktemp("drive") / "drive.mkv", "ccffcc")
+
+
+@pytest.fixture(autouse=True)
+def _brief_timing(request, monkeypatch):
+    if request.path.name != "test_latency.py":
+        monkeypatch.setattr(latency, "CALLS", latency.SAMPLES_FOR_P99)
 
 
 @pytest.fixture(autouse=True)

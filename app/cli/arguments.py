@@ -30,3 +30,6 @@ Pins = Annotated[
 ]
 Calibration = Annotated[Path | None, Option(metavar="DATA", help="Clips to calibrate int8 on.")]
 CalibrationSplit = Annotated[str | None, Option(help="Their split.  [default: train]")]
+Defence = Annotated[
+    str | None, Option(metavar="SPEC", help="Put lgs, h264 or text-removal before the engine.")
+]

@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from cabinbench.cli.arguments import Backend, Fps, Json, Model, Pins, Precision, Profile, Source
+from cabinbench.cli.arguments import (
+    Backend,
+    Defence,
+    Fps,
+    Json,
+    Model,
+    Pins,
+    Precision,
+    Profile,
+    Source,
+)
 from cabinbench.cli.messages import BAD_INPUT, INCONCLUSIVE, complain
 from cabinbench.cli.progress import show_progress
 from cabinbench.cli.signals import stop_on_signals
@@ -47,9 +57,7 @@ def run(
         bool, Option("--fast", help="Read files as fast as possible, and drop nothing.")
     ] = False,
     ignore: Ignore = None,
-    defence: Annotated[
-        str | None, Option(metavar="SPEC", help="Put lgs, h264 or text-removal before the engine.")
-    ] = None,
+    defence: Defence = None,
     backend: Backend = None,
     precision: Precision = None,
     profile: Profile = None,

@@ -7,6 +7,7 @@ from rich.cells import cell_len
 
 from cabinbench.bench.findings import fraction, percent, span, verdict_of
 from cabinbench.bench.report.comparison import Comparison
+from cabinbench.bench.report.tables import Table
 from cabinbench.bench.results import Condition, Latency, Results, setup_name
 from cabinbench.bench.run_folder import REPORT
 from cabinbench.cli.messages import printable
@@ -39,13 +40,17 @@ def print_results(results: Results, out: Path) -> None:
 def print_comparison(comparison: Comparison, page: Path) -> None:
     for alert in comparison.alerts:
         print(printable(alert))
-    for table in comparison.tables:
-        print(table.title)
-        print_table([table.header, *([str(cell) for cell in row] for row in table.rows)])
-        print()
+    print_tables(comparison.tables)
     for note in comparison.notes:
         print(printable(f"Note: {note}"))
     print(printable(f"Report: {page}"))
+
+
+def print_tables(tables: Sequence[Table]) -> None:
+    for table in tables:
+        print(table.title)
+        print_table([table.header, *([str(cell) for cell in row] for row in table.rows)])
+        print()
 
 
 def print_manifest(manifest: Manifest, out: Path) -> None:

@@ -1,7 +1,9 @@
 """The Python API: one function for each command. Failures are `CabinbenchError`s."""
 
 from cabinbench.core.errors import CabinbenchError
+from cabinbench.workflows.benchmarking import bench
 from cabinbench.workflows.building import build
+from cabinbench.workflows.comparing import compare
 from cabinbench.workflows.crafting import craft
 from cabinbench.workflows.demonstration import demo
 from cabinbench.workflows.diagnosis import doctor
@@ -17,7 +19,9 @@ from cabinbench.workflows.training import train
 
 __all__ = [
     "CabinbenchError",
+    "bench",
     "build",
+    "compare",
     "craft",
     "demo",
     "doctor",

@@ -9,7 +9,7 @@ from cabinbench.bench.report.evaluated import entrants_of
 from cabinbench.bench.report.page import MARK, render_comparison, render_report
 from cabinbench.bench.run_folder import CLAIM, REPORT, read_evaluated, streams_in
 from cabinbench.core.errors import InputError
-from cabinbench.core.writing import write_text
+from cabinbench.core.writing import holds_mark, write_text
 
 
 class Reported(NamedTuple):
@@ -39,8 +39,8 @@ def _check_replaceable(page: Path, folders: Sequence[Path]) -> None:
         return
     if page.is_dir():
         raise InputError(f"{page} is a folder; give --out a file, such as report.html")
-    with page.open("rb") as file:
-        is_report = MARK.encode() in file.read(4096)
     is_own = [page.parent.resolve()] == [folder.resolve() for folder in folders]
-    if not is_report or (page.name == REPORT and (page.parent / CLAIM).exists() and not is_own):
+    if not holds_mark(page, MARK) or (
+        page.name == REPORT and (page.parent / CLAIM).exists() and not is_own
+    ):
         raise InputError(f"{page} holds something else; give --out a new file")

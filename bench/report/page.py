@@ -6,6 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from cabinbench.bench import findings
+from cabinbench.bench.report.bench_page import charts_for, headline_of, tables_of
 from cabinbench.bench.report.comparison import Comparison, paper_tables
 from cabinbench.bench.report.evaluated import Entrant, Evaluated, entrants_of
 from cabinbench.bench.report.gallery import Examples
@@ -14,6 +15,7 @@ from cabinbench.bench.report.series import charts_of
 from cabinbench.bench.results import CLEAN, ClipRecord
 from cabinbench.bench.streams.findings import cautions, duration, headline, per_hour
 from cabinbench.bench.streams.results import StreamResults
+from cabinbench.bench.timing.results import BenchResult
 
 MAX_UNSCORED_ROWS = 500
 MAX_FRAGILE_ROWS = 20
@@ -23,12 +25,14 @@ MARK = "cabinbench report</title>"
 
 def render_report(evaluated: Evaluated | None, streams: Sequence[StreamResults]) -> str:
     if evaluated is None:
-        return _render(results=None, comparison=None, streams=streams)
+        return _render("streams_alone.html", "", streams=streams)
     results, unscored = evaluated.results, _unscored(evaluated.records)
     entrants, examples = entrants_of([("", evaluated)]), _fitting(evaluated.examples)
     fragile = [record for record in evaluated.records if record.smallest_eps is not None]
     fragile.sort(key=lambda record: (record.smallest_eps, record.id))
     return _render(
+        "evaluation.html",
+        results.model.name,
         results=results,
         verdict=findings.verdict_of(results),
         rows=[condition for clean in results.setups for condition in results.under(clean.setup)],
@@ -44,10 +48,24 @@ def render_report(evaluated: Evaluated | None, streams: Sequence[StreamResults])
 
 
 def render_comparison(entrants: Sequence[Entrant], comparison: Comparison) -> str:
-    return _render(results=None, comparison=comparison, entrants=entrants, plots=_plots(entrants))
+    return _render(
+        "comparison.html", "", comparison=comparison, entrants=entrants, plots=_plots(entrants)
+    )
 
 
-def _render(**facts: object) -> str:
+def render_bench(result: BenchResult) -> str:
+    plots = [plot for chart in charts_for(result) for plot in plots_of(chart)]
+    return _render(
+        "bench.html",
+        result.model.name,
+        bench=result,
+        title=headline_of(result),
+        tables=tables_of(result),
+        plots=plots,
+    )
+
+
+def _render(body: str, name: str, **facts: object) -> str:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -66,7 +84,7 @@ def _render(**facts: object) -> str:
     )
     for words in wordings:
         templates.filters[words.__name__] = words
-    return templates.get_template("report.html").render(**facts)
+    return templates.get_template("report.html").render(body=body, name=name, **facts)
 
 
 def _plots(entrants: Sequence[Entrant]) -> list[Plot]:

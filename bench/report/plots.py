@@ -42,7 +42,7 @@ def plots_of(chart: Chart) -> list[Plot]:
 def _plot(chart: Chart) -> Plot:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator, PercentFormatter
+    from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
 
     figure = Figure((5, 3.2))
     axes = figure.add_axes((0.14, 0.15, 0.82, 0.82))
@@ -56,11 +56,14 @@ def _plot(chart: Chart) -> Plot:
         if has_bands and line.band:
             low, high = zip(*line.band, strict=True)
             axes.fill_between(line.x, low, high, color=colour, alpha=0.1, linewidth=0)
-    axes.set(xlabel=chart.x_label, ylabel=chart.y_label, ylim=(-0.02, 1.02))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    if chart.of_shares:
+        axes.set_ylim(-0.02, 1.02)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     if chart.log_x:
         axes.set_xscale("log")
-        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_major_formatter(LogFormatter())
+        axes.xaxis.set_minor_formatter(LogFormatter())
     elif chart.shape == "line":
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     else:

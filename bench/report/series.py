@@ -31,6 +31,7 @@ class Chart:
     shape: str = "points"
     """Or `line`, or `steps`."""
     log_x: bool = False
+    of_shares: bool = True
 
 
 def charts_of(entrants: Sequence[Entrant]) -> list[Chart]:

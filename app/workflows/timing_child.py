@@ -1,0 +1,109 @@
+"""The inside of a fresh process that times one model. It answers a line of JSON with a line."""
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from cabinbench.attacks.defences import parse_defence
+from cabinbench.bench.timing.calls import CallTimer
+from cabinbench.core.description import ModelCard
+from cabinbench.core.errors import CabinbenchError
+from cabinbench.core.progress import no_progress
+from cabinbench.core.protocols import Backend
+from cabinbench.device_profiles import surroundings
+from cabinbench.device_profiles.host import describe_host
+from cabinbench.runtime.live.settings import LoopSettings
+from cabinbench.runtime.threads import Worker
+from cabinbench.workflows.engines import OneEngine
+
+
+class Job(BaseModel):
+    model: Path
+    clips: Path
+    backend: str
+    precision: str | None
+    profile: str | None
+    pins: list[str]
+    defence: str | None
+
+
+class Child:
+    """Each public method is a request."""
+
+    def __init__(self, job: Job, held: ExitStack) -> None:
+        self._job, self._held = job, held
+        self._free_before = self._least_free = surroundings.available_memory_mb()
+        self._own_before, self._on_a_jetson = (
+            surroundings.peak_memory_mb() or 0,
+            describe_host().jetson,
+        )
+        self._engine = OneEngine.of(
+            job.model,
+            backend=job.backend,
+            precision=job.precision,
+            profile=job.profile,
+            pins=job.pins,
+            progress=no_progress,
+        )
+
+    def open(self) -> None:
+        engine, _ = self._held.enter_context(self._opened(spare_cores=0))
+        self._timer = CallTimer(engine, np.load(self._job.clips))
+
+    def time(self, calls: int, seconds: float, batch: int) -> Any:
+        return self._timer.time(calls, seconds, batch).model_dump()
+
+    def watch(self, recording: str, rate: float, seconds: float) -> Any:
+        from cabinbench.bench.timing.camera import watch
+
+        settings, ended = (
+            LoopSettings(self._engine.subject.card, rate, seconds=seconds),
+            threading.Event(),
+        )
+
+        def keep_looking() -> None:
+            while not ended.wait(1):
+                self.peak_memory()
+
+        Worker(keep_looking)
+        try:
+            watched = watch(lambda: self._opened(spare_cores=1), Path(recording), settings)
+        finally:
+            ended.set()
+        watched.peak_memory_mb = self.peak_memory()
+        return watched.model_dump()
+
+    def peak_memory(self) -> float | None:
+        """A Jetson's GPU takes from the same memory, but not in this process's name."""
+        own, free = surroundings.peak_memory_mb(), surroundings.available_memory_mb()
+        if not (own and free and self._free_before and self._least_free and self._on_a_jetson):
+            return own
+        self._least_free = min(self._least_free, free)
+        return max(own, self._own_before + self._free_before - self._least_free)
+
+    @contextmanager
+    def _opened(self, *, spare_cores: int) -> Iterator[tuple[Backend, ModelCard]]:
+        spec = self._job.defence
+        with self._engine.open(spare_cores=spare_cores) as judge:
+            yield (judge.behind(spec, parse_defence(spec)) if spec else judge).engine, judge.card
+
+
+def serve() -> None:
+    # The user's model may print, so answers get a descriptor of their own.
+    with os.fdopen(os.dup(1), "w", buffering=1) as answers, ExitStack() as held:
+        os.dup2(2, 1)
+        try:
+            child = Child(Job.model_validate_json(sys.stdin.readline()), held)
+            for line in sys.stdin:
+                request, arguments = json.loads(line)
+                print(json.dumps({"answer": getattr(child, request)(*arguments)}), file=answers)
+        except CabinbenchError as error:
+            print(json.dumps({"error": str(error)}), file=answers)

@@ -1,0 +1,180 @@
+"""Getting a model ready to be timed, and starting the fresh processes that time it."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cabinbench.attacks.defences import parse_defence
+from cabinbench.bench.results import CLEAN
+from cabinbench.bench.stored_run import StoredRun
+from cabinbench.bench.timing.results import Block, Calls, Watched
+from cabinbench.core.bundle import save_bundle
+from cabinbench.core.clip_sets import load_clip_set, sample
+from cabinbench.core.clips import read_clip
+from cabinbench.core.description import ModelCard, ModelDescription
+from cabinbench.core.errors import EngineError, InputError, suggest
+from cabinbench.core.extras import require
+from cabinbench.core.hashes import hash_json, hash_path
+from cabinbench.core.probes import make_probes
+from cabinbench.core.progress import Progress
+from cabinbench.core.protocols import Clips, EngineInfo
+from cabinbench.device_profiles.profiles import Profile
+from cabinbench.workflows.engines import OneEngine
+from cabinbench.workflows.timing_child import Job
+
+MOST_CLIPS = 16
+_WARM_UP_CALLS, _WARM_UP_SECONDS = 10, 2
+# With our own path, since `-c` would add the current folder, which may hold anything.
+_CHILD = """
+import sys
+sys.path[:] = sys.argv[1:]
+from cabinbench.workflows.timing_child import serve
+serve()
+"""
+
+
+@dataclass(frozen=True)
+class TimingOptions:
+    backend: str | None = None
+    precision: str | None = None
+    profile: str | Path | None = None
+    pins: Sequence[str] = ()
+    defence: str | None = None
+    data: str | Path | None = None
+    condition: str | None = None
+    fps: float | None = None
+
+
+@dataclass(frozen=True)
+class Ready:
+    job: Job
+    card: ModelCard
+    engine: EngineInfo
+    profile: Profile
+    cautions: tuple[str, ...]
+    clips: Clips
+    clips_in_words: str
+
+
+def get_ready(
+    model: str | Path, options: TimingOptions, scratch: Path, progress: Progress
+) -> Ready:
+    """Exports and builds here, so that neither counts as the model's time or memory."""
+    require("cv2", "scaling video")
+    defence = parse_defence(options.defence) if options.defence else None
+    one = OneEngine.of(
+        model,
+        backend=options.backend,
+        precision=options.precision,
+        profile=options.profile,
+        pins=options.pins,
+        progress=progress,
+    )
+    clips, words = _clips_to_time(options, one.subject.card)
+    with one.open() as judge:
+        info = (
+            judge.behind(options.defence, defence) if defence and options.defence else judge
+        ).engine.info
+    scratch.mkdir()
+    np.save(scratch / "clips.npy", clips)
+    path, is_exported = (
+        Path(model),
+        not (one.choice.backend.startswith("torch") or one.subject.own_engine),
+    )
+    if is_exported and isinstance(one.subject.model, ModelDescription):
+        path = scratch / "bundle"
+        save_bundle(one.subject.bundle, path)
+    job = Job(
+        model=path,
+        clips=scratch / "clips.npy",
+        backend=one.choice.backend,
+        precision=options.precision,
+        profile=options.profile and str(options.profile),
+        pins=list(options.pins),
+        defence=options.defence,
+    )
+    return Ready(job, judge.card, info, one.choice.profile, judge.cautions, clips, words)
+
+
+def _clips_to_time(options: TimingOptions, card: ModelCard) -> tuple[Clips, str]:
+    data, condition = options.data and Path(options.data), options.condition
+    is_run = bool(data) and Path(data or "", "results.json").is_file()
+    if condition and not is_run:
+        raise InputError("--condition goes with --data RUN, a run that was made with --save-clips")
+    if not data:
+        return make_probes(card.clip), "generated clips"
+    if is_run:
+        stored, condition = StoredRun(data, card), condition or CLEAN
+        saved = sorted(stored.saved_under(condition), key=lambda found: found[0].id)[:MOST_CLIPS]
+        if not saved:
+            mend = suggest(condition, [CLEAN, *stored.attacks])
+            raise InputError(f"{data} has no clips under '{condition}'; {mend}")
+        files, origins = [file for _, file in saved], [record.file_hash for record, _ in saved]
+    else:
+        files = [entry.file for entry in sample(load_clip_set(data, None), MOST_CLIPS, seed=0)]
+        origins = list(map(hash_path, files))
+    clips = np.stack([read_clip(file, card.clip, fps=options.fps) for file in files])
+    return clips, f"{len(files)} clips ({condition or CLEAN}, set {hash_json(sorted(origins))[:8]})"
+
+
+class TimingProcess:
+    def __init__(self, process: "subprocess.Popen[str]", job: Job) -> None:
+        self._process, self._began = process, time.monotonic()
+        self._send(job.model_dump_json())
+
+    def warm_up(self) -> None:
+        self._ask("open")
+        self._cold_start = 1000 * (time.monotonic() - self._began)
+        self._warm_up = self.time(_WARM_UP_CALLS, _WARM_UP_SECONDS).total
+
+    def time(self, calls: int, seconds: float, batch: int = 1) -> Calls:
+        return Calls(**self._ask("time", calls, seconds, batch))
+
+    def block(self, calls: Calls) -> Block:
+        peak = self._ask("peak_memory")
+        return Block(
+            cold_start=self._cold_start, warm_up=self._warm_up, calls=calls, peak_memory_mb=peak
+        )
+
+    def watch(self, recording: Path, rate: float, seconds: float) -> Watched:
+        return Watched(**self._ask("watch", str(recording), rate, seconds))
+
+    def _ask(self, request: str, *arguments: object) -> Any:
+        assert self._process.stdout is not None
+        self._send(json.dumps([request, arguments]))
+        line = self._process.stdout.readline()
+        if not line:
+            raise EngineError(
+                f"the process that timed the model ended with status {self._process.wait()}"
+            )
+        reply = json.loads(line)
+        if "error" in reply:
+            raise EngineError(reply["error"])
+        return reply["answer"]
+
+    def _send(self, line: str) -> None:
+        with suppress(BrokenPipeError):  # it has ended, and its last answer says why
+            print(line, file=self._process.stdin, flush=True)
+
+
+@contextmanager
+def fresh_process(job: Job) -> Iterator[TimingProcess]:
+    """Detached from the terminal, so that Ctrl-C reaches only its parent, which ends it."""
+    command = [sys.executable, "-c", _CHILD, *sys.path]
+    pipe = subprocess.PIPE
+    process = subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, encoding="utf-8", start_new_session=True
+    )
+    with suppress(BrokenPipeError), process:
+        try:
+            yield TimingProcess(process, job)
+        finally:
+            process.kill()

@@ -1,0 +1,68 @@
+"""From what the camera scenario observed to its figures."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from cabinbench.bench.timing.percentiles import half_width, spread_of
+from cabinbench.bench.timing.results import CameraFigures, Percentile, Reading, Watched
+
+STEADY_SECONDS, STEADY_DEGREES = 60, 0.5
+_STRETCHES = 10
+
+
+def steady_from(readings: Sequence[Reading]) -> float | None:
+    """The start of the first minute after which it never again warms by over half a degree a
+    minute. None if it is still warming at the end, or the device doesn't say.
+    """
+    known = [(reading.time, reading.celsius) for reading in readings if reading.celsius is not None]
+    if not known:
+        return None
+    times, heat = np.transpose(known)
+    steady = None
+    for start in np.arange(times[-1] - STEADY_SECONDS, times[0], -STEADY_SECONDS / 6):
+        minute = (start <= times) & (times <= start + STEADY_SECONDS)
+        if minute.sum() < 2 or np.polyfit(times[minute], heat[minute], 1)[0] * 60 > STEADY_DEGREES:
+            break
+        steady = float(start)
+    return steady
+
+
+def camera_figures(watched: Watched, deadline_ms: float) -> CameraFigures:
+    steady = steady_from(watched.readings)
+    windows = [window for window in watched.windows if window.time >= (steady or 0)]
+    readings = [reading for reading in watched.readings if reading.time >= (steady or 0)]
+    latencies = [window.latency for window in windows if window.latency is not None]
+    watts = _mean([reading.watts for reading in readings if reading.watts is not None])
+    throttled = [reading.throttled for reading in readings if reading.throttled is not None]
+    verdicts_a_second = watched.rate * len(latencies) / max(1, len(windows))
+    return CameraFigures(
+        steady_from=steady,
+        windows=len(windows),
+        dropped=len(windows) - len(latencies),
+        deadline_ms=deadline_ms,
+        deadline_misses=len(windows) - sum(latency <= deadline_ms for latency in latencies),
+        latency=spread_of(latencies) if latencies else None,
+        stages={stage: spread_of(times) for stage, times in watched.stages.items()},
+        watts=watts,
+        joules_per_verdict=watts.value / verdicts_a_second if watts and latencies else None,
+        peak_celsius=max(
+            (r.celsius for r in watched.readings if r.celsius is not None), default=None
+        ),
+        throttled_share=fmean(throttled) if throttled else None,
+        raw=watched,
+    )
+
+
+def waits_in(figures: CameraFigures) -> list[float]:
+    """Each counted window's latency. One with no verdict waited for ever."""
+    counted = figures.raw.windows[len(figures.raw.windows) - figures.windows :]
+    return [float("inf") if window.latency is None else window.latency for window in counted]
+
+
+def _mean(values: list[float]) -> Percentile | None:
+    if len(values) < _STRETCHES:
+        return None
+    reach = half_width([fmean(part) for part in np.array_split(values, _STRETCHES)])
+    return Percentile(value=fmean(values), low=fmean(values) - reach, high=fmean(values) + reach)

@@ -1,0 +1,133 @@
+"""Whether a candidate is slower or larger than its baseline. Each fresh process is one sample."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+import numpy as np
+from pydantic import Field
+
+from cabinbench.bench.timing.budgets import decide
+from cabinbench.bench.timing.percentiles import half_width
+from cabinbench.bench.timing.results import Block, Gate
+from cabinbench.core.settings import Settings
+
+FEWEST_BLOCKS = 4
+CALLS_FOR_TAIL = 250
+_UNSEEN = 4.6  # misses that could be expected, with none seen, one time in a hundred
+_PERCENT = "a percentage, such as 5"
+
+
+class Margins(Settings):
+    """By how much the candidate may be worse: in percent, or for shares in points."""
+
+    median: float = Field(default=5, ge=0, description=_PERCENT)
+    tail: float = Field(default=40, ge=0, description=_PERCENT)
+    misses: float = Field(default=1, ge=0, description=_PERCENT)
+    memory: float = Field(default=10, ge=0, description=_PERCENT)
+    accuracy: float = Field(default=5, ge=0, description=_PERCENT)
+
+
+STORED_MEDIAN_MARGIN = 15
+
+
+@dataclass(frozen=True)
+class _Measure:
+    name: str
+    unit: str
+    of: Callable[[Block], float | None]
+    drift: float
+    """What a machine is allowed to change by between one day and another."""
+
+
+def _tail(block: Block) -> float | None:
+    times = block.calls.total
+    return (
+        float(np.quantile(times, 0.99, method="higher")) if len(times) >= CALLS_FOR_TAIL else None
+    )
+
+
+_MEASURES = (
+    _Measure("median", "ms", lambda block: median(block.calls.total), 0.05),
+    _Measure("tail", "ms at p99", _tail, 0.1),
+    _Measure("memory", "MB", lambda block: block.peak_memory_mb, 0.02),
+)
+
+
+def gates_between(
+    baseline: Sequence[Block], candidate: Sequence[Block], margins: Margins, *, paired: bool
+) -> list[Gate]:
+    """`paired` blocks ran together, turn about, so whatever the machine did it did to both."""
+    gates = []
+    for measure in _MEASURES:
+        sides = [[measure.of(block) for block in side] for side in (baseline, candidate)]
+        if paired:
+            kept = [pair for pair in zip(*sides, strict=True) if None not in pair]
+            sides = [[pair[0] for pair in kept], [pair[1] for pair in kept]]
+        before, after = ([math.log(value) for value in side if value] for side in sides)
+        if min(len(before), len(after)) < FEWEST_BLOCKS:
+            detail = "Too few processes measured it; give more --seconds."
+            gates.append(Gate(name=measure.name, outcome="inconclusive", detail=detail))
+            continue
+        change, reach = _difference(before, after, paired=paired)
+        reach += 0 if paired else math.log1p(measure.drift)
+        value, low, high = (math.expm1(x) for x in (change, change - reach, change + reach))
+        limit = getattr(margins, measure.name) / 100
+        sizes = f"{math.exp(fmean(before)):.4g} to {math.exp(fmean(after)):.4g} {measure.unit}"
+        detail = f"{sizes}: {value:+.1%} ({low:+.1%} to {high:+.1%}), and {limit:+.0%} is allowed."
+        gates.append(
+            Gate(
+                name=measure.name,
+                outcome=decide(low, high, limit),
+                detail=detail,
+                value=value,
+                interval=(low, high),
+                limit=limit,
+            )
+        )
+    return gates
+
+
+def deadline_gate(
+    baseline: Sequence[Sequence[float]],
+    candidate: Sequence[Sequence[float]],
+    deadline_ms: float,
+    margins: Margins,
+    *,
+    paired: bool,
+) -> Gate:
+    """Each side is its latencies, in stretches."""
+    if min(len(baseline), len(candidate)) < FEWEST_BLOCKS:
+        return Gate(
+            name="misses",
+            outcome="inconclusive",
+            detail="Too little was measured; give more --seconds.",
+        )
+    before, after = (
+        [float(np.mean(np.greater(part, deadline_ms))) for part in side]
+        for side in (baseline, candidate)
+    )
+    change, reach = _difference(before, after, paired=paired)
+    reach = max(reach, _UNSEEN / min(sum(map(len, side)) for side in (baseline, candidate)))
+    low, high, limit = change - reach, change + reach, margins.misses / 100
+    detail = (
+        f"{fmean(before):.1%} to {fmean(after):.1%} missed {deadline_ms:g} ms: {100 * change:+.1f} "
+        f"points ({100 * low:+.1f} to {100 * high:+.1f}), and {margins.misses:+g} is allowed."
+    )
+    return Gate(
+        name="misses",
+        outcome=decide(low, high, limit),
+        detail=detail,
+        value=change,
+        interval=(low, high),
+        limit=limit,
+    )
+
+
+def _difference(before: list[float], after: list[float], *, paired: bool) -> tuple[float, float]:
+    """Of the means, and its reach. Unpaired, it is Banerjee's, which needs no equal spreads."""
+    change = fmean(after) - fmean(before)
+    if paired:
+        return change, half_width(np.subtract(after, before).tolist())
+    return change, math.hypot(half_width(before), half_width(after))
