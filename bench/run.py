@@ -10,7 +10,6 @@ from cabinbench.bench.run_folder import RunFolder
 from cabinbench.bench.self_checks import run_self_checks
 from cabinbench.bench.summary import Observed, RunSettings, summarise_run
 from cabinbench.core.clip_sets import ClipEntry
-from cabinbench.core.clips import check_timed, read_clip
 from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import EngineError, InputError, UnreadableVideoError
 from cabinbench.core.hashes import hash_json, hash_path
@@ -60,11 +59,11 @@ class Run:
     def _examined(self, entry: ClipEntry) -> ClipEntry:
         if self.evaluation.stored:
             return entry
-        check_timed(entry.file, self._card.clip, fps=self.settings.fps)
+        entry.check_timed(self._card.clip, self.settings.fps)
         return replace(entry, file_hash=hash_path(entry.file))
 
     def _read(self, entry: ClipEntry) -> Clip:
-        return read_clip(entry.file, self._card.clip, fps=self.settings.fps)
+        return entry.read(self._card.clip, self.settings.fps)
 
     def _judge(self, entry: ClipEntry) -> None:
         stored, observed = self.evaluation.stored, self._observed

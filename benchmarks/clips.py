@@ -6,7 +6,6 @@ from pathlib import Path
 from cabinbench.bench.evaluation import Bout
 from cabinbench.bench.judge import Judge
 from cabinbench.core.clip_sets import load_clip_set
-from cabinbench.core.clips import read_clip
 from cabinbench.core.progress import no_progress
 from cabinbench.workflows.engines import OneEngine
 
@@ -26,7 +25,7 @@ def default_engine(model: Path) -> OneEngine:
 
 def read_split(judge: Judge, data: Path, split: str) -> Clips:
     entries = load_clip_set(data, judge.card.labels, split=split)
-    bouts = (Bout(entry, read_clip(entry.file, judge.card.clip)) for entry in entries)
+    bouts = (Bout(entry, entry.read(judge.card.clip)) for entry in entries)
     return Clips(
         [b for b in bouts if judge.clean(b.entry, b.clip).status == "correct"], len(entries)
     )

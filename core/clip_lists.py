@@ -1,13 +1,26 @@
-"""The clip list: a CSV file with `path` and `label`, and optionally `split` and `group`."""
+"""Clip lists: CSV files with `path` and `label`, and lines of `path label`."""
 
-from dataclasses import dataclass
-from pathlib import Path
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path, PurePosixPath
 
+from cabinbench.core.description import find_label, read_label_names
 from cabinbench.core.errors import InputError
-from cabinbench.core.reading import read_text
+from cabinbench.core.reading import local_path, read_text
 from cabinbench.core.tables import read_table
+from cabinbench.core.timeline import Excerpt
 
-_COLUMNS = ("path", "label", "split", "group")
+MAX_LINES = 1_000_000
+COMMON_VIDEOS = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".ts", ".webm"}
+
+_COLUMNS = ("path", "label", "split", "group", "start", "end")
+_TIME = re.compile(r"((\d{1,4}:)?\d{1,4}:[0-5]\d|\d{1,9})([.,]\d{1,20})?|\.\d{1,20}", re.ASCII)
+_VIDEO_LINE = re.compile(
+    rf'"?(.+\.(?:{"|".join(s[1:] for s in COMMON_VIDEOS)}))"?(?:\s+(.+))?', re.I
+)
+_MAX_LINE = 5000
 
 
 @dataclass(frozen=True)
@@ -16,25 +29,101 @@ class Row:
     """Where it was read, for messages."""
     path: str
     label: str
-    split: str
-    group: str
+    split: str = ""
+    group: str = ""
+    excerpt: Excerpt | None = None
 
 
-def read_clip_list(file: Path) -> list[Row]:
-    table = read_table(read_text(file), file, known=_COLUMNS, is_header={"path", "label"}.issubset)
-    if table is None:
+def read_list_text(file: Path) -> str:
+    text = read_text(file)
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"{file} is over the limit of {MAX_LINES:,} lines; divide it")
+    if "\0" in text:
+        raise InputError(f"{file} holds a NUL character; save it as UTF-8 text")
+    return text
+
+
+def rows_under_header(text: str, file: Path) -> list[Row] | None:
+    table = read_table(text, file, known=_COLUMNS, is_header={"path", "label"}.issubset)
+    return table and [_row(values, place) for place, values in table.rows]
+
+
+def numbered_lines(text: str, file: Path) -> list[tuple[str, str]]:
+    """Those that aren't empty, each after its place."""
+    lines = enumerate(map(str.strip, text.split("\n")), start=1)
+    return [(f"{file}, line {number}", line) for number, line in lines if line]
+
+
+def rows_in_lines(text: str, file: Path, labels: tuple[str, ...] | None) -> list[Row]:
+    """A line with a path alone has its folder's name as its label."""
+    lines = numbered_lines(text, file)
+    videos = [_VIDEO_LINE.fullmatch(line[:_MAX_LINE]) for _, line in lines]
+    rows = [_line(*line, video) for line, video in zip(lines, videos, strict=True)]
+    if rows[1:] and not videos[0] and all(videos[1:]):  # a title, unless it is a clip
+        rows = rows[not local_path(file.parent, rows[0].path).exists() :]
+    if rows and not any(videos) and not local_path(file.parent, rows[-1].path).exists():
         raise InputError(f"{file} has no header with 'path' and 'label'; start it with: path,label")
-    if "start" in table.columns or "end" in table.columns:
+    for row in rows:
+        if not row.label:
+            raise InputError(f"{row.place}: the label is empty")
+    names = {row.label for row in rows}
+    are_known = labels and all(find_label(name, labels) is not None for name in names)
+    are_numbers = all(name.isdecimal() and len(name) < 10 for name in names)
+    return _named(rows, file, labels) if are_numbers and not are_known else rows
+
+
+def _line(place: str, line: str, video: re.Match[str] | None) -> Row:
+    path, label = video.groups() if video else [*line.rsplit(None, 1), None][:2]
+    return Row(place, path or "", label or _folder_of(path or ""))
+
+
+def _named(rows: list[Row], file: Path, labels: tuple[str, ...] | None) -> list[Row]:
+    """A number is never taken as a place among the model's labels: lists count from 0 or 1."""
+    keys = [*file.parent.glob("classInd.txt"), *sorted(file.parent.glob("label_map*.txt"))]
+    if keys:
+        names = read_label_names(keys[0])
+        known = set(names.values())
+        return [replace(row, label=_name_of(row, names, known, keys[0])) for row in rows]
+    pairs = {(row.label, _folder_of(row.path)) for row in rows}
+    folders = {folder for _, folder in pairs}
+    one_to_one = len(pairs) == len(folders) == len({number for number, _ in pairs})
+    if one_to_one and all(f and (not labels or find_label(f, labels) is not None) for f in folders):
+        return [replace(row, label=_folder_of(row.path)) for row in rows]
+    if labels:
         raise InputError(
-            f"{file}: 'start' and 'end' columns aren't supported; cut each clip to its own file"
+            f"{file} gives labels as numbers; write their names, or put a classInd.txt beside it "
+            f"with lines such as '{rows[0].label} NAME'"
         )
-    return [_row(values, place) for place, values in table.rows]
+    return rows
+
+
+def _name_of(row: Row, names: dict[int, str], known: Collection[str], key: Path) -> str:
+    name, folder = names.get(int(row.label)), _folder_of(row.path)
+    if name is None:
+        raise InputError(f"{row.place}: {key} has no class {row.label}")
+    if folder in known and folder != name:
+        raise InputError(
+            f"{row.place}: the folder is '{folder}', but by {key} the label is '{name}'"
+        )
+    return name
+
+
+def _folder_of(path: str) -> str:
+    return PurePosixPath(path.replace("\\", "/")).parent.name
 
 
 def _row(values: dict[str, str], place: str) -> Row:
-    path, label, split, group = (values.get(name, "") for name in _COLUMNS)
-    if "\0" in path:
-        raise InputError(f"{place}: the path holds a NUL character")
+    path, label, split, group, start, end = (values.get(name, "") for name in _COLUMNS)
     if not path or not label:
         raise InputError(f"{place}: the {'label' if path else 'path'} is empty")
-    return Row(place, path, label, split.casefold(), group)
+    excerpt = Excerpt(_seconds(start or "0", place), _seconds(end, place) if end else None)
+    if excerpt.end is not None and excerpt.end <= excerpt.start:
+        raise InputError(f"{place}: the end, {end}, isn't after the start")
+    return Row(place, path, label, split.casefold(), group, excerpt if any(excerpt) else None)
+
+
+def _seconds(written: str, place: str) -> Fraction:
+    if not _TIME.fullmatch(written):
+        raise InputError(f"{place}: '{written[:40]}' is no time; give seconds, or as in 1:02:30.5")
+    parts = written.replace(",", ".").split(":")[::-1]
+    return sum((Fraction(part) * 60**power for power, part in enumerate(parts)), Fraction(0))

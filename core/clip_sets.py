@@ -1,24 +1,34 @@
 """Labelled sets of clips, from a clip list or a folder of classes."""
 
+import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain, zip_longest
 from pathlib import Path
 from posixpath import normpath
 
-from cabinbench.core.clip_lists import Row, read_clip_list
-from cabinbench.core.description import find_label
+from cabinbench.core import clips, public_lists
+from cabinbench.core.clip_lists import (
+    COMMON_VIDEOS,
+    Row,
+    read_list_text,
+    rows_in_lines,
+    rows_under_header,
+)
+from cabinbench.core.description import ClipShape, find_label
 from cabinbench.core.errors import InputError, some_of, suggest
-from cabinbench.core.hashes import hash_json
+from cabinbench.core.hashes import hash_json, hash_path
+from cabinbench.core.protocols import Clip
 from cabinbench.core.reading import local_path
-from cabinbench.core.video import IMAGE_SUFFIXES, frame_files
+from cabinbench.core.timeline import Excerpt, Timeline
+from cabinbench.core.video import IMAGE_SUFFIXES, frame_files, has_timestamps
 
 # What lies beside videos. Any other file counts as a clip, so none is dropped unseen.
 _NOTES = {".csv", ".db", ".ini", ".json", ".md", ".srt", ".txt", ".xml", ".yaml", ".yml"}
 _SIDE_FILES = IMAGE_SUFFIXES | _NOTES
-_COMMON_VIDEOS = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".ts", ".webm"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,18 @@ class ClipEntry:
     file_hash: str = ""
     """Of the footage that the clip was cut from; filled in by whoever needs it."""
     label_name: str = ""
+    excerpt: Excerpt | None = None
+
+    def timeline(self, shape: ClipShape, fps: float | None) -> Timeline:
+        return clips.timeline_for(self.file, shape, fps=fps, excerpt=self.excerpt)
+
+    def read(self, shape: ClipShape, fps: float | None = None) -> Clip:
+        return clips.cut_clip(self.file, self.timeline(shape, fps), shape)
+
+    def check_timed(self, shape: ClipShape, fps: float | None) -> None:
+        """Ask for `--fps` before a long job starts, and not when the file's turn comes."""
+        if fps is None and (shape.seconds or self.excerpt) and not has_timestamps(self.file):
+            raise clips.needs_a_rate(self.file)
 
 
 def load_clip_set(
@@ -42,43 +64,75 @@ def load_clip_set(
     """Labels are matched by name, and every file must exist. With None, any label will do."""
     if not data.exists():
         raise InputError(f"{data}: no such clip list or folder")
-    if data.is_dir():
-        folder, rows = data, list(_folder_rows(data, split))
-    else:
-        folder, rows = data.parent, _in_split(read_clip_list(data), split, data)
+    listed = _read_list(data, labels)
+    folder = listed[0] if listed else data
+    rows = _in_split(listed[1], split, data) if listed else list(_folder_rows(data, split))
     if not rows:
         raise InputError(f"{data} holds no clips; give a clip list, or a folder for each class")
     labels = labels or tuple({row.label: None for row in rows})
-    entries: dict[Path, ClipEntry] = {}
+    indices = {name: find_label(name, labels) for name in {row.label for row in rows}}
+    entries: dict[tuple[str, Excerpt | None], ClipEntry] = {}
     for row in rows:
         if not row.label and "" not in labels:
             raise InputError(f"{row.place} is in no class folder; move it into one")
-        label = find_label(row.label, labels)
-        if label is None:
+        if (label := indices[row.label]) is None:
             raise InputError(
                 f"{row.place}: the model has no label '{row.label}'; {suggest(row.label, labels)}"
             )
+        if "://" in row.path:
+            raise InputError(f"{row.place}: the path is a URL; list local files only")
         name = normpath(row.path.replace("\\", "/"))
-        file = folder / row.path if data.is_dir() else local_path(folder, row.path)
-        if (real := file.resolve()) in entries:
+        file = local_path(folder, row.path) if listed else folder / row.path
+        if (key := (os.path.realpath(file), row.excerpt)) in entries:
             raise InputError(f"{row.place}: {row.path} is listed twice; keep one row")
-        entries[real] = ClipEntry(
-            name, row.path, file, label, row.group or name, row.split, label_name=labels[label]
+        entries[key] = ClipEntry(
+            f"{name}@{row.excerpt}" if row.excerpt else name,
+            row.path,
+            file,
+            label,
+            row.group or name,
+            row.split,
+            label_name=labels[label],
+            excerpt=row.excerpt,
         )
-    missing = [entry.path for entry in entries.values() if not entry.file.exists()]
-    if missing:
-        raise InputError(
-            f"{data}: {len(missing)} of {len(entries)} files are missing (paths are relative to "
-            f"{folder}): {some_of(missing, 50)}"
-        )
+    _check_present({entry.path: entry.file for entry in entries.values()}, data, folder)
     return list(entries.values())
+
+
+def with_hashes(entries: Iterable[ClipEntry]) -> list[ClipEntry]:
+    hash_once = cache(hash_path)
+    return [replace(entry, file_hash=hash_once(entry.file)) for entry in entries]
 
 
 def splits_in(data: Path) -> set[str]:
     """The values of a list's `split` column, or the usual splits among a folder's folders."""
-    if data.is_dir():
-        return {name for name in ("train", "val", "test") if (data / name).is_dir()}
-    return {row.split for row in read_clip_list(data)} - {""}
+    if listed := _read_list(data, None):
+        return {row.split for row in listed[1]} - {""}
+    return {name for name in ("train", "val", "test") if (data / name).is_dir()}
+
+
+def _read_list(data: Path, labels: tuple[str, ...] | None) -> public_lists.Found | None:
+    """None for a folder of classes."""
+    if (found := public_lists.read_hmdb(data)) or data.is_dir():
+        return found
+    text = read_list_text(data)
+    if (rows := rows_under_header(text, data)) is not None:
+        return data.parent, rows
+    return (
+        public_lists.read_kinetics(text, data)
+        or public_lists.read_ucf(text, data, labels)
+        or (data.parent, rows_in_lines(text, data, labels))
+    )
+
+
+def _check_present(files: dict[str, Path], data: Path, folder: Path) -> None:
+    """Each missing one is named, unless it is all of a long list: then the folder is wrong."""
+    if missing := [path for path, file in files.items() if not file.exists()]:
+        names = some_of(missing, 200 if len(missing) == len(files) else len(missing))
+        raise InputError(
+            f"{data}: {len(missing)} of {len(files)} files are missing (paths are relative to "
+            f"{folder}): {names}"
+        )
 
 
 def sample(entries: Sequence[ClipEntry], limit: int, *, seed: int) -> list[ClipEntry]:
@@ -116,16 +170,16 @@ def _folder_rows(data: Path, split: str | None) -> Iterator[Row]:
         if not root.is_dir():
             raise InputError(f"{data} has no folder '{split}' of classes; leave out --split")
     for item in _visible(root):
-        loose = [item] if item.suffix.lower() in _COMMON_VIDEOS else []
-        label, clips = (item.name, list(_clips_under(item))) if item.is_dir() else ("", loose)
-        pictures = [clip for clip in clips if clip.is_dir()]
-        if 0 < len(pictures) < len(clips):
+        loose = [item] if item.suffix.lower() in COMMON_VIDEOS else []
+        label, found = (item.name, list(_clips_under(item))) if item.is_dir() else ("", loose)
+        pictures = [clip for clip in found if clip.is_dir()]
+        if 0 < len(pictures) < len(found):
             raise InputError(
                 f"{item} holds videos, and also pictures in {pictures[0]}, which may or may not "
                 "be a clip; move one kind out, or use a clip list"
             )
-        for clip in clips:
-            yield Row(str(item), clip.relative_to(data).as_posix(), label, split or "", group="")
+        for clip in found:
+            yield Row(str(item), clip.relative_to(data).as_posix(), label, split or "")
 
 
 def _clips_under(folder: Path) -> Iterator[Path]:

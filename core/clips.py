@@ -2,27 +2,44 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 
 from cabinbench.core.description import ClipShape
-from cabinbench.core.errors import InputError
+from cabinbench.core.errors import InputError, UnreadableVideoError
 from cabinbench.core.extras import require
 from cabinbench.core.protocols import Alteration, Clip, Clips, Image
-from cabinbench.core.video import Timeline, has_timestamps, read_pictures, read_timeline
+from cabinbench.core.timeline import Excerpt, Timeline
+from cabinbench.core.video import read_pictures, read_timeline
+
+_ROUNDING = Fraction(1, 2)  # an end that was noted to the nearest second
 
 
-def read_clip(path: Path, shape: ClipShape, *, fps: float | None = None) -> Clip:
-    return cut_clip(path, timeline_for(path, shape, fps=fps), shape)
+def read_clip(
+    path: Path, shape: ClipShape, *, fps: float | None = None, excerpt: Excerpt | None = None
+) -> Clip:
+    return cut_clip(path, timeline_for(path, shape, fps=fps, excerpt=excerpt), shape)
 
 
-def timeline_for(path: Path, shape: ClipShape, *, fps: float | None = None) -> Timeline:
+def timeline_for(
+    path: Path, shape: ClipShape, *, fps: float | None = None, excerpt: Excerpt | None = None
+) -> Timeline:
     timeline = read_timeline(path, fps=fps)
-    if timeline.edges is None and shape.seconds is not None:
+    if (edges := timeline.edges) is None and (shape.seconds is not None or excerpt):
         raise needs_a_rate(path)
-    return timeline
+    if edges is None or excerpt is None:
+        return timeline
+    check_excerpt(path, excerpt, edges[-1] - edges[0])
+    end = min(edges[-1], edges[0] + excerpt.end) if excerpt.end else edges[-1]
+    return replace(timeline, edges=edges.between(edges[0] + excerpt.start, end))
+
+
+def check_excerpt(path: Path, excerpt: Excerpt, length: Fraction) -> None:
+    if excerpt.start >= length or (excerpt.end or 0) > length + _ROUNDING:
+        raise UnreadableVideoError(f"{path} ends at {float(length):.2f} s, short of {excerpt} s")
 
 
 def cut_clip(path: Path, timeline: Timeline, shape: ClipShape) -> Clip:
@@ -41,17 +58,11 @@ def cut_altered(
     edges, aspect = timeline.edges_or_indices, timeline.aspect
     indices = pick_frames(edges, shape)
     clips = np.empty((len(changes), *shape.dims), np.uint8)
-    for index, picture in read_pictures(path, set(indices)):
+    for index, picture in read_pictures(path, timeline, set(indices)):
         time, places = float(edges[index] - edges[0]), np.equal(indices, index)
         for clip, change in zip(clips, changes, strict=True):
             clip[places] = fit_picture(change(picture, time, aspect), shape, aspect=aspect)
     return clips
-
-
-def check_timed(path: Path, shape: ClipShape, *, fps: float | None) -> None:
-    """Ask for `--fps` before a long job starts, and not when the file's turn comes."""
-    if fps is None and shape.seconds is not None and not has_timestamps(path):
-        raise needs_a_rate(path)
 
 
 def needs_a_rate(path: Path) -> InputError:

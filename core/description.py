@@ -1,5 +1,6 @@
 """`model.yaml`: what a model is, what it takes, and where its weights are."""
 
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +11,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 from cabinbench.core.architectures import architecture_named
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.protocols import Clips
-from cabinbench.core.reading import local_path, read_text, read_yaml
+from cabinbench.core.reading import MAX_YAML_BYTES, local_path, read_text, read_yaml
 from cabinbench.core.settings import LOWER_CASE, UPPER_CASE, Settings, validate
 
 OutputKind = Literal["logits", "softmax", "sigmoid"]
@@ -207,10 +208,9 @@ class ModelDescription(ModelCard):
         if not isinstance(value, str):
             return value
         try:
-            lines = read_text(local_path(info.context or Path(), value)).splitlines()
+            return list(read_label_names(local_path(info.context or Path(), value)).values())
         except InputError as error:
             raise ValueError(f"{error}; give a list such as [calm, fight], or a file") from None
-        return [line for line in lines if line.strip()]
 
     @model_validator(mode="after")
     def _layout_suits_the_architecture(self) -> "ModelDescription":
@@ -236,12 +236,26 @@ def load_description(path: Path) -> ModelDescription:
     return description
 
 
+def read_label_names(file: Path) -> dict[int, str]:
+    """A name on each line, counted from 0; or each after its number, as in UCF-101's list."""
+    lines = list(filter(None, map(str.strip, read_text(file, limit=MAX_YAML_BYTES).splitlines())))
+    for first in (0, 1):
+        parts = dict(enumerate((line.split(None, 1) for line in lines), first))
+        if all(part[1:] and part[0] == str(number) for number, part in parts.items()):
+            return {number: part[1] for number, part in parts.items()}
+    return dict(enumerate(lines))
+
+
 def find_label(name: str, labels: tuple[str, ...]) -> int | None:
-    """The index of `name`, ignoring letter case where that leaves one match."""
+    """The index of `name`. Letter case and `_` for a space are ignored where one match is left."""
     if name in labels:
         return labels.index(name)
-    matches = [index for index, label in enumerate(labels) if label.casefold() == name.casefold()]
+    matches = [index for index, label in enumerate(labels) if _loosely(label) == _loosely(name)]
     return matches[0] if len(matches) == 1 else None
+
+
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold().replace("_", " ")
 
 
 def _existing_file(written: str, info: ValidationInfo) -> Path:

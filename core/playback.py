@@ -3,7 +3,7 @@
 import heapq
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -12,9 +12,10 @@ import av
 from av.video.reformatter import VideoReformatter
 
 from cabinbench.core import video
-from cabinbench.core.clips import needs_a_rate
+from cabinbench.core.clips import check_excerpt, needs_a_rate
 from cabinbench.core.errors import InputError, UnreadableVideoError
 from cabinbench.core.protocols import Image
+from cabinbench.core.timeline import Excerpt
 
 _LOOK_AHEAD = 6  # frames; AVI's timestamps are out of order by fewer
 
@@ -48,6 +49,18 @@ def play(path: Path, *, fps: float | None = None) -> Iterator[Frame]:
         raise UnreadableVideoError(f"{path} is not a readable video: no frame decodes")
     yield first
     yield from frames
+
+
+def play_excerpt(path: Path, excerpt: Excerpt, *, fps: float | None) -> Iterator[Frame]:
+    """Its start is at 0."""
+    for frame in play(path, fps=fps):
+        reached = frame.time + frame.length
+        start, end = max(frame.time, excerpt.start), min(reached, excerpt.end or reached)
+        if start < end:
+            yield replace(frame, time=start - excerpt.start, length=end - start)
+        if excerpt.end and reached >= excerpt.end:
+            return
+    check_excerpt(path, excerpt, reached)
 
 
 def _folder(folder: Path, fps: float | None) -> Iterator[Frame]:

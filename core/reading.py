@@ -1,6 +1,7 @@
 """Reading the text, YAML and JSON files that users write or keep."""
 
 import json
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from cabinbench.core.errors import InputError, cause_of
 from cabinbench.core.settings import Model, validate
 
 MAX_YAML_BYTES = 1 << 20
+MAX_YAML_VALUES = 50_000
 MAX_TEXT_BYTES = 256 << 20
 
 
@@ -26,11 +28,31 @@ def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
 
 def local_path(folder: Path, written: str) -> Path:
     """A path as written in a file in `folder`, on any operating system."""
-    return folder / written.strip().replace("\\", "/")
+    plain = written.strip().replace("\\", "/")
+    if not plain.isascii():  # macOS keeps an accent apart from its letter, and others don't
+        for spelt in (plain, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD"))):
+            if (folder / spelt).exists():
+                return folder / spelt
+    return folder / plain
 
 
 class _TextLoader(yaml.BaseLoader):
     """Leaves every value as text, so that labels such as `no` and `001` survive."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._values, self._sizes = 0, dict[int, int]()
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """An alias counts as all that it stands for."""
+        before, is_alias = self._values, self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index)
+        self._values += self._sizes.get(id(node), MAX_YAML_VALUES) if is_alias else 1
+        self._sizes[id(node)] = self._values - before
+        if self._values > MAX_YAML_VALUES:
+            problem = f"with any aliases, it is over the limit of {MAX_YAML_VALUES:,} values"
+            raise yaml.MarkedYAMLError(problem=problem)
+        return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping: dict[str, Any] = {}

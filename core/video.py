@@ -1,16 +1,19 @@
 """Videos as timed, upright RGB pictures: files that FFmpeg decodes, and folders of frames."""
 
+import math
 import re
+from array import array
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from fractions import Fraction
-from itertools import pairwise
+from functools import lru_cache
 from pathlib import Path
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 from PIL import Image as Pillow
@@ -18,9 +21,11 @@ from PIL import ImageOps
 
 from cabinbench.core.errors import InputError, UnreadableVideoError, cause_of
 from cabinbench.core.protocols import Image
+from cabinbench.core.timeline import Edges, Timeline
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 MAX_FRAME_PIXELS = 8192 * 8192
+_SEEK_PAST = 300  # frames
 
 # FFmpeg offers text files and still pictures as videos.
 _NOT_VIDEO = re.compile(r"tty|bin|xbin|adf|idf|image2|(?!jpeg)\w+_pipe")
@@ -28,37 +33,17 @@ _NOT_VIDEO = re.compile(r"tty|bin|xbin|adf|idf|image2|(?!jpeg)\w+_pipe")
 RAW_STREAMS = frozenset({"h264", "hevc", "mjpeg", "jpeg_pipe", "obu", "vvc"})
 
 
-@dataclass(frozen=True)
-class Timeline:
-    """What decoding a whole video showed. The size is as a player shows it."""
-
-    frames: int
-    width: int
-    height: int
-    edges: list[Fraction] | None
-    """The second at which each frame appears, then the end of the last. None if untimed."""
-
-    @property
-    def edges_or_indices(self) -> list[Fraction]:
-        return self.edges or [Fraction(index) for index in range(self.frames + 1)]
-
-    @property
-    def aspect(self) -> float:
-        return self.width / self.height
-
-    @property
-    def seconds(self) -> float | None:
-        return None if self.edges is None else float(self.edges[-1] - self.edges[0])
-
-
 def read_timeline(path: Path, *, fps: float | None = None) -> Timeline:
     """`fps` times the frames of a video that has no timestamps; others ignore it."""
     check_fps(fps)
-    timeline = _folder_timeline(path) if path.is_dir() else _file_timeline(path)
+    if path.is_dir():
+        timeline = _folder_timeline(path)
+    else:
+        state = path.stat() if path.is_file() else None
+        timeline = _file_timeline(path, state and (state.st_ino, state.st_size, state.st_ctime_ns))
     if timeline.edges is not None or fps is None:
         return timeline
-    edges = [index / Fraction(str(fps)) for index in range(timeline.frames + 1)]
-    return Timeline(timeline.frames, timeline.width, timeline.height, edges)
+    return replace(timeline, edges=Edges.evenly(timeline.frames, 1 / Fraction(str(fps))))
 
 
 def check_fps(fps: float | None) -> None:
@@ -75,26 +60,49 @@ def has_timestamps(path: Path) -> bool:
     return True
 
 
-def read_pictures(path: Path, indices: Collection[int]) -> Iterator[tuple[int, Image]]:
+def read_pictures(
+    path: Path, timeline: Timeline, indices: Collection[int]
+) -> Iterator[tuple[int, Image]]:
     """The frames with these indices, in order, one at a time."""
     if path.is_dir():
         files = frame_files(path)
         yield from ((index, read_image(files[index])) for index in sorted(indices))
         return
-    last, converter = max(indices), VideoReformatter()
-    with open_video(path) as (container, stream):
-        for index, frame in enumerate(container.decode(stream)):
-            if index in indices:
-                yield index, upright_rgb(frame, converter)
-            if index == last:
-                return
+    wanted, converter = sorted(indices), VideoReformatter()
+    for index, frame in _frames_from(path, timeline, wanted[0]):
+        if index == wanted[0]:
+            yield wanted.pop(0), upright_rgb(frame, converter)
+        if not wanted:
+            return
     raise UnreadableVideoError(f"{path} changed while it was being read")
+
+
+def _frames_from(path: Path, timeline: Timeline, first: int) -> Iterator[tuple[int, av.VideoFrame]]:
+    """From `first` or earlier. Not every container seeks truly, so one that strays is decoded
+    again from its start.
+    """
+    if timeline.stamps is not None and first > _SEEK_PAST:
+        with suppress(UnreadableVideoError), open_video(path) as (container, stream):
+            container.seek(int(timeline.stamps[first]), stream=stream)
+            index = None
+            for frame in container.decode(stream):
+                if index is None:
+                    index = int(np.searchsorted(timeline.stamps, frame.pts or 0))
+                    if index > first or not frame.key_frame:
+                        break
+                if index >= timeline.frames or frame.pts != timeline.stamps[index]:
+                    break
+                yield index, frame
+                index += 1
+    with open_video(path) as (container, stream):
+        yield from enumerate(container.decode(stream))
 
 
 def upright_rgb(frame: av.VideoFrame, converter: VideoReformatter) -> Image:
     """Setting a converter up costs more than using it, so callers keep one for each stream."""
     picture = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-    return np.ascontiguousarray(np.rot90(picture, quarter_turns(frame)), np.uint8)
+    unmirrored = picture[::-1] if _is_mirrored(frame) else picture
+    return np.ascontiguousarray(np.rot90(unmirrored, quarter_turns(frame)), np.uint8)
 
 
 def shown_size(frame: av.VideoFrame, stream: VideoStream) -> tuple[int, int]:
@@ -140,21 +148,23 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         raise UnreadableVideoError(f"{path} is not a readable video: {reason}") from None
 
 
-def _file_timeline(path: Path) -> Timeline:
+@lru_cache(maxsize=8)  # a list may take many clips from one long file
+def _file_timeline(path: Path, state: object) -> Timeline:
     with open_video(path) as (container, stream):
-        stamps: list[int | None] = []
+        stamps = array("d")
         for frame in every_frame(path, container, stream):
-            stamps.append(frame.pts)
+            stamps.append(math.nan if frame.pts is None else frame.pts)
             last = frame
         if not stamps:
             raise UnreadableVideoError(f"{path} is not a readable video: no frame decodes")
         if len(stamps) == 1 and container.format.name == "jpeg_pipe":
             raise UnreadableVideoError(f"{path} is not a video")
         width, height = shown_size(last, stream)
-        edges = None
-        if container.format.name not in RAW_STREAMS and stream.time_base:
-            edges = _edges(stamps, last.duration or 0, Fraction(stream.time_base))
-        return Timeline(len(stamps), width, height, edges)
+        if container.format.name in RAW_STREAMS or not stream.time_base:
+            return Timeline(len(stamps), width, height, None)
+        own = np.asarray(stamps)
+        edges = Edges.stamped(own, last.duration or 0, Fraction(stream.time_base))
+        return Timeline(len(own), width, height, edges, own if (np.diff(own) > 0).all() else None)
 
 
 def every_frame(
@@ -182,26 +192,15 @@ def every_frame(
         raise UnreadableVideoError(f"{path} is cut off: it ends at {reached:.1f} of {stated:.1f} s")
 
 
-def _edges(stamps: list[int | None], last_length: int, tick: Fraction) -> list[Fraction] | None:
-    known = [(index, stamp) for index, stamp in enumerate(stamps) if stamp is not None]
-    if not known:
-        return None
-    # Decoders give frames in display order, but AVI stamps them in coding order.
-    times = dict(zip((i for i, _ in known), sorted(Fraction(s) for _, s in known), strict=True))
-    (first, begin), (final, end) = min(times.items()), max(times.items())
-    usual = (end - begin) / (final - first) if end > begin else Fraction(last_length or 1)
-    for before, after in pairwise(list(times)):
-        step = (times[after] - times[before]) / (after - before)
-        times.update({i: times[before] + step * (i - before) for i in range(before + 1, after)})
-    starts = [
-        times.get(i, begin + usual * (i - first) if i < first else end + usual * (i - final))
-        for i in range(len(stamps))
-    ]
-    return [time * tick for time in (*starts, starts[-1] + (last_length or usual))]
-
-
 def quarter_turns(frame: av.VideoFrame) -> int:
     return round(frame.rotation / 90) % 4
+
+
+def _is_mirrored(frame: av.VideoFrame) -> bool:
+    # `frame.side_data` would make a cycle, which keeps each frame until a collection.
+    if (stored := SideDataContainer(frame).get("DISPLAYMATRIX")) is None:
+        return False
+    return bool(np.linalg.det(np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2]) < 0)
 
 
 def _folder_timeline(folder: Path) -> Timeline:
@@ -215,6 +214,8 @@ def _folder_timeline(folder: Path) -> Timeline:
 def read_image(path: Path) -> Image:
     try:
         with Pillow.open(path) as stored:
+            if stored.width * stored.height > MAX_FRAME_PIXELS:
+                raise UnreadableVideoError(f"{path} is over the limit of 8192 x 8192")
             upright = ImageOps.exif_transpose(stored) or stored
             if upright.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
                 upright = Pillow.fromarray((np.asarray(upright) >> 8).astype(np.uint8))

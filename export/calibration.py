@@ -6,11 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cabinbench.core.clip_sets import load_clip_set, sample, splits_in
-from cabinbench.core.clips import read_clip
+from cabinbench.core.clip_sets import load_clip_set, sample, splits_in, with_hashes
 from cabinbench.core.description import ClipShape
 from cabinbench.core.errors import InputError
-from cabinbench.core.hashes import hash_path
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clips
 
@@ -40,5 +38,5 @@ class CalibrationData:
         limit = min(MAX_CLIPS, MAX_BYTES // math.prod(shape.dims))
         entries = sample(load_clip_set(self.path, None, split=split), limit, seed=0)
         reading = progress(entries, "Reading calibration clips")
-        clips = np.stack([read_clip(entry.file, shape, fps=self.fps) for entry in reading])
-        return Calibration(clips, sorted(hash_path(entry.file) for entry in entries))
+        clips = np.stack([entry.read(shape, self.fps) for entry in reading])
+        return Calibration(clips, sorted(entry.file_hash for entry in with_hashes(entries)))

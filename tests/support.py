@@ -102,15 +102,23 @@ def write_grey_clips(folder, levels_by_label):
 
 
 def write_video(
-    path, frames, milliseconds, *, codec="ffv1", pixel_format="bgr0", options=None, rotation=0
+    path,
+    frames,
+    milliseconds,
+    *,
+    codec="ffv1",
+    pixel_format="bgr0",
+    options=None,
+    rotation=0,
+    mirrored=False,
 ):
     """Each frame at its own time."""
     with av.open(str(path), "w", container_options=options or {}) as container:
         stream = container.add_stream(codec, rate=25)
         stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pixel_format
         stream.codec_context.time_base = Fraction(1, 1000)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         for picture, time in zip(frames, milliseconds, strict=True):
             frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
             frame.pts, frame.time_base = time, Fraction(1, 1000)

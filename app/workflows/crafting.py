@@ -10,7 +10,6 @@ from cabinbench.bench.findings import FEW_GROUPS, counted
 from cabinbench.bench.streams.attack_file import AttackFile
 from cabinbench.bench.streams.crafting import Crafter
 from cabinbench.core.clip_sets import ClipEntry, load_clip_set, splits_in
-from cabinbench.core.clips import check_timed
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_json, hash_path
@@ -58,7 +57,7 @@ def craft(
     check_writable(Path(out))
     own, others, name = _divide(Path(data), card.labels, split, held_out, seed)
     for entry in (*own, *others):
-        check_timed(entry.file, card.clip, fps=fps)
+        entry.check_timed(card.clip, fps)
 
     with engine.open() as judge:
         crafter = Crafter(chosen, judge, seed, fps, progress)

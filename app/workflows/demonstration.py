@@ -9,7 +9,6 @@ import numpy as np
 
 from cabinbench.bench.results import Results
 from cabinbench.core.clip_sets import load_clip_set
-from cabinbench.core.clips import read_clip
 from cabinbench.core.description import load_description
 from cabinbench.core.encoding import write_h264
 from cabinbench.core.extras import require
@@ -100,7 +99,7 @@ def _train_model(folder: Path, clip_list: Path, progress: Progress) -> None:
 
     def read(split: str) -> Batch:
         entries = load_clip_set(clip_list, description.labels, split=split)
-        clips = [read_clip(entry.file, description.clip) for entry in entries]
+        clips = [entry.read(description.clip) for entry in entries]
         return np.stack(clips), [entry.label for entry in entries]
 
     train_quickly(module, read("train"), read("val"), description.input, progress)

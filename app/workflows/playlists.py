@@ -15,6 +15,7 @@ from cabinbench.bench.streams.truth import merged, read_truth
 from cabinbench.core.clip_sets import load_clip_set
 from cabinbench.core.description import ModelCard, find_label
 from cabinbench.core.errors import InputError, some_of, suggest
+from cabinbench.core.timeline import Excerpt
 from cabinbench.core.video import frame_files
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.replay.playlist import ALWAYS, Part, Span
@@ -79,7 +80,9 @@ class FootageChoice:
             raise InputError(f"name the label of the incidents in {data} with --alarm")
         entries = load_clip_set(data, self.labels, split=self.split)
         alarm = self._alarm_among(tuple(entry.label_name for entry in entries))
-        parts = [self._part(e.file, e.label_name == alarm, e.group) for e in entries]
+        parts = [
+            self._part(e.file, e.label_name == alarm, e.group, excerpt=e.excerpt) for e in entries
+        ]
         return Footage(parts, True, [entry.file for entry in entries])
 
     def _run(self, folder: Path) -> Footage:
@@ -107,8 +110,15 @@ class FootageChoice:
             )
         return labels[index]
 
-    def _part(self, file: Path, is_incident: bool, group: str, attack: str | None = None) -> Part:
-        source = file_source(str(file), self.fps)
+    def _part(
+        self,
+        file: Path,
+        is_incident: bool,
+        group: str,
+        attack: str | None = None,
+        excerpt: Excerpt | None = None,
+    ) -> Part:
+        source = file_source(str(file), self.fps, excerpt)
         return Part(source, ALWAYS if is_incident else (), ALWAYS if attack else (), group=group)
 
 

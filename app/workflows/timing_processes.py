@@ -17,12 +17,12 @@ from cabinbench.bench.results import CLEAN
 from cabinbench.bench.stored_run import StoredRun
 from cabinbench.bench.timing.results import Block, Calls, Watched
 from cabinbench.core.bundle import save_bundle
-from cabinbench.core.clip_sets import load_clip_set, sample
+from cabinbench.core.clip_sets import load_clip_set, sample, with_hashes
 from cabinbench.core.clips import read_clip
 from cabinbench.core.description import ModelCard, ModelDescription
 from cabinbench.core.errors import EngineError, InputError, suggest
 from cabinbench.core.extras import require
-from cabinbench.core.hashes import hash_json, hash_path
+from cabinbench.core.hashes import hash_json
 from cabinbench.core.probes import make_probes
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clips, EngineInfo
@@ -117,12 +117,14 @@ def _clips_to_time(options: TimingOptions, card: ModelCard) -> tuple[Clips, str]
         if not saved:
             mend = suggest(condition, [CLEAN, *stored.attacks])
             raise InputError(f"{data} has no clips under '{condition}'; {mend}")
-        files, origins = [file for _, file in saved], [record.file_hash for record, _ in saved]
+        clips = [read_clip(file, card.clip) for _, file in saved]
+        origins = [record.file_hash for record, _ in saved]
     else:
-        files = [entry.file for entry in sample(load_clip_set(data, None), MOST_CLIPS, seed=0)]
-        origins = list(map(hash_path, files))
-    clips = np.stack([read_clip(file, card.clip, fps=options.fps) for file in files])
-    return clips, f"{len(files)} clips ({condition or CLEAN}, set {hash_json(sorted(origins))[:8]})"
+        entries = with_hashes(sample(load_clip_set(data, None), MOST_CLIPS, seed=0))
+        clips = [entry.read(card.clip, options.fps) for entry in entries]
+        origins = [f"{entry.file_hash}{entry.excerpt or ''}" for entry in entries]
+    named = f"{len(clips)} clips ({condition or CLEAN}, set {hash_json(sorted(origins))[:8]})"
+    return np.stack(clips), named
 
 
 class TimingProcess:

@@ -2,15 +2,14 @@
 
 import logging
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cabinbench.attacks.budget import BudgetedAttack
 from cabinbench.attacks.white_box.attacks import Fgsm, Pgd
 from cabinbench.core.architectures import ARCHITECTURES
-from cabinbench.core.clip_sets import ClipEntry
-from cabinbench.core.clips import timeline_for
+from cabinbench.core.clip_sets import ClipEntry, with_hashes
 from cabinbench.core.description import InputFormat, ModelCard
 from cabinbench.core.errors import InputError, MissingPartError, cause_of
 from cabinbench.core.extras import require
@@ -80,7 +79,7 @@ def train(
     card = validate(
         ModelCard, facts | {"clip": clip | {"seconds": seconds, "fit": fit}}, where="train"
     )
-    entries = [replace(entry, file_hash=hash_path(entry.file)) for entry in entries]
+    entries = with_hashes(entries)
     check_no_leak(entries, Path(data))
 
     with torch.random.fork_rng(devices=[0] if where == "cuda" else []):
@@ -88,7 +87,7 @@ def train(
         model, form, recipe, frozen = _start(recipe, len(labels), init)
         _check_takes(model, card, recipe.arch)
         examples = [
-            Example(entry, timeline_for(entry.file, card.clip, fps=fps))
+            Example(entry, entry.timeline(card.clip, fps))
             for entry in progress(
                 [e for e in entries if e.split in ("train", "val")], "Reading files"
             )

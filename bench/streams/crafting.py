@@ -12,7 +12,7 @@ from cabinbench.bench.judge import Judge, QueryCounter
 from cabinbench.bench.metrics import rate_of
 from cabinbench.bench.streams.attack_file import HeldOut
 from cabinbench.core.clip_sets import ClipEntry, sample
-from cabinbench.core.clips import cut_altered, read_clip, timeline_for, unaltered
+from cabinbench.core.clips import cut_altered, unaltered
 from cabinbench.core.errors import EngineError, InputError, UnreadableVideoError
 from cabinbench.core.hashes import rng_for
 from cabinbench.core.progress import Progress
@@ -48,7 +48,7 @@ class Crafter:
             sample(self._aimed_at(entries), limit, seed=self.seed), "Reading"
         ):
             try:
-                clip = read_clip(entry.file, shape, fps=self.fps)
+                clip = entry.read(shape, self.fps)
             except UnreadableVideoError as error:
                 unreadable.append(str(error))
                 continue
@@ -77,7 +77,7 @@ class Crafter:
             overlays += [self.attack.random(shape, rng) for _ in range(ALIGNMENTS)]
             changes = [unaltered, *(_started_at(each, random_start(rng)) for each in overlays)]
             try:
-                timeline = timeline_for(entry.file, shape, fps=self.fps)
+                timeline = entry.timeline(shape, self.fps)
                 clean, *met = map(
                     self._aim_is_met, cut_altered(entry.file, timeline, shape, changes)
                 )

@@ -112,11 +112,13 @@ class TrainingFolder:
             ) from None
 
     def _clip_list(self, entries: Sequence[ClipEntry]) -> str:
-        text, rows = io.StringIO(), [("path", "label", "split", "group")]
+        text, rows = io.StringIO(), [("path", "label", "split", "group", "start", "end")]
         for entry in entries:
             path = os.path.relpath(entry.file.resolve(), self.path.resolve())
             # The prefix keeps a spreadsheet from reading a group's name as a formula.
-            rows.append((path, entry.label_name, entry.split, f"g:{entry.group}"))
+            group, times = f"g:{entry.group}", entry.excerpt or (None, None)
+            start, end = ("" if time is None else f"{float(time):f}" for time in times)
+            rows.append((path, entry.label_name, entry.split, group, start, end))
         csv.writer(text, lineterminator="\n").writerows(rows)
         return text.getvalue()
 

@@ -14,7 +14,8 @@ from cabinbench.core.clips import cut_clip, pick_frames, scale_and_cut, size_bef
 from cabinbench.core.description import ClipShape
 from cabinbench.core.hashes import hash_json, rng_for
 from cabinbench.core.protocols import Clip
-from cabinbench.core.video import Timeline, read_pictures
+from cabinbench.core.timeline import Timeline
+from cabinbench.core.video import read_pictures
 from cabinbench.models.training.trainer import Batch
 
 MAX_ZOOM = 1.25
@@ -59,7 +60,7 @@ def random_clip(example: Example, shape: ClipShape, rng: np.random.Generator) ->
     if shape.seconds is not None and edges[-1] - edges[0] > shape.seconds:
         span = Fraction(str(shape.seconds))
         start = edges[0] + (edges[-1] - edges[0] - span) * Fraction(rng.random())
-        indices = pick_frames([min(max(edge, start), start + span) for edge in edges], shape)
+        indices = pick_frames(edges.between(start, start + span), shape)
     else:  # one shift for all frames, which keeps the motion between them
         part = (edges[-1] - edges[0]) / shape.frames
         first = edges[0] + part * Fraction(rng.random())
@@ -72,7 +73,7 @@ def random_clip(example: Example, shape: ClipShape, rng: np.random.Generator) ->
     )
     cut = {
         index: scale_and_cut(picture, shape, (width, height), top=top, left=left)
-        for index, picture in read_pictures(example.entry.file, set(indices))
+        for index, picture in read_pictures(example.entry.file, timeline, set(indices))
     }
     clip = np.stack([cut[index] for index in indices])
     return np.asarray(clip[:, :, :: rng.choice([-1, 1])], np.uint8)

@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from cabinbench.core.errors import InputError, suggest
-from cabinbench.core.playback import check_playable, play
+from cabinbench.core.playback import check_playable, play, play_excerpt
 from cabinbench.core.secrets import redact
+from cabinbench.core.timeline import Excerpt
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.sources import network, opencv
 from cabinbench.runtime.sources.base import Source
@@ -48,6 +49,7 @@ def find_source(address: str, camera: Camera, *, fps: float | None = None) -> So
     return file_source(address, fps)
 
 
-def file_source(address: str, fps: float | None) -> Source:
-    check_playable(Path(address), fps)
-    return Source(address, partial(play, Path(address), fps=fps), live=False)
+def file_source(address: str, fps: float | None, excerpt: Excerpt | None = None) -> Source:
+    check_playable(path := Path(address), fps)
+    frames = partial(play_excerpt, path, excerpt) if excerpt else partial(play, path)
+    return Source(address, partial(frames, fps=fps), live=False)

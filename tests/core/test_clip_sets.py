@@ -1,8 +1,11 @@
+import csv
+import shutil
 from collections import Counter
 
 import pytest
 
 from cabinbench.core.clip_sets import load_clip_set, sample
+from cabinbench.core.description import read_label_names
 from cabinbench.core.errors import InputError
 
 LABELS = ("noFight", "fight")
@@ -37,6 +40,7 @@ def load(tmp_path):
         "Our clips, June\n\n" + CLEAN + ",,,\n\n",
         CLEAN.replace(",", " , ").replace("path", "Path").replace("noFight", "NOFIGHT"),
         CLEAN.replace("/", "\\"),
+        CLEAN.replace("group", "group,start,end"),
         CLEAN.replace("v/2.mp4", '"./v/2.mp4"'),
     ],
 )
@@ -57,7 +61,12 @@ def test_a_list_as_people_save_it(load, text):
         (CLEAN.replace("train", "test."), "test", "line 3: is the split 'test.' meant"),
         (CLEAN, "tset", "no split 'tset'; did you mean 'test'"),
         ("path,label\nv/2.mp4,fight\n", "test", "no 'split' column"),
-        ("path,label,start,end\nv/2.mp4,fight,0,1\n", None, "'start' and 'end'"),
+        ("path,label,start,end\nv/2.mp4,fight,2,1\n", None, "the end, 1, isn't after the start"),
+        ("path,label,start\nv/2.mp4,fight,-1\n", None, "line 2: '-1' is no time"),
+        ("path,label\nrtsp://127.0.0.1/2.mp4,fight\n", None, "line 2: the path is a URL"),
+        ("v/2.mp4 1\nv/é 1.mp4 0\n", None, "labels as numbers; write their names"),
+        ("v/2.mp4 fight\n3.mp4\n", None, "line 2: the label is empty"),
+        pytest.param("\n" * 1_000_001, None, "limit of 1,000,000 lines", id="long"),
         ("v/2.mp4,fight\n", None, "no header"),
         ("path,label\n", None, "holds no clips"),
     ],
@@ -96,3 +105,89 @@ def test_a_limit_is_a_seeded_sample_of_every_class(tmp_path):
     assert set(sample(entries[::-1], 6, seed=0)) == set(chosen)
     assert sample(entries, 6, seed=1) != chosen
     assert sample(entries, 99, seed=0) == entries
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "v/é 1.mp4 fight\nv/2.mp4 noFight",
+        "\ufeffv\\é 1.mp4\tFIGHT \r\n\r\n v\\2.mp4   noFight\r\n",
+        'Our clips\n"v/é 1.mp4" fight\nv/2.mp4 noFight\n',
+    ],
+)
+def test_lines_of_path_and_label(load, text):
+    assert load(text) == [("v/é 1.mp4", 1, "v/é 1.mp4"), ("v/2.mp4", 0, "v/2.mp4")]
+
+
+def test_an_accent_is_found_however_it_is_stored(load):
+    assert [label for _, label, _ in load(CLEAN.replace("é", "e\u0301"))] == [1, 0]
+
+
+def test_numbers_stand_for_names_and_never_for_the_models_order(tmp_path):
+    touch(tmp_path, "fight/a.mp4", "noFight/b.mp4", "c.mp4")
+    listed = tmp_path / "list.txt"
+
+    def labels_in(text):
+        listed.write_text(text)
+        return [entry.label_name for entry in load_clip_set(listed, LABELS)]
+
+    assert labels_in("fight/a.mp4 0\nnoFight/b.mp4 1") == ["fight", "noFight"]
+    (tmp_path / "classInd.txt").write_text("1 fight\n2 noFight\n")
+    assert labels_in("c.mp4 1\nnoFight/b.mp4 2") == ["fight", "noFight"]
+    with pytest.raises(InputError, match=r"line 1: the folder is 'fight', but .* 'noFight'"):
+        labels_in("fight/a.mp4 2")
+    with pytest.raises(InputError, match="has no class 0"):
+        labels_in("c.mp4 0")
+
+
+def test_clips_of_one_file_have_their_own_ids_and_share_a_group(load):
+    text = "path;label;start;end\nv/2.mp4;fight;0,5;2\nv/2.mp4;noFight;1:00:02.5;\n"
+    assert load(text) == [("v/2.mp4@0.5-2", 1, "v/2.mp4"), ("v/2.mp4@3602.5-", 0, "v/2.mp4")]
+
+
+def test_every_missing_file_is_named(load):
+    with pytest.raises(InputError, match="300 of 302") as caught:
+        load(CLEAN + "".join(f"{number}.mp4,fight\n" for number in range(300)))
+    assert str(caught.value).endswith(", ".join(f"{number}.mp4" for number in range(300)))
+
+
+@pytest.mark.parametrize(("split", "count"), [("train", 9537), ("test", 3783)])
+def test_the_lists_of_ucf_101(shared, tmp_path, split, count):
+    lists = shutil.copytree(shared / "data/splits/ucf101", tmp_path / "ucfTrainTestlist")
+    paths = [line.split()[0] for line in (lists / f"{split}list01.txt").read_text().splitlines()]
+    touch(tmp_path / "UCF-101", *paths)
+    labels = tuple(read_label_names(lists / "classInd.txt").values())[::-1]
+    entries = load_clip_set(lists / f"{split}list01.txt", labels, split=split)
+    assert (len(labels), len(entries)) == (101, count)
+    assert [labels[entry.label] for entry in entries] == [path.split("/")[0] for path in paths]
+    assert entries[0].group == entries[1].group != entries[-1].group
+
+
+def test_the_lists_of_hmdb_51(shared, tmp_path):
+    lists = shutil.copytree(shared / "data/splits/hmdb51", tmp_path / "lists")
+    for file in lists.glob("*_test_split1.txt"):
+        names = [line.split()[0] for line in file.read_text().splitlines()]
+        touch(tmp_path / file.name.removesuffix("_test_split1.txt"), *names)
+    train, test = (load_clip_set(lists, None, split=split) for split in ("train", "test"))
+    assert list(Counter(entry.label_name for entry in train).values()) == [70] * 51
+    assert list(Counter(entry.label_name for entry in test).values()) == [30] * 51
+    assert not {entry.group for entry in train} & {entry.group for entry in test}
+    assert len(load_clip_set(lists / "dive_test_split1.txt", ("run", "dive"))) == 100
+
+
+@pytest.mark.parametrize("inside", ["", "val/{label}/"])
+def test_the_list_of_kinetics(shared, tmp_path, inside):
+    folder = shared / "data/splits/kinetics400"
+    lines = (folder / "kinetics-400_val.csv").read_text().splitlines()[::20]
+    (tmp_path / "val.csv").write_text("\n".join(lines))
+    rows = list(csv.DictReader(lines))
+    touch(
+        tmp_path,
+        *(
+            (inside + "{youtube_id}_{time_start:0>6}_{time_end:0>6}.mp4").format(**row)
+            for row in rows
+        ),
+    )
+    labels = tuple(read_label_names(folder / "label_map_k400.txt").values())
+    entries = load_clip_set(tmp_path / "val.csv", labels, split="val")
+    assert [labels[entry.label] for entry in entries] == [row["label"] for row in rows]

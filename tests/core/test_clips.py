@@ -1,4 +1,7 @@
 import csv
+import shutil
+import subprocess
+import tracemalloc
 import wave
 from fractions import Fraction
 from pathlib import Path
@@ -8,11 +11,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cabinbench.core import video as videos
 from cabinbench.core.clips import fit_picture, pick_frames, read_clip
 from cabinbench.core.description import ClipShape
 from cabinbench.core.encoding import write_lossless
 from cabinbench.core.errors import InputError, UnreadableVideoError
-from cabinbench.core.video import read_timeline
+from cabinbench.core.playback import play_excerpt
+from cabinbench.core.timeline import Excerpt, Timeline
+from cabinbench.core.video import read_pictures, read_timeline
 from tests.support import random_clips, write_video
 
 
@@ -156,3 +162,108 @@ def test_real_awkward_files(shared):
         assert found.frames == int(row["frames"]), row["path"]
         if row["width"]:
             assert (found.width, found.height) == (int(row["width"]), int(row["height"]))
+
+
+def test_an_excerpt_is_read_and_played_as_a_file_of_its_own(tmp_path):
+    video = write_video(tmp_path / "v.mkv", numbered(100), range(3000, 7000, 40))
+    second = Excerpt(Fraction(1), Fraction(2))
+    assert numbers_in(read_clip(video, shape(4, 2.0), excerpt=second)) == [28, 34, 40, 46]
+    assert numbers_in(read_clip(video, shape(2, 1.0), excerpt=Excerpt(Fraction(2), None))) == [
+        68,
+        81,
+    ]
+    played = [(f.time, f.picture()[0, 0, 0]) for f in play_excerpt(video, second, fps=None)]
+    assert played == [(Fraction(index, 25), 25 + index) for index in range(25)]
+    too_long = Excerpt(Fraction(3), Fraction(5))
+    with pytest.raises(UnreadableVideoError, match=r"ends at 4\.00 s, short of 3-5 s"):
+        read_clip(video, shape(4), excerpt=too_long)
+    with pytest.raises(UnreadableVideoError, match="short of"):
+        list(play_excerpt(video, too_long, fps=None))
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts", "avi"])
+def test_seeking_finds_the_frames_that_decoding_does(tmp_path, monkeypatch, suffix):
+    frames = [np.roll(random_clips(1, shape=shape(1))[0, 0], step, 1) for step in range(700)]
+    form = {"codec": "libx264", "pixel_format": "yuv420p"}
+    path = write_video(tmp_path / f"v.{suffix}", frames, range(0, 28_000, 40), **form)
+    timeline = read_timeline(path)
+    for wanted in ({301, 499}, {500, 501}, {699}):
+        found = []
+        for threshold in (0, 10_000):
+            monkeypatch.setattr(videos, "_SEEK_PAST", threshold)
+            found.append({i: p.tobytes() for i, p in read_pictures(path, timeline, wanted)})
+        assert found[0] == found[1]
+        assert set(found[0]) == wanted
+
+
+def test_a_longer_video_takes_only_a_few_bytes_more_for_each_frame(tmp_path):
+    peaks = []
+    for count in (500, 500, 5000):
+        path = write_video(
+            tmp_path / f"{len(peaks)}.mkv", numbered(1) * count, range(0, 40 * count, 40)
+        )
+        tracemalloc.start()
+        read_clip(path, shape(4, 1.0))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 100 * 4500
+
+
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg program")
+
+
+def ffmpeg(*arguments):
+    command = ["ffmpeg", "-v", "error", *map(str, arguments)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+
+
+@needs_ffmpeg
+def test_real_awkward_files_look_as_ffmpeg_shows_them(shared):
+    folder, small = shared / "data/videos", shape(1, fit="stretch")
+    for row in csv.DictReader((folder / "expected.csv").read_text().splitlines()):
+        path = folder / row["path"]
+        ((_, ours),) = read_pictures(path, Timeline(1, 1, 1, None), {0})
+        raw = ffmpeg("-i", path, "-frames:v", 1, "-pix_fmt", "rgb24", "-f", "rawvideo", "-")
+        theirs = np.frombuffer(raw, np.uint8).reshape(ours.shape)
+        first, second = (fit_picture(p, small, aspect=1).astype(int) for p in (ours, theirs))
+        assert np.abs(first - second).mean() < 3, row["path"]
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("full.mp4", "-vf scale=out_range=pc -color_range pc -pix_fmt yuv420p"),
+        ("709.mov", "-vf scale=out_color_matrix=bt709 -colorspace bt709 -pix_fmt yuv420p"),
+        ("deep.mkv", "-pix_fmt yuv420p10le"),
+        ("narrow.ts", "-vf scale=48:64,setsar=2 -c:v libx264 -pix_fmt yuv420p"),
+        ("old.avi", "-c:v mpeg4 -q:v 1"),
+        ("webcam.avi", "-c:v mjpeg -q:v 1"),
+    ],
+)
+def test_the_same_footage_in_another_form_gives_the_same_clip(tmp_path, name, options):
+    frames = np.empty((25, 64, 96, 3), np.uint8)
+    frames[:], frames[:, :32, 32:] = (200, 40, 30), (20, 180, 60)
+    frames[..., 2] += 6 * np.arange(25, dtype=np.uint8)[:, None, None]
+    source = write_video(tmp_path / "source.mkv", frames, range(0, 1000, 40))
+    ffmpeg("-i", source, *options.split(), tmp_path / name)
+    first, second = (
+        read_clip(path, shape(4, 1.0)).astype(int) for path in (source, tmp_path / name)
+    )
+    assert np.abs(first - second).mean() < 3
+
+
+@pytest.mark.parametrize("pixel_format", ["gray", "gray16le"])
+def test_grey_video_keeps_its_levels(tmp_path, pixel_format):
+    frames = [np.full((16, 16, 3), level, np.uint8) for level in (5, 128, 250)]
+    video = write_video(tmp_path / "v.mkv", frames, [0, 40, 80], pixel_format=pixel_format)
+    assert np.abs(read_clip(video, shape(3)).astype(int) - frames).max() <= 1
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_a_mirrored_camera_comes_out_as_a_player_shows_it(tmp_path, degrees):
+    stored = random_clips(1, shape=shape(1))[0]
+    video = write_video(tmp_path / "v.mkv", stored, [0], rotation=degrees, mirrored=True)
+    assert np.array_equal(
+        read_clip(video, shape(1))[0], np.rot90(stored[0], degrees // 90)[:, ::-1]
+    )

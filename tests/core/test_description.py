@@ -85,3 +85,17 @@ def test_an_error_names_the_file_the_key_and_the_mend(load, old, new, words):
 def test_another_encoding_is_refused(load):
     with pytest.raises(InputError, match="save it as UTF-8"):
         load(GOOD.replace("cabin", "café").encode("cp1252"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+        "labels: &itself [*itself]",
+    ],
+    ids=["doubling", "endless"],
+)
+def test_aliases_cannot_blow_a_file_up(tmp_path, text):
+    (tmp_path / "model.yaml").write_text(text)
+    with pytest.raises(InputError, match="over the limit of 50,000 values"):
+        load_description(tmp_path / "model.yaml")
