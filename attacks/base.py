@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from cabinbench.attacks.bsc.comments import Sketch
 from cabinbench.attacks.goal import Goal
 from cabinbench.core.decision import DecisionRule
 from cabinbench.core.description import ClipShape, ModelCard, find_label
@@ -26,9 +27,15 @@ Heat = NDArray[np.float32]
 """(T, H, W): how much each pixel matters, from 0."""
 Value = TypeVar("Value")
 Same = TypeVar("Same", bound="Attack")
+Query = Clip | Sketch
+Ask = Callable[[Query], Logits]
 
 REUSE_MARGIN = 1.0
 """Logits by which a clip that is kept should be over the line."""
+
+
+def frames_of(query: Query) -> Clip:
+    return query.drawn() if isinstance(query, Sketch) else query
 
 
 class Oracle(Protocol):
@@ -40,7 +47,7 @@ class Oracle(Protocol):
     @property
     def remaining(self) -> int: ...
 
-    def query(self, clip: Clip) -> Logits: ...
+    def query(self, clip: Query) -> Logits: ...
 
 
 @dataclass(frozen=True)

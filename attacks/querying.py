@@ -3,8 +3,8 @@
 import math
 from typing import Generic, TypeVar
 
-from cabinbench.attacks.base import Case
-from cabinbench.core.protocols import Clip, Logits
+from cabinbench.attacks.base import Case, Query
+from cabinbench.core.protocols import Logits
 
 Candidate = TypeVar("Candidate")
 
@@ -30,7 +30,7 @@ class Querying(Generic[Candidate]):
     def is_success(self, logits: Logits) -> bool:
         return self.goal.met(logits) and self.goal.margin(logits) <= -self.wanted
 
-    def ask(self, candidate: Candidate, clip: Clip) -> Logits:
+    def ask(self, candidate: Candidate, clip: Query) -> Logits:
         """For a candidate that the threat model allows."""
         logits = self.oracle.query(clip)
         if (margin := self.goal.margin(logits)) < self.lowest:

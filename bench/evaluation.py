@@ -1,14 +1,16 @@
-"""Taking one clip through every condition on every engine."""
+"""Taking clips through every condition on every engine."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from cabinbench.attacks.base import Attack, Case, Proposal
-from cabinbench.bench.judge import Judge
+from cabinbench.attacks.base import Ask, Attack, Case, Proposal
+from cabinbench.bench.batching import BatchedEngine
+from cabinbench.bench.judge import Judge, QueryCounter
+from cabinbench.bench.lockstep import in_lockstep
 from cabinbench.bench.results import CLEAN, ClipRecord
-from cabinbench.bench.stored_run import StoredRun
+from cabinbench.bench.stored_run import NoProposal, StoredRun
 from cabinbench.bench.suites.plan import Defended
 from cabinbench.bench.sweeping import Outcome, swept
 from cabinbench.core.clip_sets import ClipEntry
@@ -17,6 +19,8 @@ from cabinbench.core.protocols import Clip
 
 if TYPE_CHECKING:
     from cabinbench.models.network import Network
+
+Proposed = tuple[Proposal | NoProposal, QueryCounter | None]
 
 
 @dataclass(frozen=True)
@@ -36,18 +40,22 @@ class Setup:
         return found
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bout:
     """One clip, and what the attacks on it can share."""
 
     entry: ClipEntry
     clip: Clip
     memo: dict[object, Any] = field(default_factory=dict)
+    done: frozenset[str] = frozenset()
+    """The attacks to leave out."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Clips are attacked singly: in a batch, rounding would make one depend on its neighbours."""
+    """Verdicts and gradients are for one clip at a time: in a batch, rounding would make one
+    depend on its neighbours. Only a GPU's black-box queries share a batch.
+    """
 
     judges: Sequence[Judge]
     attacks: Mapping[str, Attack]
@@ -68,34 +76,36 @@ class Evaluation:
                 setups.append(Setup(judge.behind(spec, defended.defence), attacks))
         return setups
 
+    @property
+    def clips_at_once(self) -> int:
+        return max((self._batch(j, spec) for j in self.judges for spec in self.attacks), default=1)
+
     def is_stored(self, spec: str) -> bool:
         return self.stored is not None and spec in self.stored.attacks
 
-    def outcomes(self, entry: ClipEntry, clip: Clip) -> Iterator[Outcome]:
-        bout = Bout(entry, clip)
-        undefended: dict[str, Proposal | None] = {}
+    def outcomes(self, bouts: Sequence[Bout]) -> dict[Bout, list[Outcome]]:
+        found: dict[Bout, list[Outcome]] = {bout: [] for bout in bouts}
+        undefended: dict[tuple[Bout, str], Proposal | None] = {}
         for setup in self.setups:
             judge = setup.judge
-            clean = judge.clean(entry, clip)
-            yield Outcome(clean)
+            clean = {bout: judge.clean(bout.entry, bout.clip) for bout in bouts}
+            for bout in bouts:
+                found[bout].append(Outcome(clean[bout]))
             for spec, attack in setup.attacks.items():
-                status = "already_wrong" if clean.status == "wrong" else clean.status
-                if (
-                    status == "correct"
-                    and attack.goal(judge.rule, entry.label).target == entry.label
-                ):
-                    status = "is_target"
-                if status == "correct":
-                    outcome = self._attack(judge, bout, spec)
-                else:
-                    outcome = Outcome(
-                        clean.model_copy(update={"condition": spec, "status": status})
-                    )
-                if judge.defence is None:
-                    undefended[spec] = outcome.judged
-                elif outcome.judged and (unaware := undefended[spec]):
-                    outcome = self._with_replay(judge, bout, spec, outcome, unaware)
-                yield outcome
+                passed = {
+                    bout: _passed_over(judge, bout, clean[bout], spec, attack)
+                    for bout in bouts
+                    if spec not in bout.done
+                }
+                attacked = self._attack_all(judge, [b for b in passed if not passed[b]], spec)
+                for bout in passed:
+                    outcome = passed[bout] or attacked[bout]
+                    if judge.defence is None:
+                        undefended[bout, spec] = outcome.judged
+                    elif outcome.judged and (unaware := undefended[bout, spec]):
+                        outcome = self._with_replay(judge, bout, spec, outcome, unaware)
+                    found[bout].append(outcome)
+        return found
 
     def unreadable(self, entry: ClipEntry, reason: str) -> Iterator[ClipRecord]:
         for setup in self.setups:
@@ -104,12 +114,17 @@ class Evaluation:
 
     def attempt(self, judge: Judge, bout: Bout, spec: str, attack: Attack) -> Outcome:
         """For an attack with no sweep."""
-        entry, goal = bout.entry, attack.goal(judge.rule, bout.entry.label)
-        oracle = judge.oracle_for(attack) if attack.access == "black-box" else None
+        return _settled(judge, bout, spec, attack, self._propose(judge, bout, attack))
+
+    def _propose(
+        self, judge: Judge, bout: Bout, attack: Attack, ask: Ask | None = None
+    ) -> Proposed:
+        goal = attack.goal(judge.rule, bout.entry.label)
+        oracle = judge.oracle_for(attack, ask) if attack.access == "black-box" else None
         case = Case(
             bout.clip.copy(),  # the judge keeps the original to check against
             goal,
-            attack.random_source(self.seed, entry.id),
+            attack.random_source(self.seed, bout.entry.id),
             self.network if attack.needs_network else None,
             oracle,
             lambda clip: goal.met(judge.engine.run(clip[None])[0]),
@@ -119,27 +134,38 @@ class Evaluation:
         try:
             if attack.access == "white-box" and not attack.stops_at_the_line:
                 # It never asks the engine, and so makes the same proposal to each.
-                proposal = case.once((attack, judge.defence), lambda: attack.propose(case))
-            else:
-                proposal = attack.propose(case)
+                return case.once((attack, judge.defence), lambda: attack.propose(case)), oracle
+            return attack.propose(case), oracle
         except AttackError as error:
-            return Outcome(judge.record(entry, spec, "attack_failed", reason=str(error)))
+            return NoProposal("attack_failed", str(error)), None
         except EngineError as error:
-            return Outcome(judge.record(entry, spec, "engine_failed", reason=str(error)))
-        outcome = _judged(judge, bout, spec, attack, proposal)
-        if oracle is not None:
-            first = proposal.queries_to_success if outcome.fooled else None
-            outcome.record.queries = first or attack.query_budget
-            outcome.record.queries_spent = oracle.spent
-        return outcome
+            return NoProposal("engine_failed", str(error)), None
+
+    def _batch(self, judge: Judge, spec: str) -> int:
+        attack = self.attacks[spec]
+        searches = attack.access == "black-box" and not self.is_stored(spec)
+        return judge.batching.size if searches and not attack.sweep(judge.card.clip) else 1
+
+    def _attack_all(self, judge: Judge, bouts: list[Bout], spec: str) -> dict[Bout, Outcome]:
+        attack, size, outcomes = self.attacks[spec], self._batch(judge, spec), {}
+        if size == 1:
+            return {bout: self._attack(judge, bout, spec) for bout in bouts}
+        for group in (bouts[start : start + size] for start in range(0, len(bouts), size)):
+            searches = [partial(self._propose, judge, bout, attack) for bout in group]
+            found = in_lockstep(searches, BatchedEngine(judge.engine, judge.batching).answer)
+            for bout, proposed in zip(group, found, strict=True):
+                outcomes[bout] = _settled(judge, bout, spec, attack, proposed)
+                if proposed[1] and _was_misled(proposed, outcomes[bout]):
+                    spent, outcomes[bout] = proposed[1].spent, self._attack(judge, bout, spec)
+                    record = outcomes[bout].record
+                    record.queries_spent = spent + (record.queries_spent or 0)
+        return outcomes
 
     def _attack(self, judge: Judge, bout: Bout, spec: str) -> Outcome:
         attack, entry = self.attacks[spec], bout.entry
         if self.stored is not None and self.is_stored(spec):
             saved = self.stored.proposal(entry.id, spec, judge.engine.info)
-            if not isinstance(saved, Proposal):
-                return Outcome(judge.record(entry, spec, saved.status, reason=saved.reason))
-            return _judged(judge, bout, spec, attack, saved)
+            return _settled(judge, bout, spec, attack, (saved, None))
         if sweep := attack.sweep(judge.card.clip):
             goal = attack.goal(judge.rule, entry.label)
             return swept(
@@ -154,7 +180,7 @@ class Evaluation:
         attack = self.attacks[spec]
         if attack.access not in ("white-box", "black-box"):
             return aware
-        replay = _judged(judge, bout, spec, attack, unaware)
+        replay = _settled(judge, bout, spec, attack, (unaware, None))
         if replay.fooled and not aware.fooled:
             effort = {
                 key: getattr(aware.record, key) for key in ("queries", "queries_spent", "trials")
@@ -166,6 +192,30 @@ class Evaluation:
         return aware
 
 
-def _judged(judge: Judge, bout: Bout, spec: str, attack: Attack, proposal: Proposal) -> Outcome:
+def _passed_over(
+    judge: Judge, bout: Bout, clean: ClipRecord, spec: str, attack: Attack
+) -> Outcome | None:
+    """None for a clip that is to be attacked."""
+    status = "already_wrong" if clean.status == "wrong" else clean.status
+    if status == "correct":
+        if attack.goal(judge.rule, bout.entry.label).target != bout.entry.label:
+            return None
+        status = "is_target"
+    return Outcome(clean.model_copy(update={"condition": spec, "status": status}))
+
+
+def _was_misled(proposed: Proposed, outcome: Outcome) -> bool:
+    """It stopped at a success that only a batch's rounding gave. Such a clip isn't robust."""
+    stopped = isinstance(proposed[0], Proposal) and proposed[0].queries_to_success is not None
+    return stopped and outcome.record.status == "held"
+
+
+def _settled(judge: Judge, bout: Bout, spec: str, attack: Attack, proposed: Proposed) -> Outcome:
+    proposal, oracle = proposed
+    if isinstance(proposal, NoProposal):
+        return Outcome(judge.record(bout.entry, spec, proposal.status, reason=proposal.reason))
     record = judge.attacked(bout.entry, bout.clip, spec, attack, proposal)
+    if oracle is not None:
+        first = proposal.queries_to_success if record.status == "fooled" else None
+        record.queries, record.queries_spent = first or attack.query_budget, oracle.spent
     return Outcome(record, proposal if record.predicted is not None else None)

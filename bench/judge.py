@@ -1,14 +1,15 @@
 """Attacks propose; this decides, by running uint8 clips one at a time through the engine."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from cabinbench.attacks.base import Attack, Proposal
+from cabinbench.attacks.base import Ask, Attack, Proposal, Query, frames_of
 from cabinbench.attacks.budget import length_of_change
 from cabinbench.attacks.goal import Goal
 from cabinbench.attacks.saliency.static import salient_pixels
+from cabinbench.bench.batching import Batching
 from cabinbench.bench.results import CLEAN, ClipRecord, Status
 from cabinbench.core.clip_sets import ClipEntry
 from cabinbench.core.decision import DecisionRule
@@ -23,9 +24,18 @@ _CERTAIN = 100
 class QueryCounter:
     """All that a black-box attack gets of the engine: counted, capped answers."""
 
-    def __init__(self, engine: Backend, budget: int, label_by: DecisionRule | None = None) -> None:
-        """With `label_by`, an answer tells only the verdict under that rule."""
-        self._engine, self._budget, self._spent, self._label_by = engine, budget, 0, label_by
+    def __init__(
+        self,
+        engine: Backend,
+        budget: int,
+        label_by: DecisionRule | None = None,
+        ask: Ask | None = None,
+    ) -> None:
+        """With `label_by`, an answer tells only the verdict under that rule. `ask` is for a query
+        that shares its batch.
+        """
+        self._ask: Ask = ask or (lambda query: engine.run(frames_of(query)[None])[0])
+        self._budget, self._spent, self._label_by = budget, 0, label_by
 
     @property
     def spent(self) -> int:
@@ -35,11 +45,11 @@ class QueryCounter:
     def remaining(self) -> int:
         return self._budget - self._spent
 
-    def query(self, clip: Clip) -> Logits:
+    def query(self, clip: Query) -> Logits:
         if not self.remaining:
             raise AttackError(f"it asked for more than its {self._budget} queries")
         self._spent += 1
-        logits: Logits = self._engine.run(clip[None])[0]
+        logits = self._ask(clip)
         if self._label_by is None:
             return logits
         told = np.full_like(logits, -_CERTAIN)
@@ -55,17 +65,23 @@ class Judge:
     """What a reader must know about this engine's figures."""
     calibrated_on: frozenset[str] = frozenset()
     defence: ClipFilter | None = None
+    batching: Batching = field(default_factory=Batching)
+    variant: str | None = None
+    """Which of the bundle's graphs it runs."""
+    built: bytes | None = None
+    """A TensorRT engine of ours, for workers to load."""
 
     def behind(self, spec: str, defence: ClipFilter) -> "Judge":
-        return replace(self, engine=DefendedBackend(self.engine, spec, defence), defence=defence)
+        defended = DefendedBackend(self.engine, spec, defence)
+        return replace(self, engine=defended, defence=defence, batching=Batching())
 
     @property
     def rule(self) -> DecisionRule:
         return DecisionRule.of(self.card)
 
-    def oracle_for(self, attack: Attack) -> QueryCounter:
+    def oracle_for(self, attack: Attack, ask: Ask | None = None) -> QueryCounter:
         label_by = self.rule if attack.sees_label_only else None
-        return QueryCounter(self.engine, attack.query_budget, label_by)
+        return QueryCounter(self.engine, attack.query_budget, label_by, ask)
 
     def clean(self, entry: ClipEntry, clip: Clip) -> ClipRecord:
         return self._run(entry, CLEAN, clip, Goal(self.rule, entry.label), ("correct", "wrong"))

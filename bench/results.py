@@ -62,6 +62,8 @@ class ClipRecord(BaseModel):
     predicted: str | None = None
     logits: list[float] | None = None
     alarm_probability: float | None = None
+    source_logits: list[float] | None = None
+    """Of a clean clip, from the PyTorch model."""
     fools_source: bool | None = None
     layout: list[list[int]] | None = None
     text: str | None = None
@@ -217,6 +219,7 @@ class Engine(BaseModel):
     precision: str
     device: str
     hash: str
+    variant: str | None = None
     versions: dict[str, str]
     latency_ms: Latency
     device_load: DeviceLoad | None
@@ -240,11 +243,12 @@ class DataSummary(BaseModel):
 
 
 class Hashes(BaseModel):
-    """Two runs are the same run when these agree."""
+    """Verdicts can be kept in one run when these agree."""
 
     model: str
     data: str
     settings: str
+    device: str = ""
 
 
 class Results(BaseModel):

@@ -6,18 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from cabinbench.attacks.base import Attack, Proposal
-from cabinbench.attacks.specs import ATTACKS
+from cabinbench.attacks.base import Proposal
 from cabinbench.bench.results import CLEAN, ClipRecord, Status
 from cabinbench.bench.run_folder import RECORDS, RESULTS, read_finished
+from cabinbench.bench.suites.plan import attacks_of
 from cabinbench.core.clip_sets import ClipEntry
 from cabinbench.core.clips import read_clip
 from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import InputError, UnreadableVideoError, some_of
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.protocols import EngineInfo
-from cabinbench.core.settings import validate
-from cabinbench.core.specs import class_named
 
 
 @dataclass(frozen=True)
@@ -28,17 +26,12 @@ class NoProposal:
 
 class StoredRun:
     def __init__(self, folder: Path, card: ModelCard | None = None) -> None:
-        self.folder = folder
+        self.folder = folder.absolute()  # a worker may start elsewhere
         self.results, records = read_finished(folder)
         for key in ("labels", "clip"):
             if card and getattr(self.results.model, key) != getattr(card, key):
                 raise InputError(f"{folder} was made for a model with another '{key}'")
-        self.attacks: dict[str, Attack] = {
-            attack.name: validate(
-                class_named(attack.name, ATTACKS), attack.settings, where=folder / RESULTS
-            )
-            for attack in self.results.attacks
-        }
+        self.attacks = attacks_of(self.results, folder / RESULTS)
         self._records: dict[tuple[str, str], list[ClipRecord]] = defaultdict(list)
         for record in records:
             self._records[record.id, record.condition].append(record)

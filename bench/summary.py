@@ -3,7 +3,7 @@
 import platform
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 
 import numpy as np
@@ -28,7 +28,7 @@ from cabinbench.bench.results import (
 )
 from cabinbench.bench.suites.plan import Plan
 from cabinbench.core.progress import Progress
-from cabinbench.core.protocols import Clip, Logits
+from cabinbench.core.protocols import Clip
 from cabinbench.device_profiles import sampling
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.runtime.agreement import measure_agreement
@@ -44,14 +44,14 @@ class RunSettings:
     generated: bool
     source_logits: list[list[float]] | None
     plan: Plan
+    device: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Observed:
-    records: list[ClipRecord] = field(default_factory=list)
-    clips_to_time: list[Clip] = field(default_factory=list)
-    source_logits: dict[str, Logits] = field(default_factory=dict)
-    self_checks: list[SelfCheck] = field(default_factory=list)
+    records: list[ClipRecord]
+    clips_to_time: list[Clip]
+    self_checks: list[SelfCheck]
 
 
 def summarise_run(
@@ -133,11 +133,12 @@ def _engine(
 ) -> Engine:
     with sampling.sampling() as readings:
         latency = measure_latency(judge.engine, observed.clips_to_time, progress=progress)
-    compared = [record for record in clean if record.id in observed.source_logits]
+    compared = [record for record in clean if record.source_logits]
     ours = np.array([record.logits for record in compared], np.float32)
-    theirs = np.array([observed.source_logits[record.id] for record in compared])
+    theirs = np.array([record.source_logits for record in compared], np.float32)
     return Engine(
         name=judge.engine.info.name,
+        variant=judge.variant,
         latency_ms=latency,
         device_load=sampling.summarise(readings),
         against_source=measure_agreement(ours, theirs, judge.rule) if compared else None,

@@ -44,7 +44,7 @@ def plain(bundle: Path, urls: list[str], seconds: float) -> None:
                 say({"event": "verdict", "source": url, "time": count / FPS})
             count += 1
 
-    with OnnxRuntimeBackend(opened.files[opened.graph("fp32").file], opened.card) as engine:
+    with OnnxRuntimeBackend(opened.files[opened.variants("fp32")[0].file], opened.card) as engine:
         threads = [threading.Thread(target=watch, args=(url,)) for url in urls]
         for thread in threads:
             thread.start()

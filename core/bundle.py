@@ -94,11 +94,15 @@ class Bundle:
     def calibrated_on(self, precision: str) -> frozenset[str]:
         return frozenset(self.manifest.calibrated_on if precision == "int8" else ())
 
-    def graph(self, precision: str) -> GraphEntry:
-        for entry in self.manifest.graphs:
-            if entry.precision == precision:
-                return entry
-        present = ", ".join(entry.precision for entry in self.manifest.graphs)
+    @property
+    def precisions(self) -> list[Precision]:
+        return list(dict.fromkeys(entry.precision for entry in self.manifest.graphs))
+
+    def variants(self, precision: str) -> list[GraphEntry]:
+        """Graphs that give the same answers, the plain one first."""
+        if found := [entry for entry in self.manifest.graphs if entry.precision == precision]:
+            return found
+        present = ", ".join(self.precisions)
         raise InputError(f"the bundle has no {precision} graph, only {present}; export it again")
 
 

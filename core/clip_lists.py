@@ -45,7 +45,7 @@ def read_list_text(file: Path) -> str:
 
 def rows_under_header(text: str, file: Path) -> list[Row] | None:
     table = read_table(text, file, known=_COLUMNS, is_header={"path", "label"}.issubset)
-    return table and [_row(values, place) for place, values in table.rows]
+    return [_row(values, place) for place, values in table.rows] if table else None
 
 
 def numbered_lines(text: str, file: Path) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from cabinbench.core.errors import MissingPartError
 
 _EXTRA_OF = dict.fromkeys(("cv2", "onnxruntime"), "lite")
 _EXTRA_OF |= dict.fromkeys(("captum", "pytorchvideo", "safetensors", "timm", "torch"), "cpu")
-_EXTRA_OF["transformers"] = "captions"
+_EXTRA_OF |= {"transformers": "captions", "distributed": "cluster"}
 
 
 def require(module: str, purpose: str) -> None:

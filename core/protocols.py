@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,3 +58,18 @@ class Backend(Protocol):
     def __enter__(self) -> "Backend": ...
 
     def __exit__(self, *error: object) -> None: ...
+
+
+class Resident(Protocol):
+    """A finished, contiguous uint8 batch of clips in a GPU's memory: a PyTorch tensor."""
+
+    def data_ptr(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+
+@runtime_checkable
+class ResidentBackend(Protocol):
+    """A back end that can take clips without a trip through the host."""
+
+    def run_resident(self, clips: Resident) -> Logits: ...

@@ -198,7 +198,8 @@ def quarter_turns(frame: av.VideoFrame) -> int:
 
 def _is_mirrored(frame: av.VideoFrame) -> bool:
     # `frame.side_data` would make a cycle, which keeps each frame until a collection.
-    if (stored := SideDataContainer(frame).get("DISPLAYMATRIX")) is None:
+    stored = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+    if stored is None:
         return False
     return bool(np.linalg.det(np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2]) < 0)
 

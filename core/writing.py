@@ -1,15 +1,20 @@
 """Writing files and folders so that they appear whole and replace nothing of the user's."""
 
 import filecmp
+import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_json
+
+_DRAFT, _LOCK = ".draft-", ".cabinbench-lock"
 
 
 @contextmanager
@@ -18,14 +23,37 @@ def whole_file(path: Path) -> Iterator[Path]:
     draft = _draft_in(path.parent)
     try:
         yield draft
+        with draft.open("ab") as written:  # or a power cut could leave the new name empty
+            os.fsync(written.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
-    with whole_file(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+    write_lines(path, [text])
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    with (
+        whole_file(path) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        file.writelines(lines)
+
+
+@contextmanager
+def only_writer(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its holder dies, and what that one half wrote is removed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / _LOCK).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"another command is writing to {folder}; wait for it to end") from None
+    with lock:
+        for draft in filter(Path.is_file, folder.rglob(f"{_DRAFT}*")):
+            draft.unlink()
+        yield
 
 
 def check_new(path: Path, option: str) -> None:
@@ -53,7 +81,8 @@ def check_free(folder: Path, *, marker: str, what: str) -> None:
     """Refuse a place that is in use, unless its `marker` file shows that it holds a `what`."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; give --out a new or empty folder")
-    if folder.is_dir() and any(folder.iterdir()) and not (folder / marker).is_file():
+    names = (item.name for item in folder.iterdir()) if folder.is_dir() else ()
+    if any(not n.startswith((_DRAFT, _LOCK)) for n in names) and not (folder / marker).is_file():
         raise InputError(f"{folder} holds files that aren't a {what}; give --out a new folder")
 
 
@@ -92,4 +121,4 @@ def safe_name(text: str, identity: str) -> str:
 
 def _draft_in(folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
-    return folder / f".draft-{uuid.uuid4().hex}"
+    return folder / f"{_DRAFT}{uuid.uuid4().hex}"

@@ -47,11 +47,17 @@ class CachedEngine:
     model: str
     precision: Precision
     key: EngineKey
+    variant: str = "plain"
+
+    @property
+    def _folder(self) -> Path:
+        folder = cache_root() / "engines" / safe_name(self.model, self.model)
+        return folder if self.variant == "plain" else folder / safe_name(self.variant, self.variant)
 
     @property
     def path(self) -> Path:
         name = f"{self.precision}-{hash_json(self.key.model_dump())[:16]}.engine"
-        return cache_root() / "engines" / safe_name(self.model, self.model) / name
+        return self._folder / name
 
     def load(self) -> bytes | None:
         """The engine, if it was built for exactly this key and hasn't changed since."""

@@ -1,5 +1,6 @@
 """Making a bundle: a graph for each precision, measured against the source model."""
 
+import logging
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -25,9 +26,18 @@ from cabinbench.export.graphs import opset_of, serialise
 from cabinbench.export.half import to_half
 from cabinbench.export.quantise import to_int8
 from cabinbench.export.sources import SourceGraph
+from cabinbench.export.stacking.rewrite import stack_frames
 from cabinbench.export.tensorrt_rules import check_for_tensorrt
-from cabinbench.runtime.agreement import measure_agreement, record_expectation, run_singly
+from cabinbench.runtime.agreement import (
+    check_agreement,
+    measure_agreement,
+    record_expectation,
+    run_singly,
+)
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+
+_log = logging.getLogger(__name__)
+Measured = tuple[GraphEntry, bytes]
 
 
 @dataclass(frozen=True)
@@ -42,16 +52,19 @@ class Exporter:
         source, calibration = self.source, self.calibration
         expected = source.source_logits(calibration.clips) if calibration else None
         files, entries = {PROBES: pack_probes(source.probes)}, []
+        stacked = stack_frames(source.graph) if set(precisions) - {"int8"} else None
         for precision in precisions:
             try:
-                model = self._convert(precision)
+                model = self._convert(source.graph, precision)
                 for _ in self.progress([precision], f"Measuring the {precision} graph"):
-                    graph = serialise(model)
-                    entries.append(self._measure(graph, opset_of(model), precision, expected))
+                    found = [self._measure(model, precision, "plain", expected)]
+                    if stacked and precision != "int8":
+                        found += self._if_same(stacked, found[0][0], expected)
             except (EngineError, ExportError) as error:
                 name = source.card.name
                 raise ExportError(f"{name}: the {precision} export failed: {error}") from error
-            files[entries[-1].file] = graph
+            entries += [entry for entry, _ in found]
+            files |= {entry.file: graph for entry, graph in found}
         libraries = ("cabinbench", "onnx", *source.libraries)
         manifest = Manifest(
             model=source.card,
@@ -64,35 +77,56 @@ class Exporter:
         )
         return Bundle(manifest, files)
 
-    def _convert(self, precision: Precision) -> onnx.ModelProto:
+    def _convert(self, graph: onnx.ModelProto, precision: Precision) -> onnx.ModelProto:
         if precision == "int8":
             assert self.calibration is not None, "int8 is asked for only with calibration clips"
-            return to_int8(self.source.graph, self.calibration.clips, self.progress)
-        return to_half(self.source.graph) if precision == "fp16" else self.source.graph
+            return to_int8(graph, self.calibration.clips, self.progress)
+        return to_half(graph) if precision == "fp16" else graph
+
+    def _if_same(
+        self, stacked: onnx.ModelProto, plain: GraphEntry, on_clips: Logits | None
+    ) -> list[Measured]:
+        """It is only there for speed, so a fault in it doesn't stop the export."""
+        precision = plain.precision
+        try:
+            model = self._convert(stacked, precision)
+            return [self._measure(model, precision, "stacked", on_clips, like=plain)]
+        except (EngineError, ExportError) as error:
+            _log.warning("the stacked %s graph is left out: %s", precision, error)
+            return []
 
     def _measure(
-        self, graph: bytes, opset: int, precision: Precision, on_clips: Logits | None
-    ) -> GraphEntry:
+        self,
+        model: onnx.ModelProto,
+        precision: Precision,
+        variant: str,
+        on_clips: Logits | None,
+        like: GraphEntry | None = None,
+    ) -> Measured:
         """`on_clips` are the source model's logits on the calibration clips."""
+        graph = serialise(model)
         if self.tensorrt:
             check_for_tensorrt(graph, self.tensorrt, name="the graph")
         on_calibration = None
         with OnnxRuntimeBackend(graph, self.source.card, precision=precision) as engine:
+            if like:
+                check_agreement(engine, self.source.probes, like, against="the plain graph")
             within = self.source.precise_within
             expectation = record_expectation(engine, self.source.probes, precision, within=within)
             if self.calibration and on_clips is not None:
                 on_calibration = self._compare(run_singly(engine, self.calibration.clips), on_clips)
-        return GraphEntry(
-            file=f"model-{precision}.onnx",
+        entry = GraphEntry(
+            file=f"model-{precision}-{variant}.onnx".replace("-plain", ""),
             sha256=hash_bytes(graph),
             precision=precision,
-            variant="plain",
-            opset=opset,
+            variant=variant,
+            opset=opset_of(model),
             size_bytes=len(graph),
             on_probes=self._compare(expectation.expected_logits, self.source.probe_logits),
             on_calibration=on_calibration,
             **dict(expectation),
         )
+        return entry, graph
 
     def _compare(self, logits: Logits, expected: Logits) -> Agreement:
         return measure_agreement(logits, expected, DecisionRule.of(self.source.card))

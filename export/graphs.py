@@ -61,6 +61,19 @@ def set_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
     graph.node.extend(copies)
 
 
+def drop_unused(graph: onnx.GraphProto) -> None:
+    """The nodes and weights that no output depends on."""
+    wanted = {output.name for output in graph.output}
+    for index in reversed(range(len(graph.node))):
+        if wanted.intersection(graph.node[index].output):
+            wanted |= names_read_by(graph.node[index])
+        else:
+            del graph.node[index]
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in wanted:
+            del graph.initializer[index]
+
+
 def sort_nodes(graph: onnx.GraphProto) -> None:
     """Put each node after those that it reads from."""
     nodes = list(graph.node)

@@ -10,7 +10,7 @@ from onnx import TensorProto, compose, helper, numpy_helper
 from cabinbench.core.bundle import INPUT_NAME, OUTPUT_NAME
 from cabinbench.core.description import InputFormat, ModelCard, ModelDescription
 from cabinbench.core.outputs import PROBABILITY_FLOOR, Head
-from cabinbench.export.graphs import STANDARD, graphs_in, names_read_by
+from cabinbench.export.graphs import STANDARD, drop_unused, graphs_in
 
 IR_VERSION = 8
 
@@ -45,10 +45,9 @@ def wrap(model: onnx.ModelProto, description: ModelDescription, head: Head) -> o
     back = _back(inner.output[0].name, head, len(description.labels))
     back.nodes[-1].output[0] = OUTPUT_NAME
 
-    graph = bundle_graph(_needed([*front.nodes, *inner.node, *back.nodes]), description)
-    used = {name for body in graphs_in(graph) for node in body.node for name in node.input}
-    weights = (*front.constants, *inner.initializer, *back.constants)
-    graph.initializer.extend(tensor for tensor in weights if tensor.name in used)
+    graph = bundle_graph([*front.nodes, *inner.node, *back.nodes], description)
+    graph.initializer.extend((*front.constants, *inner.initializer, *back.constants))
+    drop_unused(graph)
     _drop_notes(graph)
     domains = {node.domain for body in graphs_in(graph) for node in body.node} | {*STANDARD}
     opsets = [entry for entry in model.opset_import if entry.domain in domains]
@@ -107,16 +106,6 @@ def _back(output: str, head: Head, classes: int) -> Chain:
     if head.single:
         chain.then("Mul", np.array([0, 1], np.float32))
     return chain
-
-
-def _needed(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """The nodes that the logits depend on."""
-    wanted, kept = {OUTPUT_NAME}, []
-    for node in reversed(nodes):
-        if wanted.intersection(node.output):
-            kept.append(node)
-            wanted |= names_read_by(node)
-    return kept[::-1]
 
 
 def _drop_notes(graph: onnx.GraphProto) -> None:

@@ -5,7 +5,7 @@ import copy
 import torch
 
 from cabinbench.core.errors import EngineError, MissingPartError, cause_of
-from cabinbench.core.protocols import Clips, EngineInfo, Logits
+from cabinbench.core.protocols import Clips, EngineInfo, Logits, Resident
 from cabinbench.models.network import Network
 from cabinbench.runtime.backends.base import CheckedBackend
 
@@ -38,10 +38,13 @@ class TorchBackend(CheckedBackend):
             versions={"torch": str(torch.__version__)},
         )
 
-    def _compute(self, clips: Clips) -> Logits:
+    def run_resident(self, clips: Resident) -> Logits:
+        return self._checked(self._compute(clips), len(clips))
+
+    def _compute(self, clips: Clips | Resident) -> Logits:
         try:
             with torch.no_grad(), self._network.running():
-                batch = torch.tensor(clips, device=self._network.device).float()
+                batch = torch.asarray(clips, device=self._network.device, copy=True).float()
                 logits: Logits = self._network(batch).float().cpu().numpy()
         except Exception as error:
             raise EngineError(f"the PyTorch model failed: {cause_of(error)}") from error

@@ -40,6 +40,14 @@ def conv(classes=2):
     return _seeded(build)
 
 
+def padded_conv():
+    def build():
+        layers = [nn.Conv3d(3, 4, 3, (1, 2, 2), 1), nn.ReLU(), nn.Conv3d(4, 4, 3, 1, 1, groups=4)]
+        return nn.Sequential(*layers, nn.Flatten(), nn.Linear(4 * 4 * 16 * 20, 2))
+
+    return _seeded(build)
+
+
 def three_classes():
     return conv(3)
 

@@ -33,3 +33,4 @@ CalibrationSplit = Annotated[str | None, Option(help="Their split.  [default: tr
 Defence = Annotated[
     str | None, Option(metavar="SPEC", help="Put lgs, h264 or text-removal before the engine.")
 ]
+NoFrames = Annotated[bool, Option("--no-frames", help="Leave all footage out of the report.")]

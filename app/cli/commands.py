@@ -17,6 +17,7 @@ from cabinbench.cli.arguments import (
     Fps,
     Json,
     Model,
+    NoFrames,
     Pins,
     Precision,
     Precisions,
@@ -185,7 +186,9 @@ def predict(
 @app.command()
 def evaluate(
     model: Model,
-    out: Annotated[Path, Option(help="A new folder for the run and its report.")],
+    out: Annotated[
+        Path, Option(help="A new folder for the run, or one to carry on or add attacks to.")
+    ],
     data: Annotated[
         Path | None, Argument(metavar="[DATA]", help="A clip list or a folder of classes.")
     ] = None,
@@ -217,6 +220,11 @@ def evaluate(
     save_clips: Annotated[
         bool, Option("--save-clips", help="Keep each attacked clip as lossless video.")
     ] = False,
+    no_frames: NoFrames = False,
+    workers: Annotated[int, Option(help="Judge clips in this many processes.")] = 1,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Judge clips on this Dask cluster.")
+    ] = None,
 ) -> int:
     """Measure accuracy and latency, clean and under attack."""
     from cabinbench import workflows
@@ -242,6 +250,9 @@ def evaluate(
         seed=seed,
         fps=fps,
         save_clips=save_clips,
+        frames=not no_frames,
+        workers=workers,
+        scheduler=scheduler,
         progress=show_progress,
     )
     print_results(results, out)
@@ -254,9 +265,10 @@ def report(
     out: Annotated[
         Path | None, Option(help="[default: one run's own report.html, or else comparison.html]")
     ] = None,
+    no_frames: NoFrames = False,
 ) -> None:
     """Put runs side by side in the papers' tables, or write one run's report again."""
     from cabinbench import workflows
     from cabinbench.cli.summary import print_comparison
 
-    print_comparison(*workflows.report(runs, out=out))
+    print_comparison(*workflows.report(runs, out=out, frames=not no_frames))

@@ -68,7 +68,7 @@ def print_manifest(manifest: Manifest, out: Path) -> None:
     if manifest.checked_for_tensorrt:
         print(f"No node is known to fail on TensorRT {manifest.checked_for_tensorrt}.")
     for graph in manifest.graphs:
-        if graph.blind_to:
+        if graph.blind_to and graph.variant == "plain":
             faults = " or ".join(graph.blind_to)
             print(f"Note: at {graph.precision}, {faults} would change too little to be noticed.")
 

@@ -106,6 +106,7 @@ def measure(
         finished=timestamp(),
         model=ready.card,
         engine=ready.engine,
+        variant=ready.variant,
         host=host,
         profile=ready.profile,
         versions={"python": platform.python_version(), "cabinbench": version("cabinbench")},

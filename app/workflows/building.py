@@ -9,7 +9,7 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.runtime.backends.tensorrt.gpu import find_gpu
 from cabinbench.workflows.options import choose_profile, parse_precisions
-from cabinbench.workflows.tensorrt_engines import cache_slot, open_built
+from cabinbench.workflows.tensorrt_engines import choose_slot, open_built
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class BuiltEngine:
     precision: str
     path: Path
     hash: str
+    variant: str
 
 
 def build(
@@ -26,13 +27,15 @@ def build(
     precision: str | Sequence[str] | None = None,
     progress: Progress = no_progress,
 ) -> list[BuiltEngine]:
-    """Build and check an engine for each of the bundle's graphs, unless one is cached."""
+    """Build and check an engine for each of the bundle's precisions, unless one is cached."""
     if not Path(bundle).is_dir():
         raise InputError(f"{bundle} is no bundle folder; make one with: cabinbench export")
     opened, chosen = load_bundle(Path(bundle)), choose_profile(profile, for_tensorrt=True)
-    precisions = parse_precisions(precision) or [g.precision for g in opened.manifest.graphs]
+    precisions = parse_precisions(precision) or opened.precisions
     gpu, engines = find_gpu(), []
-    for slot in [cache_slot(opened, name, chosen, gpu) for name in precisions]:
-        with open_built(opened, slot, (), progress) as judge:
-            engines.append(BuiltEngine(slot.precision, slot.path, judge.engine.info.hash))
+    for graph, slot in [choose_slot(opened, p, chosen, gpu, (), progress) for p in precisions]:
+        with open_built(opened, graph, slot, (), progress) as judge:
+            engines.append(
+                BuiltEngine(slot.precision, slot.path, judge.engine.info.hash, graph.variant)
+            )
     return engines

@@ -1,12 +1,14 @@
 """The table of back ends, and opening one on a model. None is used before it is checked."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from cabinbench.bench.batching import Batching
 from cabinbench.bench.judge import Judge
+from cabinbench.core.bundle import Bundle, GraphEntry
 from cabinbench.core.description import Precision
 from cabinbench.core.errors import EngineError, InputError, suggest
 from cabinbench.core.probes import make_probes
@@ -17,8 +19,10 @@ from cabinbench.runtime.agreement import check_agreement, check_consistency
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend, check_onnx_runtime
 from cabinbench.runtime.backends.tensorrt.gpu import find_gpu
 from cabinbench.workflows import tensorrt_engines
+from cabinbench.workflows.gpu_batching import batching_on_gpu
 from cabinbench.workflows.options import choose_profile, parse_pins, parse_precisions
 from cabinbench.workflows.subject import ExportOptions, Subject
+from cabinbench.workflows.variants import faster_graph
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class EngineChoice:
     profile: Profile
     pins: tuple[str, ...] = ()
     spare_cores: int = 0
+    built: Mapping[str, bytes] = field(default_factory=dict)
+    """TensorRT engines by precision, which another process has built."""
 
 
 def choose_engine(
@@ -88,13 +94,25 @@ def open_engines(subject: Subject, choice: EngineChoice) -> Iterator[list[Judge]
         yield judges
 
 
-@contextmanager
 def _onnx_runtime(
     subject: Subject, precision: Precision, choice: EngineChoice, *, cuda: bool
-) -> Iterator[Judge]:
+) -> AbstractContextManager[Judge]:
     check_onnx_runtime(cuda=cuda)
+    import onnxruntime
+
     bundle = subject.bundle
-    graph = bundle.graph(precision)
+    graphs = bundle.variants(precision)
+    pinned = [graph for graph in graphs if graph.sha256.startswith(choice.pins)]
+    opener = partial(_open_graph, bundle, cuda=cuda, spare_cores=choice.spare_cores)
+    device = [describe_host().processor, cuda, onnxruntime.__version__]
+    return opener(faster_graph(pinned or graphs, device, opener, bundle))
+
+
+@contextmanager
+def _open_graph(
+    bundle: Bundle, graph: GraphEntry, *, cuda: bool, spare_cores: int
+) -> Iterator[Judge]:
+    precision = graph.precision
     simulated = (
         f"ONNX Runtime only simulates {precision}. TensorRT's verdicts may differ, and this "
         "latency says nothing of its speed.",
@@ -104,11 +122,18 @@ def _onnx_runtime(
         bundle.card,
         precision=precision,
         cuda=cuda,
-        spare_cores=choice.spare_cores,
+        spare_cores=spare_cores,
     ) as backend:
         check_agreement(backend, bundle.probes, graph, against="the bundle")
         cautions = () if precision == "fp32" else simulated
-        yield Judge(backend, bundle.card, cautions, bundle.calibrated_on(precision))
+        yield Judge(
+            backend,
+            bundle.card,
+            cautions,
+            bundle.calibrated_on(precision),
+            batching=batching_on_gpu(bundle.card.clip) if cuda else Batching(),
+            variant=graph.variant,
+        )
 
 
 @contextmanager
@@ -124,7 +149,8 @@ def _torch(
         check_torch_cuda()
     with TorchBackend(subject.network, cuda=cuda) as backend:
         check_consistency(backend, make_probes(subject.card.clip), "fp32", batch=1)
-        yield Judge(backend, subject.network.card)
+        batching = batching_on_gpu(subject.card.clip) if cuda else Batching()
+        yield Judge(backend, subject.network.card, batching=batching)
 
 
 def _tensorrt(
@@ -133,8 +159,13 @@ def _tensorrt(
     gpu = find_gpu()
     if subject.own_engine:
         return tensorrt_engines.open_own(subject, subject.own_engine)
-    slot = tensorrt_engines.cache_slot(subject.bundle, precision, choice.profile, gpu)
-    return tensorrt_engines.open_built(subject.bundle, slot, choice.pins, subject.progress)
+    bundle, pins = subject.bundle, choice.pins
+    if plan := choice.built.get(precision):
+        return tensorrt_engines.open_checked(bundle, bundle.variants(precision)[0], plan)
+    graph, slot = tensorrt_engines.choose_slot(
+        bundle, precision, choice.profile, gpu, pins, subject.progress
+    )
+    return tensorrt_engines.open_built(bundle, graph, slot, pins, subject.progress)
 
 
 BACKENDS: dict[str, Callable[[Subject, Precision, EngineChoice], AbstractContextManager[Judge]]] = {

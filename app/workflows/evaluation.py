@@ -1,16 +1,18 @@
 """`cabinbench evaluate`."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from cabinbench.bench.clip_work import InProcess
 from cabinbench.bench.evaluation import Evaluation
 from cabinbench.bench.report.gallery import Gallery
 from cabinbench.bench.results import Results
 from cabinbench.bench.run import Run
-from cabinbench.bench.run_folder import RunFolder
+from cabinbench.bench.run_writer import RunWriter
 from cabinbench.bench.stored_run import StoredRun
 from cabinbench.bench.suites.plan import Planner
 from cabinbench.bench.summary import RunSettings
@@ -24,7 +26,11 @@ from cabinbench.core.protocols import Backend
 from cabinbench.runtime.agreement import run_singly
 from cabinbench.workflows import options
 from cabinbench.workflows.engines import choose_engine, open_engines
+from cabinbench.workflows.executors import Workers
+from cabinbench.workflows.executors.job import Job, describe_device
 from cabinbench.workflows.subject import ExportOptions, Subject
+
+_log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -48,53 +54,77 @@ def evaluate(
     seed: int = 0,
     fps: float | None = None,
     save_clips: bool = False,
+    frames: bool = True,
+    workers: int = 1,
+    scheduler: str | None = None,
     generated: bool = False,
     progress: Progress = no_progress,
 ) -> Results:
     """Judge the model's engines on labelled clips, clean and under each attack, and write the
     run to the folder `out`. `generated` makes the report say that the clips aren't real footage.
 
-    With neither `attacks` nor `suite`, the suite is `quick`.
+    With neither `attacks` nor `suite`, the suite is `quick`. What `out` holds of this same run
+    is kept, and not judged again.
     """
     if (data is None) == (from_run is None) or (from_run and split):
         raise InputError("give either DATA, with --split if you like, or --from-run RUN")
     export = ExportOptions(options.parse_precisions(precision))
     subject = Subject(model, source=source, options=export, progress=progress)
-    choice = choose_engine(subject, backend, profile, pins)
-    device = choice.profile
+    choice, where = choose_engine(subject, backend, profile, pins), Workers(workers, scheduler)
     stored = StoredRun(Path(from_run), subject.card) if from_run else None
-    planner = Planner(
-        subject.card, subject.require_network, save_clips, stored.attacks if stored else None
-    )
-    plan = planner.plan(attacks, suite, defences)
-    fresh = [
-        attack for spec, attack in plan.attacks.items() if not (stored and spec in stored.attacks)
-    ]
-    require("cv2", "scaling video")
+    with RunWriter(Path(out)) as folder, ExitStack() as held:
+        saved, earlier = stored.attacks if stored else {}, folder.finished_earlier()
+        planner = Planner(
+            subject.card, subject.require_network, save_clips, saved if stored else None, earlier
+        )
+        plan = planner.plan(attacks, suite, defences)
+        require("cv2", "scaling video")
+        if stored:
+            entries, generated = stored.entries(), generated or stored.results.data.generated
+        else:
+            entries = load_clip_set(Path(data or ""), subject.card.labels, split=split)
+        entries = _limited(entries, limit, seed)
+        clips = _calibration_clips(subject, calibration, data, chosen=calibration_split is not None)
+        calibrate_on = options.calibration_data(clips, calibration_split, fps)
+        subject.options = replace(
+            export, calibration=calibrate_on, tensorrt=choice.profile.tensorrt
+        )
 
-    if stored:
-        entries = stored.entries()
-        generated = generated or stored.results.data.generated
-    else:
-        entries = load_clip_set(Path(data or ""), subject.card.labels, split=split)
-    clips = _calibration_clips(subject, calibration, data, chosen=calibration_split is not None)
-    calibrate_on = options.calibration_data(clips, calibration_split, fps)
-    subject.options = replace(export, calibration=calibrate_on, tensorrt=device.tensorrt)
-    entries, folder = _limited(entries, limit, seed), RunFolder(Path(out))
-
-    with open_engines(subject, choice) as judges, ExitStack() as held:
+        judges = held.enter_context(open_engines(subject, choice))
         identity = _source_logits(subject, judges[0].engine)
         if stored:
             stored.check_made_for(identity)
-        name = str(data or from_run)
-        settings = RunSettings(name, split, device.name, fps, save_clips, generated, identity, plan)
-        network = subject.crafting_network() if any(a.needs_network for a in fresh) else None
+        crafts = any(a.needs_network for spec, a in plan.attacks.items() if spec not in saved)
+        network = subject.crafting_network() if crafts else None
+        evaluation = Evaluation(judges, plan.attacks, seed, network, stored, plan.defences)
+        settings = RunSettings(
+            data=str(data or from_run),
+            split=split,
+            profile=choice.profile.name,
+            fps=fps,
+            save_clips=save_clips,
+            generated=generated,
+            source_logits=identity,
+            plan=plan,
+            device=describe_device(judges),
+        )
         compared = subject.has_network and not choice.backend.startswith("torch")
         source_model = held.enter_context(_source_model(subject)) if compared else None
-        evaluation = Evaluation(judges, plan.attacks, seed, network, stored, plan.defences)
         explained = subject.network if subject.has_network and find_spec("captum") else None
-        gallery = Gallery(judges[0].card, explained)
-        return Run(evaluation, settings, folder, progress, gallery, source_model).execute(entries)
+        gallery = Gallery(judges[0].card, explained) if frames else None
+        run, here = (
+            Run(evaluation, settings, folder, progress, gallery, source_model),
+            InProcess(evaluation, fps),
+        )
+        tasks = run.prepare(entries)
+        if len(tasks) < len(entries):
+            _log.info(
+                "%s has %d of the %d clips already", out, len(entries) - len(tasks), len(entries)
+            )
+        if tasks:
+            with where.open(here, lambda: Job.like(here, subject, choice)) as executor:
+                run.judge(tasks, executor)
+        return run.finish()
 
 
 def _calibration_clips(

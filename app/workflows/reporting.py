@@ -1,15 +1,16 @@
 """`cabinbench report`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from cabinbench.bench.report.comparison import Comparison, compare
 from cabinbench.bench.report.evaluated import entrants_of
 from cabinbench.bench.report.page import MARK, render_comparison, render_report
-from cabinbench.bench.run_folder import CLAIM, REPORT, read_evaluated, streams_in
+from cabinbench.bench.run_folder import CLAIM, REPORT, read_evaluated, streams_in, write_pages
 from cabinbench.core.errors import InputError
-from cabinbench.core.writing import holds_mark, write_text
+from cabinbench.core.writing import holds_mark, only_writer, write_text
 
 
 class Reported(NamedTuple):
@@ -17,7 +18,9 @@ class Reported(NamedTuple):
     page: Path
 
 
-def report(runs: Sequence[str | Path], *, out: str | Path | None = None) -> Reported:
+def report(
+    runs: Sequence[str | Path], *, out: str | Path | None = None, frames: bool = True
+) -> Reported:
     """Write one run's report again, or several runs side by side."""
     folders = list({Path(run).resolve(): Path(run) for run in runs}.values())
     if not folders:
@@ -25,12 +28,16 @@ def report(runs: Sequence[str | Path], *, out: str | Path | None = None) -> Repo
     page = Path(out or ("comparison.html" if folders[1:] else folders[0] / REPORT))
     _check_replaceable(page, folders)
     read = [(str(folder), read_evaluated(folder)) for folder in folders]
+    read = [(name, run if frames else replace(run, examples={})) for name, run in read]
     entrants = entrants_of(read)
     comparison = compare(entrants)
     if folders[1:]:
         write_text(page, render_comparison(entrants, comparison))
-    else:
+    elif out:
         write_text(page, render_report(read[0][1], streams_in(folders[0])))
+    else:
+        with only_writer(folders[0]):
+            write_pages(folders[0], read[0][1])
     return Reported(comparison, page)
 
 

@@ -11,6 +11,7 @@ from cabinbench.bench.judge import Judge
 from cabinbench.core.bundle import Bundle, Expectation, GraphEntry
 from cabinbench.core.description import ModelDescription, Precision
 from cabinbench.core.errors import EngineError, InputError
+from cabinbench.core.hashes import hash_bytes
 from cabinbench.core.probes import make_probes
 from cabinbench.core.progress import Progress
 from cabinbench.device_profiles.profiles import Profile
@@ -22,7 +23,9 @@ from cabinbench.runtime.agreement import (
     run_singly,
 )
 from cabinbench.runtime.backends.tensorrt.gpu import Gpu, on_gpu
+from cabinbench.workflows.gpu_batching import batching_on_gpu
 from cabinbench.workflows.subject import Subject
+from cabinbench.workflows.variants import faster_graph
 
 if TYPE_CHECKING:
     from cabinbench.runtime.backends.tensorrt.backend import OwnEngineBackend
@@ -30,24 +33,43 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 
-def cache_slot(bundle: Bundle, precision: Precision, profile: Profile, gpu: Gpu) -> CachedEngine:
-    key = EngineKey(
-        graph=bundle.graph(precision).sha256,
-        options=profile.build,
-        tensorrt=gpu.tensorrt,
-        gpu=f"{gpu.name} (compute {gpu.compute_capability}, {gpu.multiprocessors} SMs)",
-    )
-    return CachedEngine(bundle.card.name, precision, key)
+def choose_slot(
+    bundle: Bundle,
+    precision: Precision,
+    profile: Profile,
+    gpu: Gpu,
+    pins: tuple[str, ...],
+    progress: Progress,
+) -> tuple[GraphEntry, CachedEngine]:
+    """The graph whose engine is pinned, or else the faster one, and its place in the cache."""
+    graphs = bundle.variants(precision)
+
+    def slot_of(graph: GraphEntry) -> CachedEngine:
+        key = EngineKey(
+            graph=graph.sha256,
+            options=profile.build,
+            tensorrt=gpu.tensorrt,
+            gpu=f"{gpu.name} (compute {gpu.compute_capability}, {gpu.multiprocessors} SMs)",
+        )
+        return CachedEngine(bundle.card.name, precision, key, graph.variant)
+
+    if pins:
+        pinned = (g for g in graphs if hash_bytes(slot_of(g).load() or b"").startswith(pins))
+        graph = next(pinned, graphs[0])
+    else:
+        device = slot_of(graphs[0]).key.model_dump()
+        graph = faster_graph(
+            graphs, device, lambda one: open_built(bundle, one, slot_of(one), (), progress), bundle
+        )
+    return graph, slot_of(graph)
 
 
 @contextmanager
 def open_built(
-    bundle: Bundle, slot: CachedEngine, pins: tuple[str, ...], progress: Progress
+    bundle: Bundle, graph: GraphEntry, slot: CachedEngine, pins: tuple[str, ...], progress: Progress
 ) -> Iterator[Judge]:
     """A new engine enters the cache only once it has passed the check."""
-    from cabinbench.runtime.backends.tensorrt.backend import TensorRtBackend
-
-    graph, cached = bundle.graph(slot.precision), slot.load()
+    cached = slot.load()
     stale = slot.why_not_loaded() if cached is None else None
     if cached is None and pins:
         reason = stale or "none is cached here"
@@ -55,13 +77,29 @@ def open_built(
     if stale:
         _log.warning("%s; building a new one", stale)
     plan = cached or _build(bundle.files[graph.file], slot, progress)
-    with TensorRtBackend(plan, bundle.card, precision=slot.precision) as backend:
+    with open_checked(bundle, graph, plan) as judge:
+        if cached is None:
+            slot.store(plan)
+        yield judge
+
+
+@contextmanager
+def open_checked(bundle: Bundle, graph: GraphEntry, plan: bytes) -> Iterator[Judge]:
+    from cabinbench.runtime.backends.tensorrt.backend import BuiltEngineBackend
+
+    with BuiltEngineBackend(plan, bundle.card, precision=graph.precision) as backend:
         # One more than fits, so that a batch in two parts, the second partial, is tried too.
         batch = backend.largest_batch + 1
         check_agreement(backend, bundle.probes, graph, against="the bundle", batch=batch)
-        if cached is None:
-            slot.store(plan)
-        yield Judge(backend, bundle.card, _blind_spots(graph), bundle.calibrated_on(slot.precision))
+        yield Judge(
+            backend,
+            bundle.card,
+            _blind_spots(graph),
+            bundle.calibrated_on(graph.precision),
+            batching=batching_on_gpu(bundle.card.clip, built_for=backend.largest_batch),
+            variant=graph.variant,
+            built=plan,
+        )
 
 
 @contextmanager

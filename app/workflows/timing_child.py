@@ -1,11 +1,11 @@
 """The inside of a fresh process that times one model. It answers a line of JSON with a line."""
 
 import json
-import os
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from cabinbench.device_profiles import surroundings
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.threads import Worker
+from cabinbench.workflows.children import private_stdout
 from cabinbench.workflows.engines import OneEngine
 
 
@@ -97,9 +98,7 @@ class Child:
 
 
 def serve() -> None:
-    # The user's model may print, so answers get a descriptor of their own.
-    with os.fdopen(os.dup(1), "w", buffering=1) as answers, ExitStack() as held:
-        os.dup2(2, 1)
+    with TextIOWrapper(private_stdout(), line_buffering=True) as answers, ExitStack() as held:
         try:
             child = Child(Job.model_validate_json(sys.stdin.readline()), held)
             for line in sys.stdin:

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -27,18 +26,12 @@ from cabinbench.core.probes import make_probes
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clips, EngineInfo
 from cabinbench.device_profiles.profiles import Profile
+from cabinbench.workflows.children import command_to_call
 from cabinbench.workflows.engines import OneEngine
-from cabinbench.workflows.timing_child import Job
+from cabinbench.workflows.timing_child import Job, serve
 
 MOST_CLIPS = 16
 _WARM_UP_CALLS, _WARM_UP_SECONDS = 10, 2
-# With our own path, since `-c` would add the current folder, which may hold anything.
-_CHILD = """
-import sys
-sys.path[:] = sys.argv[1:]
-from cabinbench.workflows.timing_child import serve
-serve()
-"""
 
 
 @dataclass(frozen=True)
@@ -62,6 +55,7 @@ class Ready:
     cautions: tuple[str, ...]
     clips: Clips
     clips_in_words: str
+    variant: str | None
 
 
 def get_ready(
@@ -98,10 +92,12 @@ def get_ready(
         backend=one.choice.backend,
         precision=options.precision,
         profile=options.profile and str(options.profile),
-        pins=list(options.pins),
+        pins=[info.hash],
         defence=options.defence,
     )
-    return Ready(job, judge.card, info, one.choice.profile, judge.cautions, clips, words)
+    return Ready(
+        job, judge.card, info, one.choice.profile, judge.cautions, clips, words, judge.variant
+    )
 
 
 def _clips_to_time(options: TimingOptions, card: ModelCard) -> tuple[Clips, str]:
@@ -170,7 +166,7 @@ class TimingProcess:
 @contextmanager
 def fresh_process(job: Job) -> Iterator[TimingProcess]:
     """Detached from the terminal, so that Ctrl-C reaches only its parent, which ends it."""
-    command = [sys.executable, "-c", _CHILD, *sys.path]
+    command = command_to_call(serve)
     pipe = subprocess.PIPE
     process = subprocess.Popen(
         command, stdin=pipe, stdout=pipe, encoding="utf-8", start_new_session=True

@@ -1,5 +1,8 @@
 """The paper's search: an LSTM that places the comments, trained on each clip by REINFORCE."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -36,12 +39,14 @@ class Agent(nn.Module):
 def reinforce(arena: Arena, *, overlap_weight: float) -> None:
     """A batch is always finished, and the least salient of its successes is the result."""
     low, high = (np.tile(bound, arena.count) for bound in arena.comments.bounds)
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.default_generator.manual_seed(int(arena.rng.integers(2**62)))
+    seeded = torch.Generator().manual_seed(int(arena.rng.integers(2**62)))
+    with _drawing_from(seeded):
         agent = Agent((high - low + 1).tolist())
-        adam = torch.optim.Adam(agent.parameters(), LEARNING_RATE)
+    adam = torch.optim.Adam(agent.parameters(), LEARNING_RATE)
+    with torch.enable_grad():
         while not arena.done:
-            actions, log_chance = agent(BATCH)
+            with _drawing_from(seeded):
+                actions, log_chance = agent(BATCH)
             layouts = [layout_from(low + row) for row in actions.numpy()[: arena.oracle.remaining]]
             rewards, successes = play(arena, layouts, overlap_weight)
             if successes:
@@ -51,6 +56,15 @@ def reinforce(arena: Arena, *, overlap_weight: float) -> None:
                 adam.zero_grad()
                 (-(standardised * log_chance).mean()).backward()
                 adam.step()
+
+
+@contextmanager
+def _drawing_from(generator: torch.Generator) -> Iterator[None]:
+    """Never held across a query, during which another clip's agent may draw."""
+    with torch.random.fork_rng(devices=[]):
+        torch.set_rng_state(generator.get_state())
+        yield
+        generator.set_state(torch.get_rng_state())
 
 
 def play(arena: Arena, layouts: list[Layout], overlap_weight: float) -> tuple[Tensor, list[Layout]]:

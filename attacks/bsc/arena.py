@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cabinbench.attacks.base import Case
-from cabinbench.attacks.bsc.comments import Comments, Layout, Placement, spread_rows
+from cabinbench.attacks.bsc.comments import Comments, Layout, Placement, Sketch, spread_rows
 from cabinbench.attacks.querying import Querying
 from cabinbench.core.protocols import Logits
 
@@ -22,10 +22,10 @@ class Arena(Querying[Layout]):
 
     def logits_of(self, layout: Layout) -> Logits:
         """One query. A layout that overlaps gets its answer, but is never a success."""
-        drawn = self.comments.draw(self.clip, layout)
+        sketch = Sketch(self.comments, self.clip, layout)
         if self.comments.overlap(layout):
-            return self.oracle.query(drawn)
-        logits = self.ask(layout, drawn)
+            return self.oracle.query(sketch)
+        logits = self.ask(layout, sketch)
         self.margins[layout] = self.goal.margin(logits)
         return logits
 

@@ -1,6 +1,6 @@
 """Drawing comments that scroll over a clip."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
@@ -21,6 +21,7 @@ DEFAULT_TEXT = "two people are standing in a room"
 MIN_ALPHA, MAX_ALPHA = 127, 255
 Colour = tuple[int, int, int]
 WHITE = (255, 255, 255)
+_STROKES_KEPT = 12
 
 
 class Placement(NamedTuple):
@@ -108,18 +109,29 @@ class Comments:
         """The paper's equation 2, (p * alpha + x * (255 - alpha)) / 255."""
         drawn = clip.copy()
         for x, y, opacity in placements:
-            alpha = np.repeat(self.coverage, 3, axis=2) * np.float32(opacity)
-            paint, clear = alpha * np.array(self.colour, np.float32), 255 - alpha
-            for frame, shift in zip(drawn, self.shifts, strict=True):
-                start = x - shift
-                left, right = max(start, 0), min(start + self.width, self.shape.width)
-                if left < right:
-                    region, own = (
-                        frame[y : y + self.height, left:right],
-                        np.s_[:, left - start : right - start],
-                    )
-                    region[:] = np.rint((paint[own] + region * clear[own]) / 255)
+            where, paint, clear = self._strokes(x, opacity)
+            values = drawn.reshape(-1)[y * self.shape.width * 3 :]
+            values[where] = np.rint((paint + values.take(where) * clear) / 255)
         return drawn
+
+    @cached_property
+    def _strokes(self) -> Callable[[int, int], tuple[NDArray[Any], ...]]:
+        """For a comment in the top row: the values that it touches, and the two terms for each.
+        A search moves one comment at a time, so the others' are remembered.
+        """
+        row, column, channel = np.nonzero(np.repeat(self.coverage, 3, axis=2))
+        coverage, colour = self.coverage[row, column, 0], np.array(self.colour, np.float32)[channel]
+        frame, width = np.arange(self.shape.frames)[:, None], self.shape.width
+        columns = column - np.array(self.shifts)[:, None]
+        at_the_left = ((frame * self.shape.height + row) * width + columns) * 3 + channel
+
+        @lru_cache(maxsize=_STROKES_KEPT)
+        def strokes(x: int, opacity: int) -> tuple[NDArray[Any], ...]:
+            shown, alpha = (columns >= -x) & (columns < width - x), coverage * np.float32(opacity)
+            terms = (np.broadcast_to(term, shown.shape) for term in (alpha * colour, 255 - alpha))
+            return (at_the_left[shown] + 3 * x, *(term[shown] for term in terms))
+
+        return strokes
 
     @cached_property
     def _ink_left_of(self) -> NDArray[np.int64]:
@@ -137,7 +149,18 @@ class Comments:
         return rows * sum(span for span in spans if span > 0)
 
 
-@lru_cache(maxsize=64)
+class Sketch(NamedTuple):
+    """Comments that are yet to be drawn, so that a GPU can draw them where its engine reads."""
+
+    comments: Comments
+    clip: Clip
+    layout: Layout
+
+    def drawn(self) -> Clip:
+        return self.comments.draw(self.clip, self.layout)
+
+
+@lru_cache(maxsize=16)
 def rasterise(
     text: str,
     size: int,

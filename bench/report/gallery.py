@@ -1,5 +1,6 @@
 """A few clean and attacked clips to show side by side, kept as the run goes."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from cabinbench.attacks.goal import Goal
 from cabinbench.attacks.saliency.static import contrast
 from cabinbench.bench.report import pictures
 from cabinbench.bench.results import ClipRecord
+from cabinbench.bench.sweeping import Outcome
 from cabinbench.core.decision import DecisionRule
 from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import AttackError
@@ -63,34 +65,38 @@ class _Kept:
 
 
 class Gallery:
-    """For each attack, a clip from each of the first two labels, and a fooled one if any is."""
+    """For each attack, a clip from each of two labels: fooled ones first, then the list's order."""
 
     def __init__(self, card: ModelCard, network: "Network | None" = None) -> None:
         """With a network, comments are shown with Grad-CAM."""
         self._card, self._network = card, network
-        self._kept: dict[str, dict[str, _Kept]] = {}
 
     def offer(
         self,
+        examples: Examples,
         attack: Attack,
         clean: ClipRecord,
-        attacked: ClipRecord,
+        outcome: Outcome,
         before: Clip,
-        proposal: Proposal,
-    ) -> None:
-        if attacked.defence is not None:
-            return
-        kept = self._kept.setdefault(attacked.condition, {})
-        held = [label for label, example in kept.items() if example.attacked.status == "held"]
-        if attacked.label in kept or len(kept) == EXAMPLES_PER_ATTACK:
-            gives_way = attacked.label if attacked.label in kept else next(iter(held), None)
-            if attacked.status != "fooled" or gives_way not in held:
-                return
-            del kept[gives_way]
-        kept[attacked.label] = _Kept(attack, clean, attacked, before, proposal)
+        places: Mapping[str, int],
+    ) -> Examples:
+        """The same object, unless this clip is taken."""
 
-    def examples(self) -> Examples:
-        return {spec: list(map(self._example, kept.values())) for spec, kept in self._kept.items()}
+        def rank(record: ClipRecord) -> tuple[bool, int]:
+            return record.status != "fooled", places[record.id]
+
+        record, shown = outcome.record, examples.get(outcome.record.condition, [])
+        rivals = [example for example in shown if example.attacked.label == record.label]
+        rivals = rivals or shown[EXAMPLES_PER_ATTACK - 1 :]
+        if (
+            record.defence
+            or not outcome.judged
+            or any(rank(e.attacked) <= rank(record) for e in rivals)
+        ):
+            return examples
+        kept = [example for example in shown if example not in rivals]
+        kept.append(self._example(_Kept(attack, clean, record, before, outcome.judged)))
+        return examples | {record.condition: sorted(kept, key=lambda e: rank(e.attacked))}
 
     def _example(self, kept: _Kept) -> Example:
         before, after = kept.before, kept.proposal.clip

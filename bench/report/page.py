@@ -27,7 +27,9 @@ def render_report(evaluated: Evaluated | None, streams: Sequence[StreamResults])
     if evaluated is None:
         return _render("streams_alone.html", "", streams=streams)
     results, unscored = evaluated.results, _unscored(evaluated.records)
-    entrants, examples = entrants_of([("", evaluated)]), _fitting(evaluated.examples)
+    kept = evaluated.examples
+    wanted = {attack.name: kept[attack.name] for attack in results.attacks if attack.name in kept}
+    entrants, examples = entrants_of([("", evaluated)]), _fitting(wanted)
     fragile = [record for record in evaluated.records if record.smallest_eps is not None]
     fragile.sort(key=lambda record: (record.smallest_eps, record.id))
     return _render(
@@ -40,7 +42,7 @@ def render_report(evaluated: Evaluated | None, streams: Sequence[StreamResults])
         tables=paper_tables(entrants),
         fragile=fragile[:MAX_FRAGILE_ROWS],
         examples=examples,
-        examples_cut=examples != evaluated.examples,
+        examples_cut=examples != wanted,
         unscored=unscored[:MAX_UNSCORED_ROWS],
         unscored_count=len(unscored),
         streams=streams,

@@ -1,19 +1,21 @@
 """From the options and a suite to what an evaluation will run, all checked before any work."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cabinbench.attacks.base import Attack
 from cabinbench.attacks.defences import parse_defence
 from cabinbench.attacks.defences.base import Defence
-from cabinbench.attacks.specs import prepare_attack
+from cabinbench.attacks.specs import ATTACKS, prepare_attack
 from cabinbench.bench.metrics import WORST_CASE
-from cabinbench.bench.results import CLEAN
+from cabinbench.bench.results import CLEAN, Results
 from cabinbench.bench.suites.files import DEFAULT_SUITE, Suite, load_suite, suite_file
 from cabinbench.bench.suites.requirements import Requirement, parse_requirement
 from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import InputError, MissingPartError
+from cabinbench.core.settings import validate
+from cabinbench.core.specs import class_named
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,12 @@ class Plan:
         """Requirements are on what would ship: the defended engine, if there is a defence."""
         return defence in (self.shipped_defences or (None,))
 
-    def identity(self) -> object:
-        return [
-            {spec: attack.model_dump(mode="json") for spec, attack in self.attacks.items()},
-            {spec: sorted(defended.attacks) for spec, defended in self.defences.items()},
-            [asdict(requirement) for requirement in self.requirements],
-        ]
+
+def attacks_of(results: Results, where: object) -> dict[str, Attack]:
+    return {
+        attack.name: validate(class_named(attack.name, ATTACKS), attack.settings, where=where)
+        for attack in results.attacks
+    }
 
 
 @dataclass
@@ -51,6 +53,10 @@ class Planner:
     saving: bool
     stored: Mapping[str, Attack] | None = None
     """The attacks whose clips an earlier run saved."""
+    earlier: Results | None = None
+    """The finished run that this one adds to. It keeps its attacks, and unless others are
+    given, its requirements.
+    """
     _plan: Plan = field(default_factory=Plan)
     _for_reuse: bool = False
 
@@ -79,12 +85,16 @@ class Planner:
             behind = self._add_suite(listed, path.parent if path else Path(), by_default=by_default)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
+        if self.earlier:
+            self._carry_over(self.earlier, behind)
         for spec, attack in list(plan.attacks.items()):
             if spec not in (self.stored or {}) and (control := attack.control()):
                 self._name_of(control)
         behind |= {spec: list(plan.attacks) for spec in plan.shipped_defences}
         plan.defences = {
-            spec: Defended(parse_defence(spec), tuple(dict.fromkeys(names)))
+            spec: Defended(
+                parse_defence(spec), tuple(name for name in plan.attacks if name in names)
+            )
             for spec, names in behind.items()
         }
         return plan
@@ -102,7 +112,24 @@ class Planner:
                 continue
             for defence in item.defences:
                 behind.setdefault(defence, []).append(name)
-        for sentence in suite.requirements:
+        self._add_requirements(suite.requirements, folder)
+        return behind
+
+    def _carry_over(self, earlier: Results, behind: dict[str, list[str]]) -> None:
+        plan, known = self._plan, attacks_of(earlier, "--out")
+        for spec in known.keys() - plan.attacks.keys():
+            self._checked(f"{spec}, which the run in --out has,", known[spec])
+        plan.attacks = known | plan.attacks
+        for attack in earlier.attacks:
+            if attack.defence:
+                behind.setdefault(attack.defence, []).append(attack.name)
+        if earlier.requirements and not plan.requirements:
+            self._add_requirements(dict.fromkeys(r.text for r in earlier.requirements), Path())
+            plan.suite = earlier.suite
+        plan.suite = plan.suite or earlier.suite
+
+    def _add_requirements(self, sentences: Iterable[str], folder: Path) -> None:
+        for sentence in sentences:
             try:
                 requirement = parse_requirement(sentence, self.card)
                 if requirement.under not in (CLEAN, WORST_CASE):
@@ -114,7 +141,6 @@ class Planner:
             self._plan.requirements.append(requirement)
         if not self._plan.attacks and any(r.under == WORST_CASE for r in self._plan.requirements):
             raise InputError("a requirement is on the worst case, but there is no attack")
-        return behind
 
     def _name_of(self, spec: str, folder: Path = Path(), *, replayed: bool = False) -> str:
         """Of the condition with these settings, however it was typed. It is added if it is new."""

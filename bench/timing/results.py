@@ -128,6 +128,7 @@ class BenchResult(BaseModel):
     finished: str
     model: ModelCard
     engine: EngineInfo
+    variant: str | None = None
     host: Host
     profile: Profile
     versions: dict[str, str]

@@ -43,10 +43,12 @@ class CheckedBackend(ABC):
             )
         if len(clips) == 0:
             return np.empty((0, self._classes), np.float32)
-        logits = self._compute(np.ascontiguousarray(clips))
-        if logits.shape != (len(clips), self._classes):
+        return self._checked(self._compute(np.ascontiguousarray(clips)), len(clips))
+
+    def _checked(self, logits: Logits, count: int) -> Logits:
+        if logits.shape != (count, self._classes):
             raise EngineError(
-                f"{self.info.name} gave shape {logits.shape} for {len(clips)} clips "
+                f"{self.info.name} gave shape {logits.shape} for {count} clips "
                 f"of {self._classes} classes"
             )
         if not np.isfinite(logits).all():

@@ -9,7 +9,7 @@ from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import EngineError, MissingPartError, cause_of
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_bytes
-from cabinbench.core.protocols import Clips, EngineInfo, Logits
+from cabinbench.core.protocols import Clips, EngineInfo, Logits, Resident
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.runtime.backends.base import CheckedBackend
 
@@ -95,6 +95,18 @@ class OnnxRuntimeBackend(CheckedBackend):
             hash=hash_bytes(self._graph),
             versions={"onnxruntime": onnxruntime.__version__},
         )
+
+    def run_resident(self, clips: Resident) -> Logits:
+        binding, shape = self._session.io_binding(), (len(clips), *self._dims)
+        device = "cuda" if self._cuda else "cpu"
+        try:
+            binding.bind_input(INPUT_NAME, device, 0, np.uint8, shape, clips.data_ptr())
+            binding.bind_output(OUTPUT_NAME)
+            self._session.run_with_iobinding(binding)
+            (logits,) = binding.copy_outputs_to_cpu()
+        except Exception as error:
+            raise EngineError(f"ONNX Runtime failed: {cause_of(error)}") from error
+        return self._checked(logits, len(clips))
 
     def _compute(self, clips: Clips) -> Logits:
         return run_session(self._session, [OUTPUT_NAME], {INPUT_NAME: clips})[0]

@@ -8,7 +8,7 @@ from cabinbench.attacks.bsc.comments import Placement
 from cabinbench.attacks.bsc.threat import CommentProposal
 from cabinbench.attacks.noise import Noise
 from cabinbench.attacks.specs import parse_attack
-from cabinbench.bench.evaluation import Evaluation
+from cabinbench.bench.evaluation import Bout, Evaluation
 from cabinbench.bench.judge import Judge, QueryCounter
 from cabinbench.core.clip_sets import ClipEntry
 from cabinbench.core.errors import AttackError
@@ -16,6 +16,11 @@ from tests.support import CARD, SHAPE, FunctionEngine, grey
 
 ENTRY = ClipEntry("a", "a", Path("a"), label=0, group="a", split="")
 BSC = parse_attack("bsc:comments=2,size=6,queries=30")
+
+
+def outcomes_of(evaluation):
+    (outcomes,) = evaluation.outcomes([Bout(ENTRY, grey(0))]).values()
+    return outcomes
 
 
 def judged(attack, proposal):
@@ -72,7 +77,7 @@ def test_an_attack_cannot_move_the_clip_it_is_checked_against():
             return Proposal(case.clip)
 
     evaluation = Evaluation([Judge(FunctionEngine(lambda clip: -1), CARD)], {"cheat": Cheat()}, 0)
-    assert [o.record.status for o in evaluation.outcomes(ENTRY, grey(0))] == ["correct", "rejected"]
+    assert [o.record.status for o in outcomes_of(evaluation)] == ["correct", "rejected"]
 
 
 def test_queries_are_capped():
@@ -84,6 +89,6 @@ def test_queries_are_capped():
 
 def test_the_count_of_queries_is_what_the_engine_saw():
     engine = FunctionEngine(lambda clip: -1)
-    _, attacked = Evaluation([Judge(engine, CARD)], {"bsc": BSC}, 0).outcomes(ENTRY, grey(0))
+    _, attacked = outcomes_of(Evaluation([Judge(engine, CARD)], {"bsc": BSC}, 0))
     assert (attacked.record.status, attacked.record.queries) == ("held", 30)
     assert len(engine.seen) == attacked.record.queries_spent + 2  # and the judge's two runs

@@ -32,7 +32,7 @@ def check_builds(build, model, calibration, out):
     sizes = [len(build(bundle.files[g.file], g.precision)) for g in bundle.manifest.graphs]
     # An engine holds its weights, at no less than a byte each.
     assert len(sizes) == 3
-    assert min(sizes) > bundle.graph("fp32").size_bytes / 5
+    assert min(sizes) > bundle.variants("fp32")[0].size_bytes / 5
     return bundle
 
 

@@ -2,6 +2,7 @@
 missing wait gives wrong bytes. Misuse is an AssertionError, which the product never catches.
 """
 
+import ctypes
 import threading
 from collections import deque
 from types import SimpleNamespace
@@ -154,6 +155,12 @@ class Cuda:
     def memcpy_htod_async(self, address, host, stream):
         source = self._locked_bytes(host)
         stream.enqueue("copy in", COPY_MS, lambda: np.copyto(self.at(address, host.nbytes), source))
+
+    def memcpy_dtod_async(self, address, source, size, stream):
+        """PyTorch's memory is the host's here."""
+        assert type(source) is type(size) is int
+        held = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(source))
+        stream.enqueue("copy within", 0, lambda: np.copyto(self.at(address, size), held))
 
     def memcpy_dtoh_async(self, host, address, stream):
         to = self._locked_bytes(host)

@@ -11,7 +11,7 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_bytes
 from cabinbench.core.outputs import Head, identify_head, model_input, probing_inputs
 from cabinbench.core.probes import moving_scene
-from cabinbench.core.protocols import Clips, EngineInfo, Logits
+from cabinbench.core.protocols import Clips, EngineInfo, Logits, Resident
 from cabinbench.runtime.backends.base import CheckedBackend
 from cabinbench.runtime.backends.tensorrt.engine import Tensor
 from cabinbench.runtime.backends.tensorrt.gpu import find_gpu
@@ -45,6 +45,13 @@ class TensorRtBackend(CheckedBackend):
 
     def _close(self) -> None:
         self._runner.close()
+
+
+class BuiltEngineBackend(TensorRtBackend):
+    """An engine that was built from a bundle, and so takes clips as they are."""
+
+    def run_resident(self, clips: Resident) -> Logits:
+        return self._checked(self._runner.run(clips), len(clips))
 
 
 class OwnEngineBackend(TensorRtBackend):

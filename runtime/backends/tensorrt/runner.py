@@ -12,6 +12,7 @@ import pycuda.driver as cuda
 from numpy.typing import NDArray
 
 from cabinbench.core.errors import EngineError
+from cabinbench.core.protocols import Resident
 from cabinbench.runtime.backends.tensorrt.engine import LoadedEngine, Tensor
 from cabinbench.runtime.backends.tensorrt.gpu import on_gpu
 
@@ -49,7 +50,7 @@ class Runner:
             held.callback(self._drain)
             self._held = held.pop_all()
 
-    def run(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
+    def run(self, inputs: NDArray[Any] | Resident) -> NDArray[np.float32]:
         """A row of scores for each input."""
         if threading.get_ident() != self._owner:
             raise EngineError("a TensorRT engine runs only on the thread that opened it")
@@ -63,7 +64,7 @@ class Runner:
                         self._collect(*in_flight.popleft())
                     slot = self._slots[number % len(self._slots)]
                     part = slice(start, start + self.largest_batch)
-                    self._submit(slot, inputs[part])
+                    self._submit(slot, inputs, start, len(scores[part]))
                     in_flight.append((slot, scores[part]))
                 while in_flight:
                     self._collect(*in_flight.popleft())
@@ -89,16 +90,21 @@ class Runner:
         events = {stage: (cuda.Event(), cuda.Event()) for stage in _STAGES}
         return _Slot(host_in, host_out, device, events)
 
-    def _submit(self, slot: _Slot, inputs: NDArray[Any]) -> None:
-        batch = self._engine.padded(len(inputs))
-        slot.host_in[: len(inputs)] = inputs
+    def _submit(self, slot: _Slot, inputs: NDArray[Any] | Resident, start: int, count: int) -> None:
+        batch, size = self._engine.padded(count), slot.host_in[0].nbytes
+        if isinstance(inputs, np.ndarray):
+            slot.host_in[:count] = inputs[start : start + count]
         # NaN in both output buffers, so that an answer that was never written can't pass.
         slot.host_out.fill(np.nan)
         cuda.memset_d8_async(int(slot.device[1]), 0xFF, slot.host_out.nbytes, self._computing)
         copy_in, compute, copy_out = (slot.events[stage] for stage in _STAGES)
 
         copy_in[0].record(self._copying)
-        cuda.memcpy_htod_async(int(slot.device[0]), slot.host_in[:batch], self._copying)
+        if isinstance(inputs, np.ndarray):
+            cuda.memcpy_htod_async(int(slot.device[0]), slot.host_in[:batch], self._copying)
+        else:
+            address = inputs.data_ptr() + start * size
+            cuda.memcpy_dtod_async(int(slot.device[0]), address, count * size, self._copying)
         copy_in[1].record(self._copying)
         self._computing.wait_for_event(copy_in[1])
         compute[0].record(self._computing)

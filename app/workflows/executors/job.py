@@ -1,0 +1,113 @@
+"""All that a worker needs to judge clips exactly as the process that sent them would."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from cabinbench.attacks.base import Attack
+from cabinbench.bench.clip_work import InProcess
+from cabinbench.bench.evaluation import Evaluation
+from cabinbench.bench.judge import Judge
+from cabinbench.bench.stored_run import StoredRun
+from cabinbench.bench.suites.plan import Defended
+from cabinbench.core.bundle import Bundle, save_bundle
+from cabinbench.core.description import ClipShape
+from cabinbench.core.errors import InputError
+from cabinbench.device_profiles.host import describe_host
+from cabinbench.workflows.engines import EngineChoice, open_engines
+from cabinbench.workflows.subject import ExportOptions, Subject
+
+
+def describe_device(judges: Sequence[Judge]) -> dict[str, str]:
+    """What must agree between two machines, or two days, for their verdicts to be pooled."""
+    info = judges[0].engine.info
+    return {**_board(), "device": info.device, **info.versions}
+
+
+def _board() -> dict[str, str]:
+    jetson = describe_host().jetson
+    return {
+        "cabinbench": version("cabinbench"),
+        "Jetson module": jetson.module if jetson else "none",
+    }
+
+
+def _describe_crafting(evaluation: Evaluation) -> dict[str, str]:
+    if (network := evaluation.network) is None:
+        return {}
+    return {"weights": network.fingerprint()[:12], "device for gradients": network.device_name}
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Bundle | Path
+    source: Path | None
+    options: ExportOptions
+    choice: EngineChoice
+    attacks: Mapping[str, Attack]
+    defences: Mapping[str, Defended]
+    seed: int
+    stored: StoredRun | None
+    shape: ClipShape
+    fps: float | None
+    device: dict[str, str]
+    crafting: dict[str, str]
+
+    @classmethod
+    def like(cls, here: InProcess, subject: Subject, choice: EngineChoice) -> "Job":
+        """The engines go with it, so that no worker exports or builds a slightly other one."""
+        evaluation, judges = here.evaluation, here.evaluation.judges
+        is_exported = not (choice.backend.startswith("torch") or subject.own_engine)
+        source = (subject.source or subject) if is_exported and evaluation.network else None
+        source = source if is_exported else subject.source
+        return cls(
+            model=subject.bundle if is_exported else subject.path.absolute(),
+            source=source.path.absolute() if source else None,
+            options=ExportOptions(subject.options.precisions),
+            choice=replace(
+                choice,
+                pins=tuple(judge.engine.info.hash for judge in judges),
+                built={judge.engine.info.precision: judge.built for judge in judges if judge.built},
+            ),
+            attacks=evaluation.attacks,
+            defences=evaluation.defences,
+            seed=evaluation.seed,
+            stored=evaluation.stored,
+            shape=judges[0].card.clip,
+            fps=here.fps,
+            device=describe_device(judges),
+            crafting=_describe_crafting(evaluation),
+        )
+
+    @contextmanager
+    def open(self, threads: int) -> Iterator[InProcess]:
+        _check_alike(_board(), self.device)  # before another board's engine fails to load
+        subject = self._subject()
+        choice = replace(self.choice, spare_cores=max(0, describe_host().cores - threads))
+        with open_engines(subject, choice) as judges:
+            _check_alike(describe_device(judges), self.device)
+            network = subject.crafting_network() if self.crafting else None
+            evaluation = Evaluation(
+                judges, self.attacks, self.seed, network, self.stored, self.defences
+            )
+            _check_alike(_describe_crafting(evaluation), self.crafting)
+            yield InProcess(evaluation, self.fps)
+
+    def _subject(self) -> Subject:
+        if isinstance(self.model, Path):
+            return Subject(self.model, source=self.source, options=self.options)
+        with tempfile.TemporaryDirectory() as scratch:
+            save_bundle(self.model, Path(scratch))
+            return Subject(scratch, source=self.source, options=self.options)
+
+
+def _check_alike(own: Mapping[str, str], wanted: Mapping[str, str]) -> None:
+    for name, value in own.items():
+        if value != wanted.get(name):
+            raise InputError(
+                f"its {name} is {value}, and the command's is {wanted.get(name)}; "
+                "verdicts from unlike machines aren't pooled"
+            )

@@ -1,0 +1,27 @@
+"""Each clip's verdicts, for a spreadsheet."""
+
+import csv
+from collections.abc import Iterable
+from pathlib import Path
+
+from cabinbench.bench.results import ClipRecord
+from cabinbench.core.writing import whole_file
+
+COLUMNS = (
+    *("id", "path", "label", "group", "split", "condition", "defence", "engine", "status"),
+    *("predicted", "alarm_probability", "queries", "queries_spent", "occluded_area"),
+    *("largest_change", "l2_change", "smallest_eps", "saved", "reason"),
+)
+
+
+def write_clip_table(path: Path, records: Iterable[ClipRecord]) -> None:
+    """With a byte-order mark, without which Excel misreads accents."""
+    with whole_file(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
+        table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        table.writerow(COLUMNS)
+        table.writerows([_cell(getattr(record, name)) for name in COLUMNS] for record in records)
+
+
+def _cell(value: object) -> object:
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value

@@ -1,0 +1,133 @@
+"""Writing a run, so that one that stops at any moment can be carried on."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from cabinbench.bench import run_folder
+from cabinbench.bench.report.evaluated import Evaluated
+from cabinbench.bench.report.gallery import Examples
+from cabinbench.bench.results import FORMAT, ClipRecord, Hashes, Results
+from cabinbench.bench.run_folder import CLAIM, EXAMPLES, RECORDS, RESULTS, StoredExamples
+from cabinbench.core.description import ClipShape
+from cabinbench.core.encoding import write_lossless
+from cabinbench.core.errors import InputError, some_of
+from cabinbench.core.protocols import Clip
+from cabinbench.core.reading import read_stored
+from cabinbench.core.writing import check_free, only_writer, safe_name, write_lines, write_text
+
+JOURNAL = "unfinished.jsonl"
+_LINE = TypeAdapter(list[ClipRecord])
+
+
+class Key(NamedTuple):
+    id: str
+    condition: str
+    engine: str
+    defence: str | None
+
+
+class _Claim(BaseModel):
+    format: int
+    hashes: Hashes
+    attacks: dict[str, str] = {}
+    """The hash of each SPEC's settings."""
+
+
+class RunWriter(ExitStack):
+    """Writes only to a folder that is new, empty, or holds this same run."""
+
+    hashes: Hashes
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        check_free(path, marker=CLAIM, what="cabinbench run")
+        self.path, self._is_locked = path, False
+        self.records: dict[Key, ClipRecord] = {}
+        self.examples: Examples = {}
+
+    def finished_earlier(self) -> Results | None:
+        if not (self.path / CLAIM).is_file():
+            return None
+        self._lock()
+        file = self.path / RESULTS
+        return read_stored(file, Results, newest_format=FORMAT) if file.is_file() else None
+
+    def claim(self, hashes: Hashes, attacks: Mapping[str, str]) -> None:
+        """And reads what was done before."""
+        if not self._is_locked:
+            self._lock()
+            if (self.path / RESULTS).exists():
+                raise InputError(f"another command has just written {self.path}; run this again")
+        self.hashes, known = hashes, {}
+        if any((self.path / name).exists() for name in (JOURNAL, RECORDS, RESULTS)):
+            held = read_stored(self.path / CLAIM, _Claim, newest_format=FORMAT)
+            self._check_same(held, attacks)
+            known, self.examples = held.attacks, run_folder.read_examples(self.path)
+            if (self.path / RECORDS).exists():
+                self._remember(run_folder.read_records(self.path))
+            self._remember(self._journalled())
+        claim = _Claim(format=FORMAT, hashes=hashes, attacks={**known, **attacks})
+        write_text(self.path / CLAIM, claim.model_dump_json(indent=2))
+
+    def keep(self, records: Sequence[ClipRecord]) -> None:
+        """One clip's, as one line. Each starts afresh, in case the one before was cut short."""
+        self._remember(records)
+        if any(record.predicted for record in records):
+            with (self.path / JOURNAL).open("ab") as journal:
+                journal.write(b"\n" + _LINE.dump_json(list(records), exclude_none=True))
+                journal.flush()
+                os.fsync(journal.fileno())
+
+    def keep_examples(self, examples: Examples) -> None:
+        if examples is not self.examples:
+            self.examples = examples
+            stored = StoredExamples(format=FORMAT, examples=examples)
+            write_text(self.path / EXAMPLES, stored.model_dump_json())
+
+    def save_clip(self, clip: Clip, shape: ClipShape, *, clip_id: str, under: Sequence[str]) -> str:
+        """Returns the path from the run folder."""
+        name = safe_name(PurePosixPath(clip_id).stem, clip_id)
+        relative = PurePosixPath("clips", *(safe_name(part, part) for part in under), name)
+        write_lossless(self.path / f"{relative}.mkv", clip, shape)
+        return f"{relative}.mkv"
+
+    def finish(self, results: Results, records: Sequence[ClipRecord], *, frames: bool) -> None:
+        """`results.json` comes last, so a folder that has it is whole."""
+        lines = (json.dumps(record.model_dump(), ensure_ascii=False) + "\n" for record in records)
+        write_lines(self.path / RECORDS, lines)
+        self.keep_examples(dict(self.examples) if frames else {})
+        run_folder.write_pages(self.path, Evaluated(results, records, self.examples))
+        stored = results.model_dump(mode="json", exclude_unset=True)
+        write_text(self.path / RESULTS, json.dumps(stored, indent=2, ensure_ascii=False) + "\n")
+        if len(records) == len(self.records):  # or it holds part of an attack that was left out
+            (self.path / JOURNAL).unlink(missing_ok=True)
+
+    def _lock(self) -> None:
+        self.enter_context(only_writer(self.path))
+        self._is_locked = True
+
+    def _check_same(self, held: _Claim, attacks: Mapping[str, str]) -> None:
+        changed = [name for name, value in self.hashes if value != getattr(held.hashes, name)]
+        what = " and ".join(changed).replace("device", "device or versions")
+        if altered := [spec for spec, own in attacks.items() if held.attacks.get(spec, own) != own]:
+            what = what or f"settings or files for {some_of(altered)}"
+        if what:
+            raise InputError(
+                f"{self.path} holds another run (different {what}); give --out a new folder"
+            )
+
+    def _remember(self, records: Iterable[ClipRecord]) -> None:
+        self.records |= {Key(r.id, r.condition, r.engine, r.defence): r for r in records}
+
+    def _journalled(self) -> Iterator[ClipRecord]:
+        if (self.path / JOURNAL).exists():
+            with (self.path / JOURNAL).open("rb") as journal:
+                for line in journal:
+                    with suppress(ValidationError):  # cut short, so that clip is judged again
+                        yield from _LINE.validate_json(line)

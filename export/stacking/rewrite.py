@@ -1,0 +1,238 @@
+"""The pass itself.
+
+(N, C, T, H, W) becomes (N, C, T x P, W): each frame is followed by spare rows, up to the pitch P,
+and channels are padded to whole blocks. Time is then a dilation of P down the image. Spare rows
+and channels hold finite values that nothing real depends on; a kernel that reads across a frame's
+edge has the rows zeroed first.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper
+
+from cabinbench.export.graphs import drop_unused, names_read_by, set_nodes
+from cabinbench.export.stacking.survey import (
+    CHANNEL_BLOCK,
+    Convolution,
+    Need,
+    Survey,
+    Volume,
+    attributes_of,
+)
+from cabinbench.export.wrapping import Chain
+
+LEAST_WORK = 20_000_000  # multiplications a clip; fewer take under a millisecond
+_IMAGE_CHANNELS = 4  # a first layer has kernels of its own for this few
+
+
+@dataclass(frozen=True)
+class Stacked:
+    name: str
+    volume: Volume
+    pitch: int
+    channels: int
+    origin: str
+    """The tensor that was stacked first, which has the same batch."""
+    spare_is_zero: bool = False
+
+
+def stack_frames(model: onnx.ModelProto) -> onnx.ModelProto | None:
+    """A float32 graph that gives the same answers. None if there is too little to rewrite."""
+    if not any(len(tensor.dims) == 5 for tensor in model.graph.initializer):
+        return None
+    survey = Survey(model)
+    if survey.multiplications <= LEAST_WORK:
+        return None
+    rewriter = _Rewriter(survey)
+    for node in survey.nodes:
+        rewriter.take(node)
+    result = onnx.ModelProto()
+    result.CopyFrom(model)
+    set_nodes(result.graph, rewriter.chain.nodes)
+    result.graph.initializer.extend(rewriter.chain.constants)
+    result.graph.value_info.extend(rewriter.shapes)
+    drop_unused(result.graph)
+    return result
+
+
+class _Rewriter:
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self.chain = survey, Chain("", "stacked")
+        self._stacked: dict[str, Stacked] = {}
+        self.shapes: list[onnx.ValueInfoProto] = []
+        self._only_stacked: set[str] = set()
+        self._planes: dict[tuple[str, Volume, int], str] = {}
+
+    def take(self, node: onnx.NodeProto) -> None:
+        kind = self._survey.kind_of(node)
+        if kind == "convolution" or (kind and self._only_stacked.intersection(node.input)):
+            self._stacked[node.output[0]] = getattr(self, f"_{kind}")(node)
+            self._only_stacked.add(node.output[0])
+        else:
+            for name in sorted(names_read_by(node)):
+                self._unstack(name)
+            self.chain.nodes.append(node)
+
+    def _convolution(self, node: onnx.NodeProto) -> Stacked:
+        layer, name = self._survey.convolutions[node.output[0]], node.input[0]
+        before, after = self._survey.volumes[name], self._survey.volumes[node.output[0]]
+        is_image = before.channels <= _IMAGE_CHANNELS and layer.groups == 1
+        channels = before.channels if is_image and name not in self._only_stacked else None
+        # The pitch is changed for later layers where that copies least.
+        is_narrow = before.channels < after.channels
+        need = (self._survey.whole_need if is_narrow else self._survey.own_need)(node)
+        source = self._meeting(name, need, channels)
+        if layer.rows_padded and not source.spare_is_zero:
+            source = replace(source, name=self._op("Mul", source.name, self._mask(source)))
+        made = _in_blocks(after.channels)
+        weights = _padded(layer.weights, made, source.channels if layer.groups == 1 else 0)
+        bias = [] if layer.bias is None else [_padded(layer.bias, made)]
+        result = Stacked("", after, source.pitch // layer.strides[0], made, source.origin)
+        total = None
+        for kernel, dilation, (top, bottom) in _kernels(layer, weights, source.pitch):
+            part = self._op(
+                "Conv",
+                source.name,
+                kernel,
+                *([] if total else bias),
+                group=made if layer.is_depthwise else layer.groups,
+                kernel_shape=kernel.shape[2:],
+                strides=layer.strides,
+                dilations=[dilation, layer.dilations[2]],
+                pads=[top, layer.columns_padded[0], bottom, layer.columns_padded[1]],
+            )
+            total = self._op("Add", part, total) if total else part
+        return replace(result, name=str(total))
+
+    def _elementwise(self, node: onnx.NodeProto) -> Stacked:
+        volumes = self._survey.volumes
+        result = volumes[node.output[0]]
+        whole = [name for name in node.input if volumes.get(name) == result]
+        need = self._survey.needs[node.output[0]]
+        known = [self._stacked[name].pitch for name in whole if name in self._stacked]
+        pitch, inputs = max(known, key=need.is_met_by, default=need.pitch), []
+        for name in node.input:
+            if name in whole:
+                name = self._at(name, pitch).name
+            elif name in volumes:
+                name = self._spread(name, result.frames * pitch, result.width)
+            inputs.append(name)
+        name = self._op(node.op_type, *inputs, **attributes_of(node))
+        return replace(self._stacked[whole[0]], name=name, spare_is_zero=False)
+
+    def _norm(self, node: onnx.NodeProto) -> Stacked:
+        source = self._stacked[node.input[0]]
+        stored = (np.asarray(self._survey.constant(name)) for name in node.input[1:])
+        padded = (_padded(values, source.channels, fill=1) for values in stored)
+        name = self._op(node.op_type, source.name, *padded, **attributes_of(node))
+        return replace(source, name=name, spare_is_zero=False)
+
+    def _mean(self, node: onnx.NodeProto) -> Stacked:
+        source = self._stacked[node.input[0]]
+        frame = [source.volume.height, source.volume.width]
+        each = self._op("AveragePool", source.name, kernel_shape=frame, strides=[source.pitch, 1])
+        name = self._op("GlobalAveragePool", each)
+        return Stacked(
+            name, self._survey.volumes[node.output[0]], 1, source.channels, source.origin
+        )
+
+    def _spread(self, name: str, rows: int, columns: int) -> str:
+        """ONNX Runtime broadcasts slowly in its blocked layout, and enlarges quickly."""
+        pooled = self._at(name, 1)
+        spread = self._op(
+            "Resize",
+            pooled.name,
+            "",
+            np.array([1, 1, rows, columns], np.float32),
+            mode="nearest",
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode="floor",
+        )
+        # Shape inference loses the batch here, and without it no sum is fused.
+        dims = [self._survey.batches[name], pooled.channels, rows, columns]
+        self.shapes.append(helper.make_tensor_value_info(spread, onnx.TensorProto.FLOAT, dims))
+        return spread
+
+    def _mask(self, like: Stacked) -> str:
+        """0 in spare rows and 1 in real ones. As a constant it would take ONNX Runtime out of its
+        blocked layout and back at each use, so a convolution makes it from the batch.
+        """
+        volume, key = like.volume, (like.origin, like.volume, like.pitch)
+        if key not in self._planes:
+            is_real = np.arange(volume.frames * like.pitch) % like.pitch < volume.height
+            corner = _integers(0, 0, 0), _integers(1, 1, 1), _integers(1, 2, 3)
+            self._op("Slice", like.origin, *corner)
+            self.chain.then("Mul", np.array(0, np.float32))
+            plane = np.tile(is_real[:, None], volume.width).astype(np.float32)
+            self._planes[key] = self.chain.then("Add", plane)
+        ones = np.ones((like.channels, 1, 1, 1), np.float32)
+        return self._op("Conv", self._planes[key], ones, kernel_shape=[1, 1])
+
+    def _meeting(self, name: str, need: Need, channels: int | None) -> Stacked:
+        known = self._stacked.get(name)
+        fits = known is not None and need.is_met_by(known.pitch)
+        wanted = self._survey.needs[name].pitch
+        return self._at(name, known.pitch if known and fits else wanted, channels)
+
+    def _at(self, name: str, pitch: int, channels: int | None = None) -> Stacked:
+        volume, known = self._survey.volumes[name], self._stacked.get(name)
+        channels = channels or _in_blocks(volume.channels)
+        if known and (known.pitch, known.channels) == (pitch, channels):
+            return known
+        self._unstack(name)
+        after = [0, channels - volume.channels, 0, pitch - volume.height, 0]
+        padded = self._op("Pad", name, _integers(0, 0, 0, 0, 0, *after))
+        shape = _integers(0, channels, volume.frames * pitch, volume.width)
+        tall = self._op("Reshape", padded, shape)
+        self._stacked[name] = Stacked(tall, volume, pitch, channels, tall, spare_is_zero=True)
+        return self._stacked[name]
+
+    def _unstack(self, name: str) -> None:
+        """Makes the tensor that the first graph had under this name."""
+        if name not in self._only_stacked:
+            return
+        self._only_stacked.remove(name)
+        source = self._stacked[name]
+        volume = source.volume
+        shape = _integers(0, source.channels, volume.frames, source.pitch, volume.width)
+        ends = _integers(volume.channels, volume.height)
+        apart = self._op("Reshape", source.name, shape)
+        self._op("Slice", apart, _integers(0, 0), ends, _integers(1, 3))
+        self.chain.nodes[-1].output[0] = name
+
+    def _op(self, operator: str, first: str, *others: str | NDArray[Any], **attributes: Any) -> str:
+        self.chain.end = first
+        return self.chain.then(operator, *others, **attributes)
+
+
+def _kernels(
+    layer: Convolution, weights: NDArray[Any], pitch: int
+) -> list[tuple[NDArray[Any], int, tuple[int, int]]]:
+    """The 2-D kernels that add up to it, each with its dilation and its padding down the image."""
+    (in_time, down, _), centre = layer.dilations, layer.rows_padded
+    if weights.shape[2] == 1:
+        return [(weights[:, :, 0], down, (centre, centre))]
+    reach = in_time * (weights.shape[2] - 1) // 2 * pitch
+    offsets = [row * down - centre for row in range(weights.shape[3])]
+    return [
+        (weights[:, :, :, row], in_time * pitch, (reach - offset, reach + offset))
+        for row, offset in enumerate(offsets)
+    ]
+
+
+def _in_blocks(channels: int) -> int:
+    return -(-channels // CHANNEL_BLOCK) * CHANNEL_BLOCK
+
+
+def _padded(values: NDArray[Any], *sizes: int, fill: float = 0) -> NDArray[Any]:
+    """Its first axes, each up to at least that size."""
+    more = [(0, max(0, size - had)) for size, had in zip(sizes, values.shape, strict=False)]
+    return np.pad(values, more + [(0, 0)] * (values.ndim - len(more)), constant_values=fill)
+
+
+def _integers(*values: int) -> NDArray[np.int64]:
+    return np.array(values, np.int64)
