@@ -111,7 +111,7 @@ class Comments:
         for x, y, opacity in placements:
             where, paint, clear = self._strokes(x, opacity)
             values = drawn.reshape(-1)[y * self.shape.width * 3 :]
-            values[where] = np.rint((paint + values.take(where) * clear) / 255)
+            values[where] = np.rint((paint + values.take(where) * clear) / 255).astype(np.uint8)
         return drawn
 
     @cached_property
@@ -119,17 +119,19 @@ class Comments:
         """For a comment in the top row: the values that it touches, and the two terms for each.
         A search moves one comment at a time, so the others' are remembered.
         """
-        row, column, channel = np.nonzero(np.repeat(self.coverage, 3, axis=2))
+        column, row, channel = np.nonzero(np.repeat(self.coverage, 3, axis=2).swapaxes(0, 1))
         coverage, colour = self.coverage[row, column, 0], np.array(self.colour, np.float32)[channel]
-        frame, width = np.arange(self.shape.frames)[:, None], self.shape.width
-        columns = column - np.array(self.shifts)[:, None]
-        at_the_left = ((frame * self.shape.height + row) * width + columns) * 3 + channel
+        height, width, shifts = self.shape.height, self.shape.width, np.array(self.shifts)
+        in_the_corner = (row * width + column) * 3 + channel
+        origins = (np.arange(len(shifts)) * height * width - shifts) * 3
 
         @lru_cache(maxsize=_STROKES_KEPT)
         def strokes(x: int, opacity: int) -> tuple[NDArray[Any], ...]:
-            shown, alpha = (columns >= -x) & (columns < width - x), coverage * np.float32(opacity)
-            terms = (np.broadcast_to(term, shown.shape) for term in (alpha * colour, 255 - alpha))
-            return (at_the_left[shown] + 3 * x, *(term[shown] for term in terms))
+            shown = list(map(slice, *np.searchsorted(column, [shifts - x, shifts - x + width])))
+            where = [in_the_corner[s] + o for s, o in zip(shown, origins + 3 * x, strict=True)]
+            alpha = coverage * np.float32(opacity)
+            terms = ([term[s] for s in shown] for term in (alpha * colour, 255 - alpha))
+            return tuple(map(np.concatenate, (where, *terms)))
 
         return strokes
 

@@ -1,6 +1,7 @@
 """The white-box attacks' settings. Their methods need torch, and are imported when used."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
@@ -56,6 +57,12 @@ class Iterative(WhiteBox):
     stop: Annotated[Literal["fooled", "never"] | None, LOWER_CASE] = Field(
         default=None, description="fooled or never"
     )
+
+    def propose(self, case: Case) -> Proposal:
+        from cabinbench.models.quick_network import quick_copy
+
+        assert case.network is not None, "a white-box attack is given the network"
+        return super().propose(replace(case, network=quick_copy(case.network)))
 
     @property
     def _stops_when_fooled(self) -> bool:

@@ -36,7 +36,7 @@ class Pursuit:
             reading = self._objective.read(self._clean)
             return reading.margin, reading.gradient()
 
-        return self.case.once(("gradient", self._objective.goal, self.case.defence), measure)
+        return self.case.once(("gradient", self._objective), measure)
 
     def look(self, change: Tensor, *, for_gradient: bool = True) -> Reading:
         return self._objective.read(self._clean + change, for_gradient=for_gradient)

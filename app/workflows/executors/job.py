@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from cabinbench.bench.suites.plan import Defended
 from cabinbench.core.bundle import Bundle, save_bundle
 from cabinbench.core.description import ClipShape
 from cabinbench.core.errors import InputError
+from cabinbench.core.extras import require
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.workflows.engines import EngineChoice, open_engines
 from cabinbench.workflows.subject import ExportOptions, Subject
@@ -55,6 +57,8 @@ class Job:
     fps: float | None
     device: dict[str, str]
     crafting: dict[str, str]
+    torch_threads: int | None
+    """PyTorch picks its kernels, and so its rounding, by how many it has."""
 
     @classmethod
     def like(cls, here: InProcess, subject: Subject, choice: EngineChoice) -> "Job":
@@ -63,6 +67,7 @@ class Job:
         is_exported = not (choice.backend.startswith("torch") or subject.own_engine)
         source = (subject.source or subject) if is_exported and evaluation.network else None
         source = source if is_exported else subject.source
+        uses_torch = evaluation.network is not None or choice.backend.startswith("torch")
         return cls(
             model=subject.bundle if is_exported else subject.path.absolute(),
             source=source.path.absolute() if source else None,
@@ -80,11 +85,15 @@ class Job:
             fps=here.fps,
             device=describe_device(judges),
             crafting=_describe_crafting(evaluation),
+            torch_threads=import_module("torch").get_num_threads() if uses_torch else None,
         )
 
     @contextmanager
     def open(self, threads: int) -> Iterator[InProcess]:
         _check_alike(_board(), self.device)  # before another board's engine fails to load
+        if self.torch_threads:
+            require("torch", "this run")
+            import_module("torch").set_num_threads(self.torch_threads)
         subject = self._subject()
         choice = replace(self.choice, spare_cores=max(0, describe_host().cores - threads))
         with open_engines(subject, choice) as judges:

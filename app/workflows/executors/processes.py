@@ -60,7 +60,8 @@ class _Worker:
                 command_to_call(serve),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=os.environ | {"OMP_NUM_THREADS": str(self._threads)},
+                env=os.environ
+                | {"OMP_NUM_THREADS": str(self._threads), "OMP_WAIT_POLICY": "PASSIVE"},
                 start_new_session=True,
             )
             return self._process, pickle.dumps(self._threads) + self._job

@@ -1,0 +1,84 @@
+"""Our exported graph and our back end, beside what ONNX Runtime gives without them."""
+
+import io
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+
+from benchmarks.clips import default_engine
+from benchmarks.speed.timing import turn_about
+from benchmarks.speed.x3d import write_x3d
+from cabinbench.bench.judge import Judge
+from cabinbench.core.bundle import INPUT_NAME, OPSET, Bundle
+from cabinbench.device_profiles.host import describe_host
+
+
+def bare_session(graph: bytes, threads: int | None = None) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or describe_host().cores
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
+def graph_of(judge: Judge, bundle: Bundle) -> bytes:
+    (entry,) = (g for g in bundle.manifest.graphs if g.sha256 == judge.engine.info.hash)
+    return bundle.files[entry.file]
+
+
+def beside_a_bare_session(model: Path, data: Path, scratch: Path) -> Iterator[str]:
+    engine = default_engine(model)
+    with engine.open() as judge:
+        clips = engine.subject.bundle.probes[:1]
+        session = bare_session(graph_of(judge, engine.subject.bundle))
+        rivals = {
+            "ours": partial(judge.engine.run, clips),
+            "bare": partial(session.run, None, {INPUT_NAME: clips}),
+        }
+        ours, bare = turn_about(rivals, rounds=30, calls=60).values()
+    yield f"ours {1000 * ours:.2f} ms, a bare session {1000 * bare:.2f} ms: {ours / bare - 1:+.1%}"
+
+
+def x3d_beside_a_plain_export(model: Path, data: Path, scratch: Path) -> Iterator[str]:
+    engine = default_engine(write_x3d(scratch, "x3d-s", 13))
+    with engine.open() as judge:
+        network, clips = engine.subject.network, engine.subject.bundle.probes
+        inputs, plain = network.model_input(torch.tensor(clips).float()), io.BytesIO()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            torch.onnx.export(
+                network.body,
+                (inputs[:1],),
+                plain,
+                input_names=["x"],
+                opset_version=OPSET,
+                dynamo=False,
+            )
+        session, singly = bare_session(plain.getvalue()), inputs.numpy()[:, None]
+        error = max(
+            np.abs(judge.engine.run(clip[None]) - session.run(None, {"x": one})[0]).max()
+            for clip, one in zip(clips, singly, strict=True)
+        )
+        rivals = {
+            f"ours ({judge.variant})": partial(judge.engine.run, clips[:1]),
+            "the plain export": partial(session.run, None, {"x": singly[0]}),
+            "the plain export on OpenVINO": partial(_on_openvino(plain.getvalue()), singly[0]),
+        }
+        times = turn_about(rivals, rounds=12, calls=5)
+    for name, seconds in times.items():
+        yield f"{name} {1000 * seconds:.1f} ms: {times['the plain export'] / seconds:.2f}x"
+    yield f"our logits are within {error:.1e} of the plain export's, on {len(clips)} clips"
+
+
+def _on_openvino(graph: bytes) -> Callable[[Any], Any]:
+    sys.modules["openvino_telemetry"] = None  # it then sends nothing
+    import openvino
+
+    core = openvino.Core()
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    return core.compile_model(core.read_model(graph), "CPU", settings)

@@ -1,0 +1,62 @@
+"""Queries a second of the default comment search, beside clips a second of the engine alone."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.clips import default_engine, read_split
+from benchmarks.speed.engines import bare_session, graph_of
+from benchmarks.speed.timing import turn_about
+from cabinbench.attacks.specs import prepare_attack
+from cabinbench.bench.clip_work import Executor, InProcess, Task
+from cabinbench.bench.evaluation import Evaluation
+from cabinbench.core.bundle import INPUT_NAME
+from cabinbench.device_profiles.host import describe_host
+from cabinbench.workflows.executors import Workers
+from cabinbench.workflows.executors.job import Job
+
+_QUERIES, _CLIPS_A_CORE = 250, 2  # the search's mean on a clip is about this many
+_SPEC = f"bsc:queries={_QUERIES},margin=1000"  # never reached, so every query is spent
+
+
+def beside_the_bare_engine(model: Path, data: Path, scratch: Path) -> Iterator[str]:
+    engine, cores = default_engine(model), describe_host().cores
+    with engine.open() as judge, ExitStack() as held:
+        bouts = read_split(judge, data, "test").right[: _CLIPS_A_CORE * cores]
+        groups, total = [[Task(b.entry, clip=b.clip)] for b in bouts], _QUERIES * len(bouts)
+        attacks = {_SPEC: prepare_attack(_SPEC, judge.card, for_reuse=False)}
+        here = InProcess(Evaluation([judge], attacks, 0), None)
+        graph, pool = graph_of(judge, engine.subject.bundle), ThreadPoolExecutor(cores)
+
+        def search(executor: Executor) -> None:
+            spent = sum(one.outcomes[1].record.queries_spent for (one,) in executor.map(groups))
+            assert spent == total
+
+        def bare(sessions: list, batch: int, clips: int) -> None:
+            feed = {INPUT_NAME: np.repeat(bouts[0].clip[None], batch, axis=0)}
+            calls = range(clips // batch // len(sessions))
+            list(pool.map(lambda one: [one.run(None, feed) for _ in calls], sessions))
+
+        ways = {
+            f"one session of {cores} threads": [bare_session(graph, cores)],
+            f"{cores} sessions of one thread": [bare_session(graph, 1) for _ in range(cores)],
+        }
+        rivals = {}
+        for count in (1, cores):
+            job = partial(Job.like, here, engine.subject, engine.choice)
+            executor = held.enter_context(Workers(count).open(here, job))
+            rivals[f"ours with --workers {count}"] = partial(search, executor)
+        search(executor)  # starts the workers
+        for name, sessions in ways.items():
+            trial = {size: partial(bare, sessions, size, 50 * cores) for size in (1, 2, 5, 10, 25)}
+            times = turn_about(trial, rounds=3)
+            best = min(times, key=times.__getitem__)
+            rivals[f"{name}, batch {best}"] = partial(bare, sessions, best, total)
+        times = turn_about(rivals, rounds=5)
+    fastest = min(seconds for name, seconds in times.items() if not name.startswith("ours"))
+    for name, seconds in times.items():
+        yield f"{name}: {total / seconds:.0f} a second, {fastest / seconds:.0%} of the best bare"
