@@ -122,11 +122,10 @@ def _interleaved(
 
     @contextmanager
     def start_pair() -> Iterator[tuple[Runner, Runner]]:
-        with fresh_process(old.job) as first:
+        with fresh_process(old.job) as first, fresh_process(new.job) as second:
             first.warm_up()
-            with fresh_process(new.job) as second:
-                second.warm_up()
-                yield first, second
+            second.warm_up()
+            yield first, second
 
     for _ in progress([candidate], "Timing both"):
         gates, pairs = interleave(start_pair, margins, new.profile.budgets.latency_ms, seconds)

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from cabinbench.bench.timing.regression import CALLS_FOR_TAIL, Margins, deadline_gate, gates_between
+from cabinbench.bench.timing.regression import CALLS_A_TURN, CALLS_FOR_TAIL, Margins, deadline_gate, gates_between
 from cabinbench.bench.timing.results import Block, Calls, Gate, outcome_of
 
 USUAL_SECONDS, USUAL_PAIRS = 50, 8
-_CALLS_A_TURN = 25
 
 
 class Runner(Protocol):
@@ -60,9 +59,9 @@ def _one_pair(
 ) -> list[Block]:
     """A B B A, and the next pair starts with B."""
     found = (Calls(), Calls())
-    for turn in range(CALLS_FOR_TAIL // _CALLS_A_TURN):
+    for turn in range(CALLS_FOR_TAIL // CALLS_A_TURN):
         for side in (0, 1) if (number + turn) % 2 == 0 else (1, 0):
-            found[side].extend(runners[side].time(_CALLS_A_TURN, until - clock()))
+            found[side].extend(runners[side].time(CALLS_A_TURN, until - clock()))
         if clock() > until:
             break
     return [runner.block(calls) for runner, calls in zip(runners, found, strict=True)]

@@ -14,7 +14,7 @@ from cabinbench.bench.timing.results import Block, Gate
 from cabinbench.core.settings import Settings
 
 FEWEST_BLOCKS = 4
-CALLS_FOR_TAIL = 250
+CALLS_FOR_TAIL, CALLS_A_TURN = 250, 10
 _UNSEEN = 4.6  # misses that could be expected, with none seen, one time in a hundred
 _PERCENT = "a percentage, such as 5"
 
@@ -41,6 +41,10 @@ class _Measure:
     """What a machine is allowed to change by between one day and another."""
 
 
+def _median(block: Block) -> float:
+    return median(block.calls.total)
+
+
 def _tail(block: Block) -> float | None:
     times = block.calls.total
     return (
@@ -48,10 +52,12 @@ def _tail(block: Block) -> float | None:
     )
 
 
-_MEASURES = (
-    _Measure("median", "ms", lambda block: median(block.calls.total), 0.05),
-    _Measure("tail", "ms at p99", _tail, 0.1),
-    _Measure("memory", "MB", lambda block: block.peak_memory_mb, 0.02),
+_MEDIAN = _Measure("median", "ms", _median, 0.05)
+_TAIL = _Measure("tail", "ms at p99", _tail, 0.1)
+_MEMORY = _Measure("memory", "MB", lambda block: block.peak_memory_mb, 0.02)
+# A machine's pace moves p99 and the median together, and so can hide stalls from `tail`.
+_STALLS = _Measure(
+    "stalls", "times the median at p99", lambda b: (_tail(b) or 0) / _median(b), 0.05
 )
 
 
@@ -59,34 +65,58 @@ def gates_between(
     baseline: Sequence[Block], candidate: Sequence[Block], margins: Margins, *, paired: bool
 ) -> list[Gate]:
     """`paired` blocks ran together, turn about, so whatever the machine did it did to both."""
-    gates = []
-    for measure in _MEASURES:
-        sides = [[measure.of(block) for block in side] for side in (baseline, candidate)]
-        if paired:
-            kept = [pair for pair in zip(*sides, strict=True) if None not in pair]
-            sides = [[pair[0] for pair in kept], [pair[1] for pair in kept]]
-        before, after = ([math.log(value) for value in side if value] for side in sides)
-        if min(len(before), len(after)) < FEWEST_BLOCKS:
-            detail = "Too few processes measured it; give more --seconds."
-            gates.append(Gate(name=measure.name, outcome="inconclusive", detail=detail))
-            continue
-        change, reach = _difference(before, after, paired=paired)
-        reach += 0 if paired else math.log1p(measure.drift)
-        value, low, high = (math.expm1(x) for x in (change, change - reach, change + reach))
-        limit = getattr(margins, measure.name) / 100
-        sizes = f"{math.exp(fmean(before)):.4g} to {math.exp(fmean(after)):.4g} {measure.unit}"
-        detail = f"{sizes}: {value:+.1%} ({low:+.1%} to {high:+.1%}), and {limit:+.0%} is allowed."
-        gates.append(
-            Gate(
-                name=measure.name,
-                outcome=decide(low, high, limit),
-                detail=detail,
-                value=value,
-                interval=(low, high),
-                limit=limit,
-            )
-        )
-    return gates
+    gates = [
+        _gate(measure, baseline, candidate, getattr(margins, measure.name), paired=paired)
+        for measure in (_MEDIAN, _TAIL, _MEMORY)
+    ]
+    if paired:
+        return gates
+    # A median that has surely fallen raises the ratio with no new stall.
+    highest = min(0, gates[0].interval[1] if gates[0].interval else 0)
+    margin = 100 * ((1 + margins.tail / 100) / (1 + highest) - 1)
+    stalls = _gate(_STALLS, baseline, candidate, margin, paired=False)
+    return [*gates, stalls] if stalls.outcome == "fail" and gates[1].outcome != "pass" else gates
+
+
+def _gate(
+    measure: _Measure,
+    baseline: Sequence[Block],
+    candidate: Sequence[Block],
+    margin: float,
+    *,
+    paired: bool,
+) -> Gate:
+    sides = [[measure.of(block) for block in side] for side in (baseline, candidate)]
+    if paired and measure is _MEDIAN:
+        pairs = zip(baseline, candidate, strict=True)
+        sides[1] = [_median(old) * _ratio_by_turns(old, new) for old, new in pairs]
+    elif paired:
+        kept = [pair for pair in zip(*sides, strict=True) if None not in pair]
+        sides = [[pair[0] for pair in kept], [pair[1] for pair in kept]]
+    before, after = ([math.log(value) for value in side if value] for side in sides)
+    if min(len(before), len(after)) < FEWEST_BLOCKS:
+        detail = "Too few processes measured it; give more --seconds."
+        return Gate(name=measure.name, outcome="inconclusive", detail=detail)
+    change, reach = _difference(before, after, paired=paired)
+    reach += 0 if paired else math.log1p(measure.drift)
+    value, low, high = (math.expm1(x) for x in (change, change - reach, change + reach))
+    limit = margin / 100
+    sizes = f"{math.exp(fmean(before)):.4g} to {math.exp(fmean(after)):.4g} {measure.unit}"
+    return Gate(
+        name=measure.name,
+        outcome=decide(low, high, limit),
+        detail=f"{sizes}: {value:+.1%} ({low:+.1%} to {high:+.1%}), and {limit:+.0%} is allowed.",
+        value=value,
+        interval=(low, high),
+        limit=limit,
+    )
+
+
+def _ratio_by_turns(baseline: Block, candidate: Block) -> float:
+    """Each turn against the other's beside it, since the pace changes within a second."""
+    old, new = baseline.calls.total, candidate.calls.total
+    turns = (slice(n, n + CALLS_A_TURN) for n in range(0, min(len(old), len(new)), CALLS_A_TURN))
+    return median(median(new[turn]) / median(old[turn]) for turn in turns)
 
 
 def deadline_gate(

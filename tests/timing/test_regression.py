@@ -81,7 +81,7 @@ def test_more_missed_deadlines_fail_though_the_percentiles_hardly_move():
 
 
 def test_they_take_turns_and_neither_always_goes_first():
-    assert "".join(compared(0)[1].turns).startswith("ABBA" * 5 + "BAAB" * 5)
+    assert "".join(compared(0)[1].turns).startswith("ABBA" * 12 + "AB" + "BAAB" * 12)
 
 
 def test_a_slow_model_gets_its_pairs_unless_the_time_is_limited():
@@ -102,4 +102,20 @@ def stored(seed, **candidate):
 
 def test_against_a_stored_result_drift_is_no_failure_and_stalls_are():
     assert not any(failures(stored(seed)) for seed in range(20))
-    assert sum(failures(stored(seed, stall=5)) == {"tail"} for seed in range(20)) >= 18
+    assert sum("tail" in failures(stored(seed, stall=5)) for seed in range(20)) >= 18
+
+
+def test_stalls_fail_though_the_pace_swings_and_a_faster_median_does_not():
+    def side(seed, swing, ms=4, stall=0):
+        machine, blocks = Machine(seed), []
+        for pace in machine.rng.lognormal(0, swing, 8):
+            process = Process(machine, ms * pace, stall * pace)
+            blocks.append(process.block(process.time(500, 99)))
+        return blocks
+
+    def failed(*sides):
+        return failures(gates_between(*sides, Margins(median=15), paired=False))
+
+    assert all("stalls" in failed(side(n, 0.3), side(99 + n, 0.3, stall=5)) for n in range(10))
+    assert not any("stalls" in failed(side(n, 0.3), side(99 + n, 0.3)) for n in range(10))
+    assert not any(failed(side(n, 0.1), side(99 + n, 0.1, ms=2, stall=2.3)) for n in range(10))
