@@ -75,6 +75,8 @@ def test_every_command_runs(page, project, tmp_path, cli, monkeypatch, request):
     monkeypatch.chdir(shutil.copytree(project, tmp_path / "project"))
     monkeypatch.setattr(benchmarking, "PROCESSES", 1)
     commands = commands_in(page)
+    if "int8" in str(commands):  # it needs a layer to quantise
+        write_model(pathlib.Path(), "conv")
     made = {words[words.index("--out") + 1] for words in commands if "--out" in words}
     for name in {word for words in commands for word in words} - made:
         if name.endswith("bundle"):
@@ -87,7 +89,9 @@ def test_every_command_runs(page, project, tmp_path, cli, monkeypatch, request):
             request.getfixturevalue("board")
         for option in ("--log", "--to"):  # the page shows other ways to make the same file
             if option in words:
-                pathlib.Path("sent.mp4" if option == "--to" else words[words.index(option) + 1]).unlink(missing_ok=True)
+                pathlib.Path(
+                    "sent.mp4" if option == "--to" else words[words.index(option) + 1]
+                ).unlink(missing_ok=True)
         done = cli(*without_hardware(words), *BRIEF.get(words[0], "").split())
         assert done.status in (0, 1, 3), f"{words}: {done.err}"
 
@@ -107,5 +111,7 @@ def test_every_link_leads_somewhere():
             assert target.exists(), f"{page.name}: {path}"
             if anchor:
                 titles = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
-                slugs = {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+                slugs = {
+                    re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+                }
                 assert anchor in slugs, f"{page.name}: {path}#{anchor}"

@@ -36,6 +36,8 @@ def run(arguments: Sequence[str]) -> int:
         complain(f"{error.filename}: {error.strerror}" if error.filename else error)
     except ImportError as error:
         complain(f"a library is wrongly installed ({cause_of(error)}); run: cabinbench doctor")
+    except UnicodeEncodeError as error:
+        complain(f"{error.object[:80]!a} can't be written in {error.encoding}; use a UTF-8 locale")
     except MemoryError:
         complain("out of memory")
     except (KeyboardInterrupt, typer.Abort):

@@ -5,7 +5,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from cabinbench.bench.timing.regression import CALLS_A_TURN, CALLS_FOR_TAIL, Margins, deadline_gate, gates_between
+from cabinbench.bench.timing.regression import (
+    CALLS_A_TURN,
+    CALLS_FOR_TAIL,
+    Margins,
+    deadline_gate,
+    gates_between,
+)
 from cabinbench.bench.timing.results import Block, Calls, Gate, outcome_of
 
 USUAL_SECONDS, USUAL_PAIRS = 50, 8

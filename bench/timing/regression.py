@@ -69,13 +69,13 @@ def gates_between(
         _gate(measure, baseline, candidate, getattr(margins, measure.name), paired=paired)
         for measure in (_MEDIAN, _TAIL, _MEMORY)
     ]
-    if paired:
+    if paired or gates[1].outcome != "inconclusive":
         return gates
     # A median that has surely fallen raises the ratio with no new stall.
     highest = min(0, gates[0].interval[1] if gates[0].interval else 0)
     margin = 100 * ((1 + margins.tail / 100) / (1 + highest) - 1)
     stalls = _gate(_STALLS, baseline, candidate, margin, paired=False)
-    return [*gates, stalls] if stalls.outcome == "fail" and gates[1].outcome != "pass" else gates
+    return [*gates, stalls] if stalls.outcome == "fail" else gates
 
 
 def _gate(

@@ -1,8 +1,11 @@
 import shlex
 
+import pytest
+
 from tests.support import read_run
 
 
+@pytest.mark.large
 def test_the_demo_does_the_whole_job_and_its_last_line_works(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cabinbench-demo").mkdir()

@@ -26,7 +26,9 @@ def shown(tmp_path_factory):
         "requirements: [accuracy is at least 50%, accuracy under fgsm is at least 80%]"
     )
     model = write_model(folder, "brightness", name=MARKUP)
-    workflows.evaluate(model, data, out=folder / "run", suite=folder / "gate.yaml", defences=["h264"])
+    workflows.evaluate(
+        model, data, out=folder / "run", suite=folder / "gate.yaml", defences=["h264"]
+    )
     with sync_playwright() as driver:
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND"]
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=offline)

@@ -166,11 +166,11 @@ def test_a_bad_suite_is_refused_before_any_work(tmp_path, cli, brightness, text,
     assert not (tmp_path / "run").exists()
 
 
-def test_other_requirements_make_another_run(tmp_path, cli, brightness, grey_clips):
+def test_other_requirements_are_judged_on_the_same_verdicts(tmp_path, cli, brightness, grey_clips):
     assert gate(cli, tmp_path, brightness, grey_clips, "accuracy is at least 0.1").status == 0
-    gate(cli, tmp_path, brightness, grey_clips, "accuracy is at least 0.2").refused(
-        "different settings"
-    )
+    again = gate(cli, tmp_path, brightness, grey_clips, "accuracy is at most 0.1")
+    assert (again.status, "has 5 of the 5 clips already" in again.err) == (1, True)
+    assert "at least" not in again.out
 
 
 def test_an_attack_that_may_have_stopped_short_cannot_pass(tmp_path, clips):

@@ -143,12 +143,13 @@ def test_bullet_comments_query_the_engine(trt, brightness, grey_clips, tmp_path)
     options = {"attacks": ["bsc:queries=40,size=6"], "backend": "tensorrt"}
     workflows.evaluate(brightness, grey_clips, out=tmp_path, **options)
     spent = sum(record["queries_spent"] or 0 for record in read_records(tmp_path))
-    with_attack, trt.batches = len(trt.batches), []
+    with_attack, trt.batches = sum(size for size, _ in trt.batches), []
     workflows.evaluate(
         brightness, grey_clips, out=tmp_path / "clean", attacks=[], backend="tensorrt"
     )
     assert spent > 120
-    assert with_attack - len(trt.batches) == spent + 4  # and the judge's run of each proposal
+    without = sum(size for size, _ in trt.batches)
+    assert with_attack - without == spent + 4  # and the judge's run of each proposal
 
 
 def test_on_a_jetson_tensorrt_is_the_default(trt, board, cli, bundle, scenes, tmp_path):

@@ -7,6 +7,7 @@ from cabinbench.attacks.white_box.descent import checking_periods
 from cabinbench.attacks.white_box.objective import smooth_margin
 from cabinbench.core.decision import DecisionRule
 from cabinbench.core.errors import AttackError
+from cabinbench.models.quick_network import quick_copy
 from tests import networks
 from tests.support import SHAPE, grey, network_of, proposal_of, random_clips
 
@@ -225,7 +226,7 @@ def test_restarts_are_spent_only_on_a_clip_that_holds(tmp_path):
 def test_the_best_iterate_is_kept(tmp_path, spec):
     network, seen = network_of(tmp_path, "attention"), []
     label = verdict_on(network)
-    with network.register_forward_hook(
+    with quick_copy(network).register_forward_hook(
         lambda _, x, z: seen.append((z[0, label] - z[0, 1 - label]).item())
     ):
         attacked = propose(spec, network, label=label)
