@@ -36,8 +36,9 @@ def read_records(folder: Path) -> Iterator[ClipRecord]:
 
 
 def read_finished(folder: Path) -> tuple[Results, list[ClipRecord]]:
-    if not (folder / RESULTS).is_file():
-        raise InputError(f"{folder} has no {RESULTS}; give a finished run")
+    for name in (RESULTS, RECORDS):
+        if not (folder / name).is_file():
+            raise InputError(f"{folder} has no {name}; give a finished run")
     results = read_stored(folder / RESULTS, Results, newest_format=FORMAT)
     # Others are of an attack that was being added when its command was stopped.
     finished = {(condition.name, condition.defence) for condition in results.conditions}

@@ -72,6 +72,8 @@ class RunWriter(ExitStack):
             if (self.path / RECORDS).exists():
                 self._remember(run_folder.read_records(self.path))
             self._remember(self._journalled())
+        else:  # it has no verdict, so any settings may take it
+            (self.path / EXAMPLES).unlink(missing_ok=True)
         claim = _Claim(format=FORMAT, hashes=hashes, attacks={**known, **attacks})
         write_text(self.path / CLAIM, claim.model_dump_json(indent=2))
 

@@ -60,11 +60,11 @@ class QuickConv(nn.Module):
         if not any(self._mixes) and self._groups == 1:
             return functional.linear(frames, self.weight.flatten(1), self.bias).movedim(-1, 1)
         if not self._mixes[0]:
-            made = self._flat(frames.flatten(0, 1), self.weight[:, :, 0], slice(1, 3))
-            return made.unflatten(0, (len(clips), -1)).movedim(-1, 1)
+            made: Tensor = self._flat(frames.flatten(0, 1), self.weight[:, :, 0], slice(1, 3))
+            return torch.unflatten(made, 0, (len(clips), -1)).movedim(-1, 1)
         if not any(self._mixes[1:]):
             made = self._flat(frames.flatten(2, 3), self.weight[..., 0], slice(0, 2))
-            return made.unflatten(2, clips.shape[3:]).movedim(-1, 1)
+            return torch.unflatten(made, 2, clips.shape[3:]).movedim(-1, 1)
         if self._is_depthwise:
             result: Tensor = _Depthwise.apply(clips, self)
             return result

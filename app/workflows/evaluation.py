@@ -122,7 +122,7 @@ def evaluate(
                 "%s has %d of the %d clips already", out, len(entries) - len(tasks), len(entries)
             )
         if tasks:
-            with where.open(here, lambda: Job.like(here, subject, choice)) as executor:
+            with where.open(here, lambda: Job.like(here, subject, choice), folder.path) as executor:
                 run.judge(tasks, executor)
         return run.finish()
 

@@ -48,7 +48,7 @@ def beside_the_bare_engine(model: Path, data: Path, scratch: Path) -> Iterator[s
         rivals = {}
         for count in (1, cores):
             job = partial(Job.like, here, engine.subject, engine.choice)
-            executor = held.enter_context(Workers(count).open(here, job))
+            executor = held.enter_context(Workers(count).open(here, job, scratch))
             rivals[f"ours with --workers {count}"] = partial(search, executor)
         search(executor)  # starts the workers
         for name, sessions in ways.items():

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from cabinbench.bench.clip_work import Executor, InProcess
 from cabinbench.core.errors import InputError
@@ -26,9 +27,11 @@ class Workers:
                 raise InputError("a cluster has its own workers; leave out --workers")
             require("distributed", "--scheduler")
 
-    def open(self, here: InProcess, job: Callable[[], Job]) -> AbstractContextManager[Executor]:
+    def open(
+        self, here: InProcess, job: Callable[[], Job], run: Path
+    ) -> AbstractContextManager[Executor]:
         if self.scheduler is not None:
             from cabinbench.workflows.executors.cluster import open_cluster
 
-            return open_cluster(self.scheduler, job())
+            return open_cluster(self.scheduler, job(), run)
         return open_processes(self.count, job()) if self.count > 1 else nullcontext(here)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
+from pathlib import Path
 from threading import Event
 from typing import Any
 
@@ -16,6 +17,7 @@ from distributed.comm.core import CommClosedError
 
 from cabinbench.bench.clip_work import InProcess, Judged, Task
 from cabinbench.core.errors import CabinbenchError, EngineError, MissingPartError, cause_of
+from cabinbench.core.hashes import hash_json
 from cabinbench.core.secrets import redact
 from cabinbench.workflows.executors.job import Job
 
@@ -90,12 +92,12 @@ class Cluster:
 
 
 @contextmanager
-def open_cluster(address: str, job: Job) -> Iterator[Cluster]:
-    pickled = pickle.dumps(job)
-    plugin = f"cabinbench-{uuid.uuid4().hex}"
+def open_cluster(address: str, job: Job, run: Path) -> Iterator[Cluster]:
+    # Named after the run, so that carrying on frees the engines that a killed command left.
+    plugin = f"cabinbench-{hash_json([socket.gethostname(), uuid.getnode(), str(run.resolve())])}"
     with _connected(address) as client:
         try:
-            client.register_plugin(_Engines(pickled), name=plugin)
+            client.register_plugin(_Engines(pickle.dumps(job)), name=plugin)
             yield Cluster(client, plugin, job)
         except KilledWorker:
             raise EngineError("one clip kept killing its worker; memory may be short") from None
