@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
+from threadpoolctl import ThreadpoolController
 
 from cabinbench.attacks.bsc.comments import MAX_ALPHA, PAPER_HEIGHT, Comments, Layout
 from cabinbench.attacks.bsc.moves import Layouts
@@ -25,6 +26,8 @@ _FADING = _SAME_PIXELS * np.exp(-np.arange(100) / _SAME_COLUMNS)
 _TOGETHER = 0.3  # what the comments do only in combination
 _NOISE, _LEAST_SPREAD = 0.003, 1e-9
 _RECENT, _BEST = 120, 40  # the queries that it is fitted to
+# BLAS gains nothing on matrices this small, and its threads would spin on the engine's cores.
+_on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 class _Indexed(NamedTuple):
@@ -39,6 +42,7 @@ class _Indexed(NamedTuple):
 
 
 class Surrogate:
+    @_on_one_thread
     def __init__(self, comments: Comments, queried: Mapping[Layout, float]) -> None:
         fitted = dict.fromkeys(
             [*nsmallest(_BEST, queried, key=queried.__getitem__), *list(queried)[-_RECENT:]]
@@ -56,11 +60,13 @@ class Surrogate:
         self._whitened = self._solve(margins - self._mean)
         self._spread = max(_LEAST_SPREAD, np.sqrt(np.mean(self._whitened**2)))
 
+    @_on_one_thread
     def predict(self, candidates: Layouts) -> tuple[Floats, Floats]:
         """Each margin's mean and standard deviation."""
         _, guess, doubt = self._posterior(self._indexed(candidates))
         return self._mean + self._spread * guess, self._spread * np.sqrt(doubt.clip(_NOISE))
 
+    @_on_one_thread
     def choose(self, candidates: Layouts, boldness: Sequence[float]) -> list[int]:
         """For each boldness, the candidate whose margin could be lowest, that many deviations
         down. Each choice counts as queried for the next, so that they differ.

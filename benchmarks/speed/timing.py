@@ -6,7 +6,6 @@ from statistics import median
 from typing import TypeVar
 
 Name = TypeVar("Name")
-_SETTLE = 0.25  # seconds, for a rival's threads to stop spinning
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -22,6 +21,14 @@ def turn_about(
     times: dict[Name, list[float]] = {name: [] for name in rivals}
     for number in range(rounds):
         for name in list(rivals)[:: -1 if number % 2 else 1]:
-            time.sleep(_SETTLE)
+            _let_threads_stop_spinning()
             times[name].append(median(seconds_of(rivals[name]) for _ in range(calls)))
     return {name: median(found) for name, found in times.items()}
+
+
+def _let_threads_stop_spinning() -> None:
+    for _ in range(60):
+        before = time.process_time()
+        time.sleep(0.05)
+        if time.process_time() - before < 0.005:
+            return

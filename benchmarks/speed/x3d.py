@@ -7,18 +7,20 @@ import yaml
 
 from cabinbench.core.description import ClipShape
 from cabinbench.core.probes import make_probes
-from cabinbench.models.architectures import build_architecture
+from cabinbench.models.architectures import build_architecture, classifier_of
 
 
 def write_x3d(folder: Path, name: str, frames: int) -> Path:
     shape = ClipShape(frames=frames, height=160, width=160)
     torch.manual_seed(0)
     module = build_architecture(name, 2).requires_grad_(False)
-    for layer in module.modules():  # statistics that keep its logits in a usual range
+    for layer in module.modules():  # so that its logits spread as a trained model's do
         if isinstance(layer, torch.nn.BatchNorm3d):
             layer.momentum = 1.0
             layer.weight.fill_(0.2)
-    module.train()(torch.tensor(make_probes(shape)[::2]).permute(0, 4, 1, 2, 3) / 255)
+    probes = torch.tensor(make_probes(shape)[::4]).permute(0, 4, 1, 2, 3) / 255
+    module.train()(probes)
+    module.get_submodule(classifier_of(module)).weight.mul_(2 / module.eval()(probes).std(0).max())
     torch.save(module.state_dict(), folder / "weights.pt")
     description = {
         "name": name,

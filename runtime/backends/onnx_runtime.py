@@ -39,8 +39,11 @@ def open_session(
     options.log_severity_level = 4  # errors are raised; logging them too would say them twice
     # The default counts the machine's cores, not those that this process may use.
     options.intra_op_num_threads = max(1, describe_host().cores - spare_cores)
-    # Threads that spin between calls would take the cores from decoding and from PyTorch.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Threads that spin long after a call would take the cores from decoding and from PyTorch.
+    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 32):
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
+    else:  # which costs a wake-up in each call
+        options.add_session_config_entry("session.force_spinning_stop", "1")
     # Fused integer kernels differ from one processor to the next; Q/DQ as written doesn't.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     if half:  # in 1.32, the last level of optimisation crashes on a half-precision ResNet and LSTM
