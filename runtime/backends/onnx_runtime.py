@@ -42,7 +42,7 @@ def open_session(
     # Threads that spin long after a call would take the cores from decoding and from PyTorch.
     if tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 32):
         options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
-    else:  # which costs a wake-up in each call
+    else:
         options.add_session_config_entry("session.force_spinning_stop", "1")
     # Fused integer kernels differ from one processor to the next; Q/DQ as written doesn't.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
