@@ -31,7 +31,7 @@ def check_builds(build, model, calibration, out):
     bundle = load_bundle(out)
     sizes = [len(build(bundle.files[g.file], g.precision)) for g in bundle.manifest.graphs]
     # An engine holds its weights, at no less than a byte each.
-    assert len(sizes) == 3
+    assert bundle.precisions == ["fp32", "fp16", "int8"]
     assert min(sizes) > bundle.variants("fp32")[0].size_bytes / 5
     return bundle
 

@@ -39,8 +39,11 @@ def test_each_exports_and_takes_gradients_at_an_odd_size(tmp_path, name):
     side = 76 if name == "lrcn" else 36
     shape = ClipShape(frames=3, height=side, width=side + 14)
     model = write_architecture(tmp_path, name, shape)
-    (graph,) = workflows.export(model, out=tmp_path / "bundle", profile="jetson").graphs
-    assert graph.on_probes.largest_logit_error < 0.01 * np.ptp(graph.probe_logits, axis=0).max()
+    graphs = workflows.export(model, out=tmp_path / "bundle", profile="jetson").graphs
+    assert [graph.variant for graph in graphs] == ["plain", "stacked"][: 1 + (name != "lrcn")]
+    for graph in graphs:
+        spread = np.ptp(graph.probe_logits, axis=0).max()
+        assert graph.on_probes.largest_logit_error < 0.01 * spread
     clip = torch.tensor(moving_scene(shape, 0)[None]).float().requires_grad_()
     load_network(load_description(model))(clip)[0, 0].backward()
     assert clip.grad.isfinite().all() and clip.grad.abs().amax((0, 2, 3, 4)).min() > 0
