@@ -34,6 +34,9 @@ class EngineChoice:
     built: Mapping[str, bytes] = field(default_factory=dict)
     """TensorRT engines by precision, which another process has built."""
 
+    def runs_bundle(self, subject: Subject) -> bool:
+        return not (self.backend.startswith("torch") or subject.own_engine)
+
 
 def choose_engine(
     subject: Subject, backend: str | None, profile: str | Path | None, pins: Sequence[str]

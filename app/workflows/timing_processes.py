@@ -79,11 +79,8 @@ def get_ready(
         ).engine.info
     scratch.mkdir()
     np.save(scratch / "clips.npy", clips)
-    path, is_exported = (
-        Path(model),
-        not (one.choice.backend.startswith("torch") or one.subject.own_engine),
-    )
-    if is_exported and isinstance(one.subject.model, ModelDescription):
+    path = Path(model)
+    if one.choice.runs_bundle(one.subject) and isinstance(one.subject.model, ModelDescription):
         path = scratch / "bundle"
         save_bundle(one.subject.bundle, path)
     job = Job(

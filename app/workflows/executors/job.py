@@ -64,9 +64,10 @@ class Job:
     def like(cls, here: InProcess, subject: Subject, choice: EngineChoice) -> "Job":
         """The engines go with it, so that no worker exports or builds a slightly other one."""
         evaluation, judges = here.evaluation, here.evaluation.judges
-        is_exported = not (choice.backend.startswith("torch") or subject.own_engine)
-        source = (subject.source or subject) if is_exported and evaluation.network else None
-        source = source if is_exported else subject.source
+        is_exported = choice.runs_bundle(subject)
+        source = subject.source
+        if is_exported:  # a bundle needs its source only for gradients
+            source = (subject.source or subject) if evaluation.network else None
         uses_torch = evaluation.network is not None or choice.backend.startswith("torch")
         return cls(
             model=subject.bundle if is_exported else subject.path.absolute(),
