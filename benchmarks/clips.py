@@ -17,9 +17,9 @@ class Clips:
     count: int
 
 
-def default_engine(model: Path) -> OneEngine:
+def default_engine(model: Path, backend: str | None = None) -> OneEngine:
     return OneEngine.of(
-        model, backend=None, precision=None, profile=None, pins=(), progress=no_progress
+        model, backend=backend, precision=None, profile=None, pins=(), progress=no_progress
     )
 
 

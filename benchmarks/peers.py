@@ -68,7 +68,7 @@ def _torchattacks(model: AsImage, label: Tensor, job: Job) -> Tensor:
 def _foolbox(model: AsImage, label: Tensor, job: Job) -> Tensor:
     from foolbox import PyTorchModel, attacks
 
-    wrapped = PyTorchModel(model, bounds=(0, 1), device="cpu")
+    wrapped = PyTorchModel(model, bounds=(0, 1), device=label.device)
     if job.method == "cw":
         cw = attacks.L2CarliniWagnerAttack(
             CW_SEARCHES, CW_STEPS, initial_const=1, abort_early=False
@@ -91,7 +91,7 @@ def _art(model: AsImage, label: Tensor, job: Job) -> Tensor:
         model.image.shape[1:],
         classes,
         clip_values=(0, 1),
-        device_type="cpu",
+        device_type="gpu" if label.is_cuda else "cpu",
     )
     if job.method == "cw":  # each of its steps is a line search, of several passes
         attack = evasion.CarliniL2Method(
@@ -110,9 +110,10 @@ def _art(model: AsImage, label: Tensor, job: Job) -> Tensor:
             job.step,
             max_iter=job.steps,
             num_random_init=1,
+            batch_size=len(label),
             verbose=False,
         )
-    return torch.tensor(attack.generate(model.image.numpy(), np.eye(classes)[label.numpy()]))
+    return torch.tensor(attack.generate(model.image.cpu().numpy(), np.eye(classes)[label.tolist()]))
 
 
 PEERS: dict[str, Callable[[AsImage, Tensor, Job], Tensor]] = {

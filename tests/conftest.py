@@ -1,3 +1,4 @@
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -107,6 +108,18 @@ def trt(request, monkeypatch):
     yield tensorrt
     stand_ins.uninstall()
     assert (cuda.pushed_on, cuda.allocations) == ([], []), "something was left on the GPU"
+
+
+@pytest.fixture
+def trt_on_real_cuda(monkeypatch):
+    """The stand-in TensorRT, under the real pycuda on a real GPU."""
+    pytest.importorskip("pycuda.driver")
+    from tests.stand_ins.real_cuda import RealCuda
+
+    stand_ins.uninstall()
+    monkeypatch.setitem(sys.modules, "tensorrt", TensorRt("10.3.0", RealCuda()))
+    yield
+    stand_ins.uninstall()
 
 
 @pytest.fixture

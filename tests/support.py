@@ -26,6 +26,7 @@ ROOT = Path(__file__).parents[1]
 NETWORKS = Path(__file__).with_name("networks.py")
 SHAPE = ClipShape(frames=4, height=32, width=40, seconds=1.0)
 CARD = ModelCard(name="test", labels=("calm", "fight"), alarm="fight", clip=SHAPE)
+SEARCHES = ["bsc:size=6,queries=30", "bsc:size=6,queries=20,search=rl", "square:queries=15"]
 
 
 def write_model(folder, factory=None, **changes):
@@ -81,6 +82,14 @@ def queried(spec, lead, clip, card=CARD, seed=0):
     judge = Judge(engine, card)
     outcome = Evaluation([judge], {}, seed).attempt(judge, Bout(entry, clip), spec, attack)
     return outcome.record, outcome.judged and outcome.judged.clip, engine.seen[:-1]
+
+
+def records_of(judge, levels, specs=SEARCHES):
+    """Of these attacks on flat `calm` clips, all at once."""
+    attacks = {spec: prepare_attack(spec, CARD, for_reuse=False) for spec in specs}
+    bouts = [Bout(ClipEntry(f"{n}", "", Path(), 0, "", ""), grey(n)) for n in levels]
+    found = Evaluation([judge], attacks, 0).outcomes(bouts)
+    return [outcome.record for bout in bouts for outcome in found[bout]]
 
 
 def random_clips(count, seed=0, shape=SHAPE):

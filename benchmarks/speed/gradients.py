@@ -18,6 +18,7 @@ from cabinbench.bench.evaluation import Bout, Evaluation
 from cabinbench.bench.judge import Judge
 from cabinbench.core.clip_sets import load_clip_set
 from cabinbench.models.network import Network
+from cabinbench.models.torch_backend import on_device
 
 _PGD = Job("pgd", eps=8, steps=20)
 
@@ -28,7 +29,8 @@ class _Batch(nn.Module):
     def __init__(self, network: Network, bouts: list[Bout]) -> None:
         super().__init__()
         clips = network.description.input.arrange(np.stack([bout.clip for bout in bouts]))
-        self.network, self.image = network, torch.tensor(np.ascontiguousarray(clips)) / 255
+        self.network = network
+        self.image = torch.tensor(np.ascontiguousarray(clips), device=network.device) / 255
         self.eval()
 
     def forward(self, image: Tensor) -> Tensor:
@@ -36,16 +38,16 @@ class _Batch(nn.Module):
         return network.body((image - network.offset / 255) * (network.scale * 255))
 
 
-def to_the_same_verdicts(model: Path, data: Path, scratch: Path) -> Iterator[str]:
-    engine = default_engine(model)
+def to_the_same_verdicts(model: Path, data: Path, scratch: Path, backend: str) -> Iterator[str]:
+    engine = default_engine(model, backend)
     with engine.open() as judge:
         bouts = _read(judge, data)
         yield from _race(judge, engine.subject.network, bouts, "stop=fooled", (1, 4, 16, 49))
 
 
-def with_every_step(model: Path, data: Path, scratch: Path) -> Iterator[str]:
+def with_every_step(model: Path, data: Path, scratch: Path, backend: str) -> Iterator[str]:
     """Each clip is labelled as the engine sees it, so that none is skipped."""
-    engine = default_engine(write_x3d(scratch, "x3d-xs", 4))
+    engine = default_engine(write_x3d(scratch, "x3d-xs", 4), backend)
     with engine.open() as judge:
         bouts = [
             Bout(
@@ -65,6 +67,7 @@ def _read(judge: Judge, data: Path) -> list[Bout]:
 def _race(
     judge: Judge, network: Network, bouts: list[Bout], stop: str, batches: tuple[int, ...]
 ) -> Iterator[str]:
+    network = on_device(network, cuda=judge.engine.info.backend == "torch-cuda")
     spec = f"pgd:eps=8,steps=20,{stop}"
     attack = prepare_attack(spec, judge.card, for_reuse=False)
     evaluation, found = Evaluation([judge], {spec: attack}, 0, network), {}
@@ -75,8 +78,8 @@ def _race(
     def theirs(peer: str, batch: int, job: Job = _PGD) -> None:
         found[peer] = []
         for part in (bouts[start : start + batch] for start in range(0, len(bouts), batch)):
-            labels = torch.tensor([bout.entry.label for bout in part])
-            found[peer].extend(PEERS[peer](_Batch(network, part), labels, job).detach())
+            labels = torch.tensor([bout.entry.label for bout in part], device=network.device)
+            found[peer].extend(PEERS[peer](_Batch(network, part), labels, job).detach().cpu())
 
     ours(bouts[:2])
     brief = {b: partial(theirs, "torchattacks", b, replace(_PGD, steps=1)) for b in batches}

@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from benchmarks.clips import default_engine, read_split
 from benchmarks.speed.engines import bare_session, graph_of
-from benchmarks.speed.timing import turn_about
+from benchmarks.speed.timing import seconds_of, turn_about
 from cabinbench.attacks.specs import prepare_attack
+from cabinbench.bench.batching import Batching
 from cabinbench.bench.clip_work import Executor, InProcess, Task
-from cabinbench.bench.evaluation import Evaluation
+from cabinbench.bench.evaluation import Bout, Evaluation
 from cabinbench.core.bundle import INPUT_NAME
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.workflows.executors import Workers
@@ -60,3 +63,35 @@ def beside_the_bare_engine(model: Path, data: Path, scratch: Path) -> Iterator[s
     fastest = min(seconds for name, seconds in times.items() if not name.startswith("ours"))
     for name, seconds in times.items():
         yield f"{name}: {total / seconds:.0f} a second, {fastest / seconds:.0%} of the best bare"
+
+
+def on_cuda(model: Path, data: Path, scratch: Path) -> Iterator[str]:
+    """The bare engine is the PyTorch model, on clips that are on the GPU already."""
+    engine = default_engine(model, "torch-cuda")
+    with engine.open() as judge:
+        size, network = judge.batching.size, engine.subject.crafting_network()
+        bouts = read_split(judge, data, "test").right[:size]
+        clips, total = torch.tensor(bouts[0].clip).cuda(), _QUERIES * len(bouts)
+        attacks = {_SPEC: prepare_attack(_SPEC, judge.card, for_reuse=False)}
+
+        def search(batching: Batching, some: list[Bout] = bouts) -> None:
+            found = Evaluation([replace(judge, batching=batching)], attacks, 0).outcomes(some)
+            assert {one[1].record.queries_spent for one in found.values()} == {_QUERIES}
+
+        def bare(batch: int) -> None:
+            with torch.no_grad(), network.running():
+                for _ in range(total // batch):
+                    network(clips.expand(batch, *clips.shape).float()).cpu()
+
+        on_the_host = replace(judge.batching, find_device=None)
+        rivals = {
+            "ours": partial(search, judge.batching),
+            "ours, drawn on the CPU": partial(search, on_the_host),
+            **{f"bare, batch {batch}": partial(bare, batch) for batch in (size, 200)},
+        }
+        rates = {name: total / seconds for name, seconds in turn_about(rivals, rounds=3).items()}
+        rates["ours, a clip at a time"] = _QUERIES / seconds_of(
+            partial(search, Batching(), bouts[:1])
+        )
+    for name, rate in rates.items():
+        yield f"{name}: {rate:.0f} a second, {rate / max(rates.values()):.0%} of the best"

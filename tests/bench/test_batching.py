@@ -2,35 +2,34 @@
 
 import threading
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
-import torch._dynamo  # noqa: F401 - it can't be imported while TensorRT is a stand-in
+import torch._dynamo  # it can't be imported while TensorRT is a stand-in
 
 from cabinbench.attacks.bsc.comments import Placement, Sketch, rasterise, square_like
 from cabinbench.attacks.bsc.painter import Painter
-from cabinbench.attacks.specs import prepare_attack
 from cabinbench.bench.batching import Batching
-from cabinbench.bench.evaluation import Bout, Evaluation
 from cabinbench.bench.judge import Judge
 from cabinbench.bench.lockstep import in_lockstep
-from cabinbench.core.clip_sets import ClipEntry
 from cabinbench.core.errors import EngineError
-from tests.support import CARD, SHAPE, FunctionEngine, grey, judged_by, random_clips
+from tests.support import (
+    CARD,
+    SEARCHES,
+    SHAPE,
+    FunctionEngine,
+    grey,
+    judged_by,
+    random_clips,
+    records_of,
+)
 
-SEARCHES = ["bsc:size=6,queries=30", "bsc:size=6,queries=20,search=rl", "square:queries=15"]
 
-
-def records_of(judge, levels, specs=SEARCHES):
-    attacks = {spec: prepare_attack(spec, CARD, for_reuse=False) for spec in specs}
-    bouts = [Bout(ClipEntry(f"{n}", "", Path(), 0, "", ""), grey(n)) for n in levels]
-    found = Evaluation([judge], attacks, 0).outcomes(bouts)
-    return [outcome.record for bout in bouts for outcome in found[bout]]
-
-
-def test_pytorch_draws_exactly_what_numpy_does():
-    rng, painter = np.random.default_rng(0), Painter("cpu")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_pytorch_draws_exactly_what_numpy_does(device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no CUDA")
+    rng, painter = np.random.default_rng(0), Painter(device)
     texts = [
         rasterise("Hey jig", 7, SHAPE, colour=(255, 40, 0), speed=3),
         rasterise("w" * 20, 9, SHAPE),
@@ -42,7 +41,7 @@ def test_pytorch_draws_exactly_what_numpy_does():
             comments = kinds[rng.integers(3)]
             draws = rng.integers(*comments.bounds, (rng.integers(5), 3), endpoint=True).tolist()
             sketches.append(Sketch(comments, clip, tuple(Placement(*row) for row in draws)))
-        painted = painter.paint(sketches, 5).numpy()
+        painted = painter.paint(sketches, 5).cpu().numpy()
         assert np.array_equal(painted, [*(sketch.drawn() for sketch in sketches), grey(0)]), case
 
 

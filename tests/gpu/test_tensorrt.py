@@ -24,13 +24,15 @@ from cabinbench.runtime.backends.tensorrt.gpu import find_gpu
 from tests.support import opened
 
 KNOWN = self_test("fp32")
+ON_A_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("real", "trt_on_real_cuda")]
 
 
-@pytest.fixture(params=[pytest.param("real", marks=pytest.mark.gpu), "stand-in"], autouse=True)
+@pytest.fixture(params=[*ON_A_GPU, "trt"], autouse=True)
 def gpu(request):
     """They run on the stand-in too, so that a failure on a board isn't the test's own fault."""
-    if request.param == "stand-in":
-        request.getfixturevalue("trt")
+    if request.param != "real":
+        pytest.importorskip("onnxruntime")
+        request.getfixturevalue(request.param)
     try:
         find_gpu()
     except MissingPartError as error:

@@ -121,8 +121,14 @@ class Cuda:
     def require_context(self):
         assert threading.get_ident() in self.pushed_on, "no context is current"
 
-    def at(self, address, size):
-        """The device's bytes there."""
+    def compute_on(self, handle, work):
+        self.streams[handle].enqueue("compute", COMPUTE_MS, work)
+
+    def write(self, address, host):
+        self.read(address, host.size)[:] = host
+
+    def read(self, address, size):
+        """A view of the device's bytes there."""
         assert type(address) is int
         for block in self.allocations:
             if int(block) <= address and address + size <= int(block) + block.bytes.size:
@@ -150,21 +156,23 @@ class Cuda:
         return self.page_locked[-1]
 
     def memset_d8_async(self, address, value, count, stream):
-        stream.enqueue("fill", 0, lambda: self.at(address, count).fill(value))
+        stream.enqueue("fill", 0, lambda: self.read(address, count).fill(value))
 
     def memcpy_htod_async(self, address, host, stream):
         source = self._locked_bytes(host)
-        stream.enqueue("copy in", COPY_MS, lambda: np.copyto(self.at(address, host.nbytes), source))
+        stream.enqueue(
+            "copy in", COPY_MS, lambda: np.copyto(self.read(address, host.nbytes), source)
+        )
 
     def memcpy_dtod_async(self, address, source, size, stream):
         """PyTorch's memory is the host's here."""
         assert type(source) is type(size) is int
         held = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(source))
-        stream.enqueue("copy within", 0, lambda: np.copyto(self.at(address, size), held))
+        stream.enqueue("copy within", 0, lambda: np.copyto(self.read(address, size), held))
 
     def memcpy_dtoh_async(self, host, address, stream):
         to = self._locked_bytes(host)
-        stream.enqueue("copy out", COPY_MS, lambda: np.copyto(to, self.at(address, host.nbytes)))
+        stream.enqueue("copy out", COPY_MS, lambda: np.copyto(to, self.read(address, host.nbytes)))
 
     def _locked_bytes(self, host):
         assert host.flags.c_contiguous

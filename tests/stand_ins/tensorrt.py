@@ -13,7 +13,6 @@ import numpy as np
 import onnx
 
 from cabinbench.runtime.backends.onnx_runtime import open_session
-from tests.stand_ins.cuda import COMPUTE_MS
 
 _NETWORK_FLAGS = {8: ["EXPLICIT_BATCH"], 10: ["EXPLICIT_BATCH", "STRONGLY_TYPED"]}
 _NETWORK_FLAGS[11] = ["STRONGLY_TYPED"]
@@ -229,16 +228,16 @@ class Context:
             return False
         trt.batches.append((self._shape[0], self._batches[1]))
         compute = partial(self._compute, self._shape, dict(self._addresses))
-        trt.cuda.streams[stream].enqueue("compute", COMPUTE_MS, compute)
+        trt.cuda.compute_on(stream, compute)
         return True
 
     def _compute(self, shape, addresses):
         engine, trt = self._engine(), self._trt
         dtype = engine.tensors[engine.input].numpy
-        raw = trt.cuda.at(addresses[engine.input], int(np.prod(shape)) * dtype.itemsize)
+        raw = trt.cuda.read(addresses[engine.input], int(np.prod(shape)) * dtype.itemsize)
         values = np.ascontiguousarray(trt.on_input(raw.view(dtype).reshape(shape).copy()))
         results = engine.session.run(engine.outputs, {engine.input: values})
         for name, result in zip(engine.outputs, map(trt.on_output, results), strict=True):
             if result is not None:
                 raw = np.ascontiguousarray(result).reshape(-1).view(np.uint8)
-                trt.cuda.at(addresses[name], raw.size)[:] = raw
+                trt.cuda.write(addresses[name], raw)
