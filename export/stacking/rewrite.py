@@ -7,7 +7,7 @@ edge has the rows zeroed first.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -26,6 +26,8 @@ from cabinbench.export.stacking.survey import (
 from cabinbench.export.wrapping import Chain
 
 LEAST_WORK = 20_000_000  # multiplications a clip; fewer take under a millisecond
+# Their product is below any activation, also in half precision, which cuts the weight to -1e4.
+_MARK, _SINK = 16, -1e30
 _IMAGE_CHANNELS = 4  # a first layer has kernels of its own for this few
 
 
@@ -37,7 +39,10 @@ class Stacked:
     channels: int
     origin: str
     """The tensor that was stacked first, which has the same batch."""
-    spare_is_zero: bool = False
+    spare: Literal["any", "zero", "sunk"] = "any"
+    """What its spare rows hold. Sunk ones are far below zero."""
+    last_channel: Literal["any", "zero", "marks"] = "any"
+    """If it is a spare one. Marks are `_MARK` in spare rows, and 0 in real ones."""
 
 
 def stack_frames(model: onnx.ModelProto) -> onnx.ModelProto | None:
@@ -65,7 +70,7 @@ class _Rewriter:
         self._stacked: dict[str, Stacked] = {}
         self.shapes: list[onnx.ValueInfoProto] = []
         self._only_stacked: set[str] = set()
-        self._planes: dict[tuple[str, Volume, int], str] = {}
+        self._planes: dict[tuple[object, ...], str] = {}
 
     def take(self, node: onnx.NodeProto) -> None:
         kind = self._survey.kind_of(node)
@@ -84,29 +89,50 @@ class _Rewriter:
         channels = before.channels if is_image and name not in self._only_stacked else None
         # The pitch is changed for later layers where that copies least.
         is_narrow = before.channels < after.channels
-        need = (self._survey.whole_need if is_narrow else self._survey.own_need)(node)
+        need = (self._survey.near_need if is_narrow else self._survey.own_need)(node)
         source = self._meeting(name, need, channels)
-        if layer.rows_padded and not source.spare_is_zero:
-            source = replace(source, name=self._op("Mul", source.name, self._mask(source)))
+        if layer.rows_padded and source.spare != "zero":
+            mask = self._by_row(source, np.ones(source.channels), real=1, spare=0)
+            source = replace(source, name=self._op("Mul", source.name, mask))
         made = _in_blocks(after.channels)
         weights = _padded(layer.weights, made, source.channels if layer.groups == 1 else 0)
         bias = [] if layer.bias is None else [_padded(layer.bias, made)]
         result = Stacked("", after, source.pitch // layer.strides[0], made, source.origin)
-        total = None
+        result, total = self._begun(node.output[0], source, result, weights)
         for kernel, dilation, (top, bottom) in _kernels(layer, weights, source.pitch):
             part = self._op(
                 "Conv",
                 source.name,
                 kernel,
-                *([] if total else bias),
+                *bias,
                 group=made if layer.is_depthwise else layer.groups,
                 kernel_shape=kernel.shape[2:],
                 strides=layer.strides,
                 dilations=[dilation, layer.dilations[2]],
                 pads=[top, layer.columns_padded[0], bottom, layer.columns_padded[1]],
             )
-            total = self._op("Add", part, total) if total else part
+            total, bias = self._op("Add", part, total) if total else part, []
         return replace(result, name=str(total))
+
+    def _begun(
+        self, name: str, source: Stacked, result: Stacked, weights: NDArray[Any]
+    ) -> tuple[Stacked, str | None]:
+        """What a convolution's result will hold, and what its sum starts from.
+
+        Sinking spare rows lets a ReLU zero them, which saves a pass over a wide tensor. Where
+        the source has marks, one more of `weights` does it.
+        """
+        has_room = result.channels > result.volume.channels
+        if name in self._survey.sinking:
+            result = replace(result, spare="sunk")
+            if source.last_channel == "marks" and weights.shape[1:] == (source.channels, 1, 1, 1):
+                weights[:, -1] = _SINK
+                return result, None
+            return result, self._by_row(result, np.full(result.channels, _SINK))
+        if has_room and name in self._survey.marking:
+            only_last = np.arange(result.channels) == result.channels - 1
+            return replace(result, last_channel="marks"), self._by_row(result, only_last)
+        return replace(result, last_channel="zero" if has_room else "any"), None
 
     def _elementwise(self, node: onnx.NodeProto) -> Stacked:
         volumes = self._survey.volumes
@@ -122,14 +148,19 @@ class _Rewriter:
                 name = self._spread(name, result.frames * pitch, result.width)
             inputs.append(name)
         name = self._op(node.op_type, *inputs, **attributes_of(node))
-        return replace(self._stacked[whole[0]], name=name, spare_is_zero=False)
+        first = replace(self._stacked[whole[0]], name=name)
+        if node.op_type == "Relu":
+            return replace(first, spare="any" if first.spare == "any" else "zero")
+        ends = sorted(self._stacked[one].last_channel for one in whole)
+        keeps_marks = node.op_type == "Add" and ends == ["marks", "zero"]
+        return replace(first, spare="any", last_channel="marks" if keeps_marks else "any")
 
     def _norm(self, node: onnx.NodeProto) -> Stacked:
         source = self._stacked[node.input[0]]
         stored = (np.asarray(self._survey.constant(name)) for name in node.input[1:])
         padded = (_padded(values, source.channels, fill=1) for values in stored)
         name = self._op(node.op_type, source.name, *padded, **attributes_of(node))
-        return replace(source, name=name, spare_is_zero=False)
+        return replace(source, name=name, spare="any", last_channel="any")
 
     def _mean(self, node: onnx.NodeProto) -> Stacked:
         source = self._stacked[node.input[0]]
@@ -157,20 +188,22 @@ class _Rewriter:
         self.shapes.append(helper.make_tensor_value_info(spread, onnx.TensorProto.FLOAT, dims))
         return spread
 
-    def _mask(self, like: Stacked) -> str:
-        """0 in spare rows and 1 in real ones. As a constant it would take ONNX Runtime out of its
-        blocked layout and back at each use, so a convolution makes it from the batch.
+    def _by_row(
+        self, like: Stacked, weights: NDArray[Any], real: float = 0, spare: float = _MARK
+    ) -> str:
+        """Each channel's weight, times `real` or `spare` by the row. As a constant it would take
+        ONNX Runtime out of its blocked layout and back, so a convolution makes it from the batch.
         """
-        volume, key = like.volume, (like.origin, like.volume, like.pitch)
+        volume, key = like.volume, (like.origin, like.volume, like.pitch, real, spare)
         if key not in self._planes:
             is_real = np.arange(volume.frames * like.pitch) % like.pitch < volume.height
             corner = _integers(0, 0, 0), _integers(1, 1, 1), _integers(1, 2, 3)
             self._op("Slice", like.origin, *corner)
             self.chain.then("Mul", np.array(0, np.float32))
-            plane = np.tile(is_real[:, None], volume.width).astype(np.float32)
-            self._planes[key] = self.chain.then("Add", plane)
-        ones = np.ones((like.channels, 1, 1, 1), np.float32)
-        return self._op("Conv", self._planes[key], ones, kernel_shape=[1, 1])
+            plane = np.tile(np.where(is_real, real, spare)[:, None], volume.width)
+            self._planes[key] = self.chain.then("Add", plane.astype(np.float32))
+        weights = weights.astype(np.float32).reshape(-1, 1, 1, 1)
+        return self._op("Conv", self._planes[key], weights, kernel_shape=[1, 1])
 
     def _meeting(self, name: str, need: Need, channels: int | None) -> Stacked:
         known = self._stacked.get(name)
@@ -188,7 +221,7 @@ class _Rewriter:
         padded = self._op("Pad", name, _integers(0, 0, 0, 0, 0, *after))
         shape = _integers(0, channels, volume.frames * pitch, volume.width)
         tall = self._op("Reshape", padded, shape)
-        self._stacked[name] = Stacked(tall, volume, pitch, channels, tall, spare_is_zero=True)
+        self._stacked[name] = Stacked(tall, volume, pitch, channels, tall, "zero")
         return self._stacked[name]
 
     def _unstack(self, name: str) -> None:

@@ -1,6 +1,7 @@
 """Which nodes of a graph can work on stacked frames, and at what pitch."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper, shape_inference
 
-from cabinbench.export.graphs import STANDARD, dims_of
+from cabinbench.export.graphs import STANDARD, dims_of, names_read_by
 
-CHANNEL_BLOCK = 8
+CHANNEL_BLOCK = 16
 _WASTE = 1.04  # more rows than this cost more than changing the pitch later
 # Each is finite wherever its input is, so what lies in spare rows can always be zeroed.
 _ONE_BY_ONE = {"Clip", "HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "Relu", "Sigmoid"}
@@ -92,7 +93,9 @@ class Survey:
         self.convolutions = {
             node.output[0]: found for node in self.nodes if (found := self._convolution(node))
         }
+        self.sinking, self.marking = self._plan_zeroing()
         self.needs = {name: Need(volume.height) for name, volume in self.volumes.items()}
+        self._near_needs = dict(self.needs)
         for node in reversed(self.nodes):
             self._hand_need_back(node)
 
@@ -136,19 +139,43 @@ class Survey:
         layer = self.convolutions[node.output[0]]
         return Need(self.volumes[node.input[0]].height + layer.rows_padded, layer.strides[0])
 
-    def whole_need(self, node: onnx.NodeProto) -> Need:
-        """Of a convolution and what follows it."""
-        own, after = self.own_need(node), self.needs[node.output[0]]
+    def near_need(self, node: onnx.NodeProto) -> Need:
+        """Of a convolution and the next ones."""
+        return self._need_with(node, self._near_needs[node.output[0]])
+
+    def _need_with(self, node: onnx.NodeProto, after: Need) -> Need:
+        own = self.own_need(node)
         both = own.with_also(Need(own.multiple * after.least, own.multiple * after.multiple))
         return both if own.multiple == 1 or both.pitch <= _WASTE * own.pitch else own
+
+    def _plan_zeroing(self) -> tuple[set[str], set[str]]:
+        """The results of convolutions that only a ReLU reads, for a kernel that reaches across a
+        frame's edge. Then those from which marks would reach such a convolution unharmed.
+        """
+        reads = Counter(name for node in self.nodes for name in names_read_by(node))
+        crossed, sinking, marking = set[str](), set[str](), set[str]()
+        for node in reversed(self.nodes):
+            result = node.output[0]
+            if layer := self.convolutions.get(result):
+                crossed.update(node.input[:1] if layer.rows_padded else ())
+                if result in sinking and layer.groups == 1 and layer.weights[0, 0].size == 1:
+                    marking.add(node.input[0])
+            elif node.op_type == "Relu" and result in crossed and reads[node.input[0]] == 1:
+                sinking.add(node.input[0])
+            if result in marking and node.op_type in ("Relu", "Add"):
+                marking.add(min(node.input, key=self.convolutions.__contains__))
+        return sinking & self.convolutions.keys(), marking & self.convolutions.keys()
 
     def _hand_need_back(self, node: onnx.NodeProto) -> None:
         kind, result = self.kind_of(node), node.output[0]
         for name in node.input if kind else ():
             if name in self.volumes and kind == "convolution":
-                self.needs[name] = self.needs[name].with_also(self.whole_need(node))
+                whole = self._need_with(node, self.needs[result])
+                self.needs[name] = self.needs[name].with_also(whole)
+                self._near_needs[name] = self._near_needs[name].with_also(self.own_need(node))
             elif self.volumes.get(name) == self.volumes[result]:
                 self.needs[name] = self.needs[name].with_also(self.needs[result])
+                self._near_needs[name] = self._near_needs[name].with_also(self._near_needs[result])
 
     def _convolution(self, node: onnx.NodeProto) -> Convolution | None:
         if node.op_type != "Conv" or not {node.input[0], node.output[0]} <= self.volumes.keys():

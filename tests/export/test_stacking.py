@@ -34,8 +34,8 @@ def random_graph(rng):
     def numbers(*shape):
         return rng.normal(0, 1.5 / np.prod(shape[1:]) ** 0.5, shape).astype(np.float32)
 
-    def convolve(made, groups, strides):
-        kernel, dilations = rng.choice([1, 3, 3, 5], 3), rng.choice([1, 1, 2], 3)
+    def convolve(made, groups, strides, sizes=(1, 3, 3, 5)):
+        kernel, dilations = rng.choice(sizes, 3), rng.choice([1, 1, 2], 3)
         weights = numbers(made, channels // groups, *kernel)
         pads = np.tile(dilations * (kernel - 1) // 2, 2).tolist()
         settings = {"group": groups, "strides": strides, "dilations": dilations.tolist()}
@@ -43,7 +43,8 @@ def random_graph(rng):
             "Conv", weights, *[numbers(made)][: rng.integers(2)], pads=pads, **settings
         )
 
-    for step in ["dense", *rng.choice(["dense", "depthwise", "skip", "excite", "norm", "pool"], 6)]:
+    steps = ["dense", "depthwise", "skip", "excite", "norm", "pool", *["bottleneck"] * 4]
+    for step in ["dense", *rng.choice(steps, 6)]:
         before, strides = chain.end, rng.choice([1, 1, 1, 2], 3).tolist()
         if step == "dense":
             convolve(made := int(rng.integers(2, 20)), 1, strides)
@@ -52,6 +53,15 @@ def random_graph(rng):
             convolve(channels, channels, strides)
         elif step == "skip":
             convolve(channels, 1, [1, 1, 1])
+            chain.then("Add", before)
+        elif step == "bottleneck":
+            narrow, wide = channels, int(rng.integers(2, 40))
+            convolve(wide, 1, [1, 1, 1], sizes=[1])
+            chain.then("Relu")
+            channels = wide
+            convolve(wide, wide, [1, 1, 1])
+            convolve(narrow, 1, [1, 1, 1], sizes=[1])
+            channels = narrow
             chain.then("Add", before)
         elif step == "excite":
             chain.then("ReduceMean", axes=[2, 3, 4])
