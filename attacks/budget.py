@@ -19,8 +19,13 @@ DEFAULT_EPS = 8
 _L2_STEPS_PER_DOUBLING = 4
 
 
+def change_of(clean: Clip, changed: Clip) -> Clip:
+    """How far each value moved."""
+    return np.maximum(clean, changed) - np.minimum(clean, changed)
+
+
 def length_of_change(clean: Clip, changed: Clip) -> float:
-    return math.sqrt(np.square(changed.astype(np.int32) - clean).sum(dtype=np.int64))
+    return math.sqrt(np.square(change_of(clean, changed), dtype=np.uint16).sum(dtype=np.int64))
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class PixelBudget:
     frames: Frames = None
 
     def violation(self, clean: Clip, proposal: Proposal) -> str | None:
-        by_frame = np.abs(proposal.clip.astype(np.int16) - clean).max(axis=(1, 2, 3))
+        by_frame = change_of(clean, proposal.clip).max(axis=(1, 2, 3))
         changed = set(np.flatnonzero(by_frame).tolist())
         if isinstance(self.frames, tuple) and (others := changed - set(self.frames)):
             return f"frame {min(others)} changed"

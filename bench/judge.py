@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cabinbench.attacks.base import Ask, Attack, Proposal, Query, frames_of
-from cabinbench.attacks.budget import length_of_change
+from cabinbench.attacks.budget import change_of, length_of_change
 from cabinbench.attacks.goal import Goal
 from cabinbench.attacks.saliency.static import salient_pixels
 from cabinbench.bench.batching import Batching
@@ -98,14 +98,15 @@ class Judge:
         record = self._run(
             entry, spec, clip, attack.goal(self.rule, entry.label), ("held", "fooled")
         )
-        change = np.abs(clip.astype(np.int16) - clean).max(axis=-1)
+        change = change_of(clean, clip)
+        changed = (change[..., 0] | change[..., 1] | change[..., 2]) > 0
         record.fools_source, record.layout = proposal.fools_source, proposal.layout_to_store
         record.text = proposal.text
         record.largest_change = int(change.max())
-        record.occluded_area = np.count_nonzero(change) / change.size
+        record.occluded_area = np.count_nonzero(changed) / changed.size
         record.l2_change = length_of_change(clean, clip)
         if attack.access == "black-box":
-            record.salient_area = np.count_nonzero(change[salient_pixels(clean)]) / change.size
+            record.salient_area = np.count_nonzero(changed & salient_pixels(clean)) / changed.size
         return record
 
     def record(self, entry: ClipEntry, condition: str, status: Status, **more: Any) -> ClipRecord:

@@ -1,7 +1,7 @@
-"""A copy of a 3-D network whose gradients come faster on a CPU.
+"""A copy of a network whose gradients come faster on a CPU.
 
-PyTorch's 3-D convolutions have slow backward passes. The copy keeps channels last, does the same
-sums in forms that have fast ones, and has its batch norms folded in.
+The copy keeps channels last and has its batch norms folded in. PyTorch's 3-D convolutions have
+slow backward passes, so it does their sums in forms that have fast ones.
 """
 
 import copy
@@ -9,7 +9,7 @@ from collections import Counter
 from contextlib import ExitStack
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,9 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from cabinbench.core.probes import moving_scene
 from cabinbench.models.network import Network
+
+Convolution = nn.Conv2d | nn.Conv3d
+Norm = nn.BatchNorm2d | nn.BatchNorm3d
 
 _SAME_LOGITS, _SAME_GRADIENT = 1e-3, 0.1  # a rounding can tip a ReLU, and so change its gradient
 
@@ -101,9 +104,9 @@ def quick_copy(network: Network) -> Network:
     return quick if errors[0] <= _SAME_LOGITS and errors[1] <= _SAME_GRADIENT else network
 
 
-def _is_ordinary(layer: nn.Module) -> bool:
+def _is_ordinary(layer: nn.Module) -> TypeGuard[Convolution]:
     return (
-        type(layer) is nn.Conv3d
+        type(layer) in (nn.Conv2d, nn.Conv3d)
         and layer.padding_mode == "zeros"
         and not isinstance(layer.padding, str)
     )
@@ -112,19 +115,33 @@ def _is_ordinary(layer: nn.Module) -> bool:
 def _rewritten(network: Network, clip: Tensor) -> Network:
     swaps: dict[nn.Module, nn.Module] = {}
     for layer, norm in _normalised_layers(network, clip).items():
-        swaps |= {layer: QuickConv(fuse_conv_bn_eval(layer, norm)), norm: nn.Identity()}
+        swaps |= {layer: _quicker(fuse_conv_bn_eval(layer, norm)), norm: _rest_of(norm)}
     for parent in list(network.modules()):
         for name, child in parent.named_children():
             if child in swaps:
                 setattr(parent, name, swaps[child])
-            elif isinstance(child, nn.Conv3d) and _is_ordinary(child):
-                setattr(parent, name, QuickConv(child))
+            elif _is_ordinary(child):
+                setattr(parent, name, _quicker(child))
             elif type(child).__module__ == "pytorchvideo.layers.swish":
                 setattr(parent, name, nn.SiLU())
+            elif type(child) is nn.ReLU:  # in place on a view, its way back copies everything
+                child.inplace = False
     return network
 
 
-def _normalised_layers(network: Network, clip: Tensor) -> dict[nn.Conv3d, nn.BatchNorm3d]:
+def _quicker(layer: Convolution) -> nn.Module:
+    if isinstance(layer, nn.Conv3d):
+        return QuickConv(layer)
+    layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+    return layer
+
+
+def _rest_of(norm: Norm) -> nn.Module:
+    """timm's batch norms hold their activations."""
+    return nn.Sequential(*norm.children())
+
+
+def _normalised_layers(network: Network, clip: Tensor) -> dict[Convolution, Norm]:
     """Each convolution whose result goes straight to a batch norm, where both run just once."""
     calls: list[tuple[nn.Module, bool]] = []
     latest: list[object] = [None]
@@ -133,7 +150,7 @@ def _normalised_layers(network: Network, clip: Tensor) -> dict[nn.Conv3d, nn.Bat
         calls.append((layer, bool(inputs) and inputs[0] is latest[0]))
         latest[0] = output
 
-    layers = (one for one in network.modules() if isinstance(one, nn.Conv3d | nn.BatchNorm3d))
+    layers = (one for one in network.modules() if isinstance(one, Convolution | Norm))
     with ExitStack() as hooks, torch.no_grad():
         for layer in layers:
             hooks.enter_context(layer.register_forward_hook(note))
@@ -143,8 +160,7 @@ def _normalised_layers(network: Network, clip: Tensor) -> dict[nn.Conv3d, nn.Bat
         layer: norm
         for (layer, _), (norm, follows) in pairwise(calls)
         if follows and runs[layer] == runs[norm] == 1
-        if isinstance(layer, nn.Conv3d) and _is_ordinary(layer)
-        if type(norm) is nn.BatchNorm3d and norm.running_var is not None
+        if _is_ordinary(layer) and isinstance(norm, Norm) and norm.running_var is not None
     }
 
 

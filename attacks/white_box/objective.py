@@ -105,8 +105,9 @@ def checked_gradient(loss: Tensor, clip: Tensor) -> Tensor:
     if not loss.requires_grad:
         raise AttackError("the model gives no gradient; look for no_grad or detach in forward()")
     (gradient,) = torch.autograd.grad(loss, clip)
-    if not gradient.isfinite().all():
+    largest = float(gradient.abs().max())
+    if not math.isfinite(largest):
         raise AttackError("the gradient is NaN or infinite")
-    if not gradient.any():
+    if not largest:
         raise AttackError("the gradient is zero everywhere")
     return gradient

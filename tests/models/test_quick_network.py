@@ -2,8 +2,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from cabinbench.core.description import load_description
+from cabinbench.models.network import load_network
 from cabinbench.models.quick_network import QuickConv, quick_copy
-from tests.support import network_of, random_clips
+from tests.support import SHAPE, network_of, random_clips, write_architecture
 
 
 def test_any_convolution_keeps_its_answer_and_its_gradient():
@@ -48,3 +50,11 @@ def test_a_model_that_the_copy_would_change_is_attacked_as_it_is(tmp_path):
     network.body.module[1].weight.fill_(3)
     network.body.module = Branching(network.body.module)
     assert quick_copy(network) is network
+
+
+def test_a_network_of_frames_keeps_its_activations_when_its_norms_are_folded(tmp_path):
+    model = write_architecture(tmp_path, "lrcn", SHAPE, backbone="test_efficientnet")
+    network, clips = load_network(load_description(model)), torch.tensor(random_clips(2)).float()
+    quick = quick_copy(network)
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in quick.modules())
+    assert torch.allclose(quick(clips), network(clips), atol=1e-4)
