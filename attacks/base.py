@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from cabinbench.attacks.bsc.comments import Sketch
+from cabinbench.attacks.bsc.canvas import Sketch
 from cabinbench.attacks.goal import Goal
 from cabinbench.core.decision import DecisionRule
 from cabinbench.core.description import ClipShape, ModelCard, find_label

@@ -30,11 +30,11 @@ class Querying(Generic[Candidate]):
     def is_success(self, logits: Logits) -> bool:
         return self.goal.met(logits) and self.goal.margin(logits) <= -self.wanted
 
-    def ask(self, candidate: Candidate, clip: Query) -> Logits:
-        """For a candidate that the threat model allows."""
+    def ask(self, candidate: Candidate, clip: Query) -> tuple[Logits, float]:
+        """The answer and its margin, for a candidate that the threat model allows."""
         logits = self.oracle.query(clip)
         if (margin := self.goal.margin(logits)) < self.lowest:
             self.best, self.lowest = candidate, margin
-        if self.goal.met(logits):
+        if margin <= 0 and self.goal.met(logits):
             self.first_success = self.first_success or self.oracle.spent
-        return logits
+        return logits, margin

@@ -1,6 +1,6 @@
 """The clips that an attack benchmark works on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cabinbench.bench.evaluation import Bout
@@ -29,3 +29,13 @@ def read_split(judge: Judge, data: Path, split: str) -> Clips:
     return Clips(
         [b for b in bouts if judge.clean(b.entry, b.clip).status == "correct"], len(entries)
     )
+
+
+def labelled_as_seen(judge: Judge, data: Path, count: int) -> list[Bout]:
+    """Test clips with the engine's own verdicts for labels, so that none is skipped."""
+    bouts = []
+    for entry in load_clip_set(data, judge.card.labels, split="test")[:count]:
+        clip = entry.read(judge.card.clip)
+        label = judge.rule.verdict(judge.engine.run(clip[None])[0])
+        bouts.append(Bout(replace(entry, label=label), clip))
+    return bouts

@@ -41,8 +41,8 @@ class DecisionRule:
 
     def margin(self, logits: Logits, label: int) -> float:
         """How far, in logits, the verdict is from leaving `label`. Negative once it has."""
-        scores = self._scores(logits)
-        return float(scores[label] - np.delete(scores, label).max())
+        scores = self._scores(logits).tolist()
+        return float(scores.pop(label) - max(scores))
 
     def log_odds(self, logits: Logits, label: int) -> float:
         """Of `label` against all the others together."""

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from cabinbench.attacks.base import Case
-from cabinbench.attacks.bsc.comments import Comments, Layout, Placement, Sketch, spread_rows
+from cabinbench.attacks.bsc.canvas import Canvas, Sketch
+from cabinbench.attacks.bsc.comments import Comments, Layout, Placement, spread_rows
 from cabinbench.attacks.querying import Querying
 from cabinbench.core.protocols import Logits
 
@@ -17,20 +17,21 @@ class Arena(Querying[Layout]):
     def __init__(self, case: Case, comments: Comments, count: int, *, margin: float) -> None:
         super().__init__(case, margin)
         self.clip, self.rng, self.comments, self.count = case.clip, case.rng, comments, count
+        self._canvas = Canvas(comments, case.clip)
         self.margins: dict[Layout, float] = {}
         """Of each layout that was queried and has no overlap."""
 
     def logits_of(self, layout: Layout) -> Logits:
         """One query. A layout that overlaps gets its answer, but is never a success."""
-        sketch = Sketch(self.comments, self.clip, layout)
+        sketch = Sketch(self._canvas, layout)
         if self.comments.overlap(layout):
             return self.oracle.query(sketch)
-        logits = self.ask(layout, sketch)
-        self.margins[layout] = self.goal.margin(logits)
+        logits, self.margins[layout] = self.ask(layout, sketch)
         return logits
 
     def margin_of(self, layout: Layout) -> float:
-        return self.goal.margin(self.logits_of(layout))
+        logits = self.logits_of(layout)
+        return self.margins.get(layout) or self.goal.margin(logits)
 
     def random_layout(self) -> Layout:
         """Uniform among those with no overlap. If they are too rare to hit, each gets a band."""
@@ -44,4 +45,4 @@ class Arena(Querying[Layout]):
 
 
 def layout_from(numbers: NDArray[Any]) -> Layout:
-    return tuple(Placement(*row) for row in np.reshape(numbers, (-1, 3)).astype(int).tolist())
+    return tuple(Placement(*row) for row in numbers.reshape(-1, 3).astype(int).tolist())

@@ -1,12 +1,13 @@
 """Drawing comments that scroll over a clip."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from cabinbench.attacks.bsc.fonts import DEFAULT_FACE, coverage_of
@@ -21,7 +22,6 @@ DEFAULT_TEXT = "two people are standing in a room"
 MIN_ALPHA, MAX_ALPHA = 127, 255
 Colour = tuple[int, int, int]
 WHITE = (255, 255, 255)
-_STROKES_KEPT = 12
 
 
 class Placement(NamedTuple):
@@ -89,7 +89,10 @@ class Comments:
 
     def overlap(self, placements: Sequence[Placement]) -> bool:
         """Whether two boxes, clipped to the frame, share a pixel in any frame."""
-        return any(self._shared(*pair) for pair in combinations(placements, 2))
+        height, pairs = self.height, combinations(placements, 2)
+        return any(
+            abs(one.y - other.y) < height and self._shared(one, other) for one, other in pairs
+        )
 
     def intersection_over_union(self, placements: Sequence[Placement]) -> float:
         """Summed over the pairs."""
@@ -106,34 +109,34 @@ class Comments:
         return (self._ink_left_of[right] - self._ink_left_of[left]).sum((-1, -2))
 
     def draw(self, clip: Clip, placements: Sequence[Placement]) -> Clip:
-        """The paper's equation 2, (p * alpha + x * (255 - alpha)) / 255."""
         drawn = clip.copy()
-        for x, y, opacity in placements:
-            where, paint, clear = self._strokes(x, opacity)
-            values = drawn.reshape(-1)[y * self.shape.width * 3 :]
-            values[where] = np.rint((paint + values.take(where) * clear) / 255).astype(np.uint8)
+        for placement in placements:
+            drawn[:, placement.y : placement.y + self.height] = self.band(drawn, placement)
         return drawn
 
+    def band(self, clip: Clip, placement: Placement) -> Clip:
+        """The rows under a comment. Equation 2: (p * alpha + x * (255 - alpha)) / 255."""
+        x, y, opacity = placement
+        windows, colours = self._windows
+        starts = [min(max(0, self.shape.width + s - x), len(windows) - 1) for s in self.shifts]
+        alpha = windows[starts]
+        alpha *= opacity
+        blend = 255 - alpha
+        blend *= clip[:, y : y + self.height].reshape(alpha.shape)
+        alpha *= colours
+        blend += alpha
+        blend /= 255
+        return np.asarray(np.rint(blend, out=blend), np.uint8).reshape(*blend.shape[:2], -1, 3)
+
     @cached_property
-    def _strokes(self) -> Callable[[int, int], tuple[NDArray[Any], ...]]:
-        """For a comment in the top row: the values that it touches, and the two terms for each.
-        A search moves one comment at a time, so the others' are remembered.
-        """
-        column, row, channel = np.nonzero(np.repeat(self.coverage, 3, axis=2).swapaxes(0, 1))
-        coverage, colour = self.coverage[row, column, 0], np.array(self.colour, np.float32)[channel]
-        height, width, shifts = self.shape.height, self.shape.width, np.array(self.shifts)
-        in_the_corner = (row * width + column) * 3 + channel
-        origins = (np.arange(len(shifts)) * height * width - shifts) * 3
-
-        @lru_cache(maxsize=_STROKES_KEPT)
-        def strokes(x: int, opacity: int) -> tuple[NDArray[Any], ...]:
-            shown = list(map(slice, *np.searchsorted(column, [shifts - x, shifts - x + width])))
-            where = [in_the_corner[s] + o for s, o in zip(shown, origins + 3 * x, strict=True)]
-            alpha = coverage * np.float32(opacity)
-            terms = ([term[s] for s in shown] for term in (alpha * colour, 255 - alpha))
-            return tuple(map(np.concatenate, (where, *terms)))
-
-        return strokes
+    def _windows(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The coverage of a band at each step of the text's way across, and its colours."""
+        width = self.shape.width
+        strip = np.pad(self.coverage.repeat(3, axis=2), [(0, 0), (width, width), (0, 0)])
+        windows = sliding_window_view(strip.reshape(self.height, -1), 3 * width, axis=1)
+        return windows[:, ::3].swapaxes(0, 1), np.tile(
+            np.float32(self.colour), (self.height, width)
+        )
 
     @cached_property
     def _ink_left_of(self) -> NDArray[np.int64]:
@@ -149,17 +152,6 @@ class Comments:
             min(right - shift, self.shape.width) - max(left - shift, 0) for shift in self.shifts
         )
         return rows * sum(span for span in spans if span > 0)
-
-
-class Sketch(NamedTuple):
-    """Comments that are yet to be drawn, so that a GPU can draw them where its engine reads."""
-
-    comments: Comments
-    clip: Clip
-    layout: Layout
-
-    def drawn(self) -> Clip:
-        return self.comments.draw(self.clip, self.layout)
 
 
 @lru_cache(maxsize=16)

@@ -15,17 +15,20 @@ _PATIENCE = 250
 def local_search(arena: Arena) -> None:
     """Starts afresh after `_PATIENCE` queries without gain."""
     while not arena.done:
-        margins: dict[Layout, float] = {}
-        pending, idle = [covering_layout(arena) for _ in range(_STARTS)], 0
+        surrogate, margins = Surrogate(arena.comments, arena.count), arena.margins
+        pending, idle, learnt = [covering_layout(arena) for _ in range(_STARTS)], 0, 0
         best = pending[0]
         while idle < _PATIENCE:
             for layout in pending:
-                margins[layout], idle = arena.margin_of(layout), idle + 1
+                margin, idle = arena.margin_of(layout), idle + 1
                 if arena.done:
                     return
-                if margins[layout] < margins[best]:
+                if margin < margins[best]:
                     best, idle = layout, 0
-            pending = _most_promising(arena, best, margins) or [covering_layout(arena)]
+            surrogate.learn(pending, [margins[layout] for layout in pending])
+            learnt += len(pending)
+            boldness = _CAREFUL_BOLDNESS if learnt < _CAREFUL_UNTIL else _BOLDNESS
+            pending = _most_promising(arena, surrogate, best, boldness) or [covering_layout(arena)]
 
 
 def blind_search(arena: Arena) -> None:
@@ -36,12 +39,13 @@ def blind_search(arena: Arena) -> None:
         )
 
 
-def _most_promising(arena: Arena, best: Layout, margins: dict[Layout, float]) -> list[Layout]:
+def _most_promising(
+    arena: Arena, surrogate: Surrogate, best: Layout, boldness: tuple[int, ...]
+) -> list[Layout]:
     candidates = neighbours(arena, best, _CANDIDATES)
     candidates = candidates[allowed(arena.comments, candidates)]
     if not len(candidates):
         return []
-    boldness = _CAREFUL_BOLDNESS if len(margins) < _CAREFUL_UNTIL else _BOLDNESS
-    chosen = Surrogate(arena.comments, margins).choose(candidates, boldness)
+    chosen = surrogate.choose(candidates, boldness)
     layouts = dict.fromkeys(layout_from(candidates[index]) for index in chosen)
     return [layout for layout in layouts if layout not in arena.margins]

@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cabinbench.attacks.bsc.comments import Comments, Placement, Sketch
+from cabinbench.attacks.bsc.canvas import Sketch
+from cabinbench.attacks.bsc.comments import Comments, Placement
 
 _UNSEEN = Placement(0, 0, 0)
 
@@ -21,10 +22,12 @@ class Painter:
 
     def paint(self, sketches: Sequence[Sketch], size: int) -> Tensor:
         """uint8 clips, and blank ones up to `size`. They are finished when this returns."""
-        clips = [self._on_device(sketch.clip) for sketch in sketches]
+        clips = [self._on_device(sketch.canvas.clip) for sketch in sketches]
         batch = torch.stack(clips + [torch.zeros_like(clips[0])] * (size - len(clips)))
-        for comments in dict.fromkeys(sketch.comments for sketch in sketches):
-            own = {n: one.layout for n, one in enumerate(sketches) if one.comments is comments}
+        for comments in dict.fromkeys(sketch.canvas.comments for sketch in sketches):
+            own = {
+                n: one.layout for n, one in enumerate(sketches) if one.canvas.comments is comments
+            }
             count = max(map(len, own.values()))
             layouts = [[*layout, *[_UNSEEN] * (count - len(layout))] for layout in own.values()]
             which, placements = (

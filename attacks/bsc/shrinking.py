@@ -38,7 +38,9 @@ def _best_bets(arena: Arena, layout: Layout) -> list[Layout]:
     if not possible.any():
         return []
     candidates, saved = candidates[possible], saved[possible]
-    guess, doubt = Surrogate(comments, arena.margins).predict(candidates)
+    surrogate = Surrogate(comments, arena.count)
+    surrogate.learn(list(arena.margins), list(arena.margins.values()))
+    guess, doubt = surrogate.predict(candidates)
     worth = log_ndtr((-arena.wanted - guess) / doubt) + np.log1p(saved)
     ranked = (layout_from(candidates[index]) for index in np.argsort(-worth))
     return list(

@@ -4,13 +4,13 @@ Comments mostly add up, and two placements act alike when they cover the same co
 rows. The weights say how much each kind of likeness counts.
 """
 
-from collections.abc import Mapping, Sequence
-from heapq import nsmallest
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solve_triangular
+from scipy.linalg import blas
 from threadpoolctl import ThreadpoolController
 
 from cabinbench.attacks.bsc.comments import MAX_ALPHA, PAPER_HEIGHT, Comments, Layout
@@ -21,119 +21,127 @@ Floats = NDArray[np.float64]
 _NEARBY, _NEARBY_ROWS = 0.33, 10  # rows, at the paper's height
 _ADJACENT, _ADJACENT_ROWS = 0.12, 2
 _IN_PHASE, _STRIDE = 0.05, 4  # a strided network treats every fourth row alike
-_SAME_PIXELS, _SAME_COLUMNS = 0.1, 2
-_FADING = _SAME_PIXELS * np.exp(-np.arange(100) / _SAME_COLUMNS)
+_SAME_PIXELS, _SAME_COLUMNS, _FADED_BY = 0.1, 2, 99
 _TOGETHER = 0.3  # what the comments do only in combination
 _NOISE, _LEAST_SPREAD = 0.003, 1e-9
 _RECENT, _BEST = 120, 40  # the queries that it is fitted to
+_ONE_NUMBER = np.array([1 << 32, 1 << 8, 1])  # for a placement
 # BLAS gains nothing on matrices this small, and its threads would spin on the engine's cores.
 _on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
-class _Indexed(NamedTuple):
-    """Layouts mostly share their placements, so likeness is worked out once for each."""
-
-    placements: NDArray[np.int64]
-    """(3, count): the x, y and alpha of those that occur."""
-    at: NDArray[np.int64]
-    """(layouts, comments): where each comment is among them."""
-    own: Floats
-    """Each layout's likeness to itself."""
-
-
 class Surrogate:
-    @_on_one_thread
-    def __init__(self, comments: Comments, queried: Mapping[Layout, float]) -> None:
-        fitted = dict.fromkeys(
-            [*nsmallest(_BEST, queried, key=queried.__getitem__), *list(queried)[-_RECENT:]]
-        )
-        layouts, margins = np.array(list(fitted)), np.array([queried[layout] for layout in fitted])
-        self._comments, self._mean = comments, margins.mean()
-        rows = np.arange(comments.shape.height)
-        nearby = np.exp(-0.5 * (rows * PAPER_HEIGHT / len(rows) / _NEARBY_ROWS) ** 2)
-        self._by_rows = _NEARBY * nearby + _ADJACENT * np.exp(-rows / _ADJACENT_ROWS)
-        self._by_rows += _IN_PHASE * (rows % _STRIDE == 0)
-        self._known = known = self._indexed(layouts)
-        added = self._added(known, self._across(known.placements, known))
-        covariance = _covariance(added, known.own, known.own) + _NOISE * np.eye(len(layouts))
-        self._root = np.linalg.cholesky(covariance)
-        self._whitened = self._solve(margins - self._mean)
-        self._spread = max(_LEAST_SPREAD, np.sqrt(np.mean(self._whitened**2)))
+    def __init__(self, comments: Comments, count: int) -> None:
+        self._comments = comments
+        self._layouts, self._margins = np.empty((0, count, 3), np.int64), np.empty(0)
+
+    def learn(self, layouts: Sequence[Layout], margins: Sequence[float]) -> None:
+        self._layouts = np.concatenate([self._layouts, layouts])
+        self._margins = np.concatenate([self._margins, margins])
+        if (older := len(self._margins) - _RECENT) > 0:
+            kept = np.arange(len(self._margins)) >= older
+            kept[np.argsort(self._margins, kind="stable")[:_BEST]] = True
+            self._layouts, self._margins = self._layouts[kept], self._margins[kept]
 
     @_on_one_thread
     def predict(self, candidates: Layouts) -> tuple[Floats, Floats]:
         """Each margin's mean and standard deviation."""
-        _, guess, doubt = self._posterior(self._indexed(candidates))
-        return self._mean + self._spread * guess, self._spread * np.sqrt(doubt.clip(_NOISE))
+        fit = _Fit(self._comments, self._layouts, self._margins, candidates)
+        deviation = fit.spread * np.sqrt(fit.doubt.clip(_NOISE))
+        return self._margins.mean() + fit.spread * fit.guess, deviation
 
     @_on_one_thread
     def choose(self, candidates: Layouts, boldness: Sequence[float]) -> list[int]:
         """For each boldness, the candidate whose margin could be lowest, that many deviations
         down. Each choice counts as queried for the next, so that they differ.
         """
-        indexed = self._indexed(candidates)
-        explained, guess, doubt = self._posterior(indexed)
-        chosen = []
+        fit = _Fit(self._comments, self._layouts, self._margins, candidates)
+        chosen: list[int] = []
         for bold in boldness[: len(candidates)]:
-            best = int(np.argmin(guess - bold * np.sqrt(doubt.clip(0))))
-            chosen.append(best)
-            if len(chosen) == len(boldness):
-                break
-            added = self._across(candidates[best].T, indexed).sum(0, keepdims=True)
-            shared = _covariance(added, indexed.own[[best]], indexed.own)[0]
-            learnt = (shared - explained[:, best] @ explained) / np.sqrt(
-                max(0, doubt[best]) + _NOISE
-            )
-            explained, doubt, guess[best] = (
-                np.vstack([explained, learnt]),
-                doubt - learnt**2,
-                np.inf,
-            )
+            if chosen:
+                fit.take_as_queried(chosen[-1])
+            chosen.append(int((fit.guess - bold * np.sqrt(np.maximum(fit.doubt, 0))).argmin()))
         return chosen
 
-    def _posterior(self, candidates: _Indexed) -> tuple[Floats, Floats, Floats]:
-        """What the known layouts explain of each, and its mean and variance in units of spread."""
-        known = self._known
-        added = self._added(known, self._across(known.placements, candidates))
-        explained = self._solve(_covariance(added, known.own, candidates.own))
-        doubt = candidates.own + _TOGETHER + 1 - (explained**2).sum(0)
-        return explained, self._whitened @ explained / self._spread, doubt
 
-    def _solve(self, values: Floats) -> Floats:
-        return np.asarray(solve_triangular(self._root, values, lower=True, check_finite=False))
+class _Fit:
+    """Each candidate's `guess` and `doubt`: its mean and variance, in units of `spread`."""
 
-    def _indexed(self, layouts: Layouts) -> _Indexed:
+    def __init__(
+        self, comments: Comments, known: Layouts, margins: Floats, candidates: Layouts
+    ) -> None:
+        count, layouts = len(known), np.concatenate([known, candidates])
+        # Layouts mostly share their placements, so likeness is worked out once for each.
         flat = layouts.reshape(-1, 3)
-        _, first, at = np.unique(
-            flat @ [1 << 32, 1 << 8, 1], return_index=True, return_inverse=True
-        )
-        parts = layouts.transpose(2, 1, 0).copy()
-        own = self._alike(parts[:, :, None], parts[:, None]).sum((0, 1))
-        return _Indexed(flat[first].T.copy(), at.reshape(layouts.shape[:2]), own)
+        _, first, at = np.unique(flat @ _ONE_NUMBER, return_index=True, return_inverse=True)
+        self._alike, at = _likeness(comments, flat[first]), at.reshape(len(layouts), -1).T.copy()
+        own = self._alike.take(at[:, None] * len(first) + at).sum((0, 1))
+        added = _added(_added(self._alike, at[:, :count]).T.copy(), at)
+        covariance = _covariance(added, own[:, None], own[:count])
+        covariance[:count].flat[:: count + 1] += _NOISE
+        root = np.linalg.cholesky(covariance[:count]).T
+        whitened = blas.dtrsv(root, margins - margins.mean(), trans=True)
+        self._explained = blas.dtrsm(1, root, covariance[count:].T, trans_a=True, overwrite_b=True)
+        self._at, self._own = at[:, count:], own[count:]
+        self._learnt = np.empty((0, len(candidates)))
+        self.spread = max(_LEAST_SPREAD, float(whitened @ whitened / count) ** 0.5)
+        self.guess: Floats = whitened @ self._explained / self.spread
+        explained = np.einsum("ij,ij->j", self._explained, self._explained)
+        self.doubt: Floats = self._own + (_TOGETHER + 1) - explained
 
-    def _across(self, placements: NDArray[np.int64], layouts: _Indexed) -> Floats:
-        """The likeness of each placement to each layout."""
-        return self._added(layouts, self._alike(layouts.placements[..., None], placements)).T
-
-    @staticmethod
-    def _added(layouts: _Indexed, by_placement: Floats) -> Floats:
-        """From a row for each placement to a row for each layout."""
-        return np.asarray(sum(by_placement.take(one, axis=0) for one in layouts.at.T))
-
-    def _alike(self, first: NDArray[np.int64], second: NDArray[np.int64]) -> Floats:
-        """Of single placements, whose x, y and alpha are along the first axis."""
-        comments = self._comments
-        width, frame, shift = comments.width, comments.shape.width, comments.shifts[-1] / 2
-        (x, y, alpha), (other_x, other_y, other_alpha) = first, second
-        left = np.maximum(np.maximum(x - shift, 0), other_x - shift)
-        columns = np.minimum(np.minimum(x - shift + width, frame), other_x - shift + width) - left
-        columns = np.maximum(columns, 0) / min(width, frame) + _NOISE
-        rows = np.abs(y - other_y)
-        pixels = _FADING.take(_SAME_COLUMNS * rows + np.abs(x - other_x), mode="clip")
-        opacity = np.minimum(alpha / MAX_ALPHA, other_alpha / MAX_ALPHA)
-        return np.asarray(columns * (self._by_rows.take(rows) + pixels) * opacity)
+    def take_as_queried(self, index: int) -> None:
+        added = self._alike[self._at[:, index]].sum(0)[self._at].sum(0)
+        shared = _covariance(added, self._own[index], self._own)
+        for rows in (self._explained, self._learnt):
+            shared -= rows[:, index] @ rows
+        shared /= (max(0, self.doubt[index]) + _NOISE) ** 0.5
+        self._learnt = np.concatenate([self._learnt, shared[None]])
+        self.doubt -= shared * shared
+        self.guess[index] = np.inf
 
 
-def _covariance(added: Floats, own: Floats, other_own: Floats) -> Floats:
-    distance = np.sqrt(np.maximum(own[:, None] + other_own - 2 * added, 0))
-    return np.asarray(added + _TOGETHER * np.exp(-distance) + 1)  # 1 for an unknown mean
+def _likeness(comments: Comments, placements: NDArray[np.int64]) -> Floats:
+    """Of each to each."""
+    x, y, alpha = placements.T.astype(np.int32, order="C")
+    # In half pixels, where the comment is halfway through the clip.
+    left, frame = 2 * x - comments.shifts[-1], 2 * comments.shape.width
+    left, right = np.maximum(left, 0), np.minimum(left + 2 * comments.width, frame)
+    columns = np.minimum.outer(right, right) - np.maximum.outer(left, left)
+    likeness = np.maximum(columns, 0) * (1 / min(2 * comments.width, frame))
+    likeness += _NOISE
+    apart = np.minimum(np.abs(np.subtract.outer(x, x)), _FADED_BY)
+    y *= _FADED_BY + 1
+    apart += np.abs(np.subtract.outer(y, y))
+    likeness *= _by_distance(comments.shape.height).take(apart)
+    likeness *= np.minimum.outer(alpha, alpha)
+    return np.asarray(likeness)
+
+
+@lru_cache(maxsize=1)
+def _by_distance(height: int) -> Floats:
+    """By the rows and then the columns between two comments, for one level of alpha."""
+    rows, columns = np.ogrid[:height, : _FADED_BY + 1]
+    nearby = _NEARBY * np.exp(-0.5 * (rows * PAPER_HEIGHT / height / _NEARBY_ROWS) ** 2)
+    adjacent = _ADJACENT * np.exp(-rows / _ADJACENT_ROWS)
+    same = _SAME_PIXELS * np.exp(-rows - columns / _SAME_COLUMNS)
+    return np.asarray((nearby + adjacent + _IN_PHASE * (rows % _STRIDE == 0) + same) / MAX_ALPHA)
+
+
+def _added(by_placement: Floats, at: NDArray[np.int64]) -> Floats:
+    """From a row for each placement to a row for each layout."""
+    total = by_placement.take(at[0], axis=0)
+    for comment in at[1:]:
+        total += by_placement.take(comment, axis=0)
+    return total
+
+
+def _covariance(added: Floats, own: Any, other_own: Floats) -> Floats:
+    """`own` is a layout's likeness to itself. It works in place, to stay in the cache."""
+    result: Floats = own + other_own
+    result -= added
+    result -= added
+    np.sqrt(np.abs(result, out=result), out=result)
+    np.exp(np.subtract(np.log(_TOGETHER), result, out=result), out=result)
+    result += added
+    result += 1  # for an unknown mean
+    return result

@@ -14,6 +14,7 @@ PARTS = {
     "pgd": partial(gradients.to_the_same_verdicts, backend="onnxruntime"),
     "pgd-x3d": partial(gradients.with_every_step, backend="onnxruntime"),
     "queries": queries.beside_the_bare_engine,
+    "queries-x3d": queries.on_x3d,
     "x3d-graph": engines.x3d_beside_a_plain_export,
     "back-end": engines.beside_a_bare_session,
 }

@@ -4,6 +4,7 @@ import io
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from cabinbench.bench.judge import Judge
 from cabinbench.core.bundle import INPUT_NAME, OPSET, Bundle
 from cabinbench.device_profiles.host import describe_host
 
+_SESSIONS = 5
+
 
 def bare_session(graph: bytes, threads: int | None = None) -> Any:
     options = onnxruntime.SessionOptions()
@@ -32,16 +35,20 @@ def graph_of(judge: Judge, bundle: Bundle) -> bytes:
 
 
 def beside_a_bare_session(model: Path, data: Path, scratch: Path) -> Iterator[str]:
-    engine = default_engine(model)
-    with engine.open() as judge:
-        clips = engine.subject.bundle.probes[:1]
-        session = bare_session(graph_of(judge, engine.subject.bundle))
-        rivals = {
-            "ours": partial(judge.engine.run, clips),
-            "bare": partial(session.run, None, {INPUT_NAME: clips}),
-        }
-        ours, bare = turn_about(rivals, rounds=30, calls=60).values()
+    """Like sessions differ by a few percent, so each side has several, and one is a control."""
+    engine, rivals = default_engine(model), {}
+    clips = engine.subject.bundle.probes[:1]
+    with ExitStack() as held:
+        for number in range(_SESSIONS):
+            judge = held.enter_context(engine.open())
+            rivals["ours", number] = partial(judge.engine.run, clips)
+            for name in ("bare", "control"):
+                session = bare_session(graph_of(judge, engine.subject.bundle))
+                rivals[name, number] = partial(session.run, None, {INPUT_NAME: clips})
+        times = turn_about(rivals, rounds=20, calls=30)
+    ours, bare, control = np.reshape(list(times.values()), (_SESSIONS, 3)).mean(0)
     yield f"ours {1000 * ours:.2f} ms, a bare session {1000 * bare:.2f} ms: {ours / bare - 1:+.1%}"
+    yield f"other bare sessions: {control / bare - 1:+.1%}"
 
 
 def x3d_beside_a_plain_export(model: Path, data: Path, scratch: Path) -> Iterator[str]:
@@ -69,7 +76,7 @@ def x3d_beside_a_plain_export(model: Path, data: Path, scratch: Path) -> Iterato
             "the plain export": partial(session.run, None, {"x": singly[0]}),
             "the plain export on OpenVINO": partial(_on_openvino(plain.getvalue()), singly[0]),
         }
-        times = turn_about(rivals, rounds=12, calls=5)
+        times = turn_about(rivals, rounds=60, calls=3)
     for name, seconds in times.items():
         yield f"{name} {1000 * seconds:.1f} ms: {times['the plain export'] / seconds:.2f}x"
     yield f"our logits are within {error:.1e} of the plain export's, on {len(clips)} clips"

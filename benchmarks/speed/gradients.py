@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.clips import default_engine
+from benchmarks.clips import default_engine, labelled_as_seen
 from benchmarks.peers import PEERS, Job
 from benchmarks.speed.timing import seconds_of, turn_about
 from benchmarks.speed.x3d import write_x3d
@@ -46,16 +46,9 @@ def to_the_same_verdicts(model: Path, data: Path, scratch: Path, backend: str) -
 
 
 def with_every_step(model: Path, data: Path, scratch: Path, backend: str) -> Iterator[str]:
-    """Each clip is labelled as the engine sees it, so that none is skipped."""
     engine = default_engine(write_x3d(scratch, "x3d-xs", 4), backend)
     with engine.open() as judge:
-        bouts = [
-            Bout(
-                replace(b.entry, label=judge.rule.verdict(judge.engine.run(b.clip[None])[0])),
-                b.clip,
-            )
-            for b in _read(judge, data)[:4]
-        ]
+        bouts = labelled_as_seen(judge, data, 4)
         yield from _race(judge, engine.subject.network, bouts, "stop=never", (1, 2, 4))
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.clips import default_engine, read_split
+from benchmarks.clips import default_engine, labelled_as_seen
 from benchmarks.speed.engines import bare_session, graph_of
 from benchmarks.speed.timing import seconds_of, turn_about
+from benchmarks.speed.x3d import write_x3d
 from cabinbench.attacks.specs import prepare_attack
 from cabinbench.bench.batching import Batching
 from cabinbench.bench.clip_work import Executor, InProcess, Task
@@ -23,15 +24,25 @@ from cabinbench.workflows.executors import Workers
 from cabinbench.workflows.executors.job import Job
 
 _QUERIES, _CLIPS_A_CORE = 250, 2  # the search's mean on a clip is about this many
-_SPEC = f"bsc:queries={_QUERIES},margin=1000"  # never reached, so every query is spent
+_SPEC = "bsc:margin=1e9"  # never reached, so every query is spent
 
 
-def beside_the_bare_engine(model: Path, data: Path, scratch: Path) -> Iterator[str]:
+def on_x3d(model: Path, data: Path, scratch: Path) -> Iterator[str]:
+    return beside_the_bare_engine(write_x3d(scratch, "x3d-xs", 4), data, scratch, 50, (1, 2, 5))
+
+
+def beside_the_bare_engine(
+    model: Path,
+    data: Path,
+    scratch: Path,
+    queries: int = _QUERIES,
+    batches: tuple[int, ...] = (1, 2, 5, 10, 25),
+) -> Iterator[str]:
     engine, cores = default_engine(model), describe_host().cores
     with engine.open() as judge, ExitStack() as held:
-        bouts = read_split(judge, data, "test").right[: _CLIPS_A_CORE * cores]
-        groups, total = [[Task(b.entry, clip=b.clip)] for b in bouts], _QUERIES * len(bouts)
-        attacks = {_SPEC: prepare_attack(_SPEC, judge.card, for_reuse=False)}
+        bouts = labelled_as_seen(judge, data, _CLIPS_A_CORE * cores)
+        groups, total = [[Task(b.entry, clip=b.clip)] for b in bouts], queries * len(bouts)
+        attacks = {_SPEC: prepare_attack(f"{_SPEC},queries={queries}", judge.card, for_reuse=False)}
         here = InProcess(Evaluation([judge], attacks, 0), None)
         graph, pool = graph_of(judge, engine.subject.bundle), ThreadPoolExecutor(cores)
 
@@ -55,11 +66,13 @@ def beside_the_bare_engine(model: Path, data: Path, scratch: Path) -> Iterator[s
             rivals[f"ours with --workers {count}"] = partial(search, executor)
         search(executor)  # starts the workers
         for name, sessions in ways.items():
-            trial = {size: partial(bare, sessions, size, 50 * cores) for size in (1, 2, 5, 10, 25)}
+            trial = {
+                size: partial(bare, sessions, size, 2 * max(batches) * cores) for size in batches
+            }
             times = turn_about(trial, rounds=3)
             best = min(times, key=times.__getitem__)
             rivals[f"{name}, batch {best}"] = partial(bare, sessions, best, total)
-        times = turn_about(rivals, rounds=5)
+        times = turn_about(rivals, rounds=9)
     fastest = min(seconds for name, seconds in times.items() if not name.startswith("ours"))
     for name, seconds in times.items():
         yield f"{name}: {total / seconds:.0f} a second, {fastest / seconds:.0%} of the best bare"
@@ -70,9 +83,11 @@ def on_cuda(model: Path, data: Path, scratch: Path) -> Iterator[str]:
     engine = default_engine(model, "torch-cuda")
     with engine.open() as judge:
         size, network = judge.batching.size, engine.subject.crafting_network()
-        bouts = read_split(judge, data, "test").right[:size]
+        bouts = labelled_as_seen(judge, data, size)
         clips, total = torch.tensor(bouts[0].clip).cuda(), _QUERIES * len(bouts)
-        attacks = {_SPEC: prepare_attack(_SPEC, judge.card, for_reuse=False)}
+        attacks = {
+            _SPEC: prepare_attack(f"{_SPEC},queries={_QUERIES}", judge.card, for_reuse=False)
+        }
 
         def search(batching: Batching, some: list[Bout] = bouts) -> None:
             found = Evaluation([replace(judge, batching=batching)], attacks, 0).outcomes(some)
