@@ -7,22 +7,19 @@ import argparse
 import tempfile
 import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from benchmarks.speed.timing import seconds_of
 from cabinbench import workflows
 from cabinbench.core.bundle import OUTPUT_NAME, Bundle, load_bundle, save_bundle
 from cabinbench.core.hashes import hash_bytes
-from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 SLOWDOWN, STALLED_SHARE = 0.15, 0.03
+_PILOTS, _STORED_EVERY = 2, {"itself": 4, "stalling": 16}
 _BURDEN = """<ir_version: 8, opset_import: ["": 17]>
 burden (float[N, C] answer) => (float[N, C] logits)
 <float usual = {{{usual}}}, float stall = {{{stall}}}, float share = {{{share}}},
@@ -60,28 +57,23 @@ def burdened(bundle: Bundle, *, usual: int = 0, stall: int = 0) -> Bundle:
     return replace(bundle, manifest=manifest, files=bundle.files | {entry.file: graph})
 
 
-def _times(*bundles: Bundle) -> np.ndarray:
-    """Seconds by round, bundle and call."""
-    clips, times = bundles[0].probes[:1], np.empty((150, len(bundles), 10))
-    with ExitStack() as held:
-        graphs = (bundle.files[bundle.variants("fp32")[0].file] for bundle in bundles)
-        engines = [held.enter_context(OnnxRuntimeBackend(g, bundles[0].card)) for g in graphs]
-        for index in np.ndindex(times.shape):
-            times[index] = seconds_of(partial(engines[index[1]].run, clips))
-    return times
+class Planted:
+    """A burden whose size follows what `compare` has measured of it, since the machine's pace
+    drifts. `base` plus the gate's change is about proportional to the size.
+    """
 
+    def __init__(self, kind: str, first: int, gate: str, wanted: float, base: float = 0) -> None:
+        self._kind, self._gate, self._wanted, self._base = kind, gate, wanted, base
+        self._size, self._fitting = first, []
 
-def planted(bundle: Bundle) -> dict[str, Bundle]:
-    times = _times(bundle, burdened(bundle, usual=1), burdened(bundle, usual=41))
-    medians = np.median(times, axis=2)
-    _, little, much = np.median(medians / medians[:, :1], axis=0)
-    turn = (much - little) / 40  # as a share of the median
-    tail = np.quantile(times[:, 0], 0.99) / np.median(times[:, 0])
-    return {
-        "itself": bundle,
-        "slower": burdened(bundle, usual=1 + round((1 + SLOWDOWN - little) / turn)),
-        "stalling": burdened(bundle, stall=round((2 * tail - 1) / turn)),
-    }
+    def on(self, bundle: Bundle) -> Bundle:
+        return burdened(bundle, **{self._kind: self._size})
+
+    def adjust(self, compared) -> None:
+        (change,) = (gate.value for gate in compared.gates if gate.name == self._gate)
+        if change is not None and change > 0:
+            self._fitting.append(self._size * (self._base + self._wanted) / (self._base + change))
+            self._size = round(np.median(self._fitting))
 
 
 def main() -> None:
@@ -89,21 +81,30 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--trials", type=int, default=40)
     arguments = parser.parse_args()
+    planted = {
+        "slower": Planted("usual", 30, "median", SLOWDOWN),
+        "stalling": Planted("stall", 400, "tail", 1, base=1),
+    }
+    found, stored = defaultdict(list), defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        workflows.export(arguments.model, out=folder / "baseline")
-        for name, bundle in planted(load_bundle(folder / "baseline")).items():
-            save_bundle(bundle, folder / name)
-        found, stored = defaultdict(list), defaultdict(list)
-        for trial in range(arguments.trials):
-            for name in ("itself", "slower", "stalling")[: 2 if trial % 4 else 3]:
+        baseline = Path(scratch) / "baseline"
+        workflows.export(arguments.model, out=baseline)
+        bundle = load_bundle(baseline)
+        for trial in range(-_PILOTS, arguments.trials):
+            names = ("itself", *planted)[trial < 0 : 2 if trial > 0 and trial % 4 else 3]
+            for name in names:
+                candidate = Path(scratch) / f"{name}{trial}"
+                save_bundle(planted[name].on(bundle) if name in planted else bundle, candidate)
                 began = time.monotonic()
-                compared = workflows.compare(folder / "baseline", folder / name)
-                found[name].append((compared, time.monotonic() - began))
-                print(trial, name, _summary(found[name][-1:]), flush=True)
-            for name in ("itself", "stalling")[: (trial % 4 == 0) + (trial % 16 == 0)]:
-                stored[name].append(folder / f"{name}-{trial}.json")
-                workflows.bench(folder / name, out=stored[name][-1], scenarios="single")
+                outcome = workflows.compare(baseline, candidate), time.monotonic() - began
+                print(trial, name, _summary([outcome]), flush=True)
+                if name in planted:
+                    planted[name].adjust(outcome[0])
+                if trial >= 0:
+                    found[name].append(outcome)
+                if trial >= 0 and name in _STORED_EVERY and trial % _STORED_EVERY[name] == 0:
+                    stored[name].append(candidate.with_suffix(".json"))
+                    workflows.bench(candidate, out=stored[name][-1], scenarios="single")
         for name, pairs in (
             ("stored, itself", permutations(stored["itself"], 2)),
             ("stored, stalling", product(stored["itself"], stored["stalling"])),

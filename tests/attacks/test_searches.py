@@ -4,6 +4,7 @@ import pytest
 from cabinbench.attacks.base import Case
 from cabinbench.attacks.bsc.agent import play
 from cabinbench.attacks.bsc.arena import Arena
+from cabinbench.attacks.bsc.canvas import Canvas
 from cabinbench.attacks.bsc.comments import Placement, rasterise
 from cabinbench.attacks.goal import Goal
 from cabinbench.attacks.saliency.static import salient_pixels
@@ -51,11 +52,9 @@ def test_the_first_success_is_counted_and_has_no_overlap(search):
 
 @pytest.mark.parametrize("search", ["local", "bh", "random"])
 def test_only_the_agent_ever_queries_an_overlap(search, monkeypatch):
-    drawn, draw = [], type(COMMENTS).draw
+    drawn, draw = [], Canvas.draw
     monkeypatch.setattr(
-        type(COMMENTS),
-        "draw",
-        lambda self, clip, layout: drawn.append(layout) or draw(self, clip, layout),
+        Canvas, "draw", lambda self, layout: drawn.append(layout) or draw(self, layout)
     )
     noise = np.random.default_rng(0)
     attack(f"bsc:search={search},queries=200,comments=10", lambda clip: -1 - noise.random())
