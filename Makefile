@@ -8,7 +8,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 # Strict mode lets mypy and import-linter follow the folder mapping of setup.cfg.
 EDITABLE := --config-settings editable_mode=strict -e
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
 
 .PHONY: demo test test-large lint check-install check-bindings check-board check-gstreamer stream-tools install
 
@@ -16,10 +16,10 @@ demo: install
 	$(BIN)/cabinbench demo
 
 test: install stream-tools
-	$(PYTEST)
+	$(PYTEST) --dist loadfile
 
 test-large: install
-	$(PYTEST) -m large
+	$(PYTEST) --dist worksteal -m large
 
 lint: install
 	$(BIN)/ruff check .

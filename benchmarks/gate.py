@@ -73,7 +73,7 @@ class Planted:
         (change,) = (gate.value for gate in compared.gates if gate.name == self._gate)
         if change is not None and change > 0:
             self._fitting.append(self._size * (self._base + self._wanted) / (self._base + change))
-            self._size = round(np.median(self._fitting))
+            self._size = round(np.median(self._fitting[-5:]))
 
 
 def main() -> None:
@@ -82,8 +82,8 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=40)
     arguments = parser.parse_args()
     planted = {
-        "slower": Planted("usual", 30, "median", SLOWDOWN),
-        "stalling": Planted("stall", 400, "tail", 1, base=1),
+        "slower": Planted("usual", 36, "median", SLOWDOWN),
+        "stalling": Planted("stall", 850, "tail", 1, base=1),
     }
     found, stored = defaultdict(list), defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:

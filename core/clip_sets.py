@@ -50,7 +50,7 @@ class ClipEntry:
         return clips.timeline_for(self.file, shape, fps=fps, excerpt=self.excerpt)
 
     def read(self, shape: ClipShape, fps: float | None = None) -> Clip:
-        return clips.cut_clip(self.file, self.timeline(shape, fps), shape)
+        return clips.read_clip(self.file, shape, fps=fps, excerpt=self.excerpt)
 
     def check_timed(self, shape: ClipShape, fps: float | None) -> None:
         """Ask for `--fps` before a long job starts, and not when the file's turn comes."""

@@ -10,9 +10,9 @@ from cabinbench.models.network import Network
 from cabinbench.runtime.backends.base import CheckedBackend
 
 
-def check_torch_cuda() -> None:
+def check_torch_cuda(instead: str = "--backend torch") -> None:
     if not torch.cuda.is_available():
-        raise MissingPartError("PyTorch finds no CUDA device here; use --backend torch for the CPU")
+        raise MissingPartError(f"PyTorch finds no CUDA device here; use {instead} for the CPU")
 
 
 def on_device(network: Network, *, cuda: bool) -> Network:

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from cabinbench.core.description import PRECISIONS, Precision
-from cabinbench.core.errors import CabinbenchError, MissingPartError, cause_of
+from cabinbench.core.errors import CabinbenchError, cause_of
 from cabinbench.core.extras import require
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.device_profiles.host import Host, describe_host
@@ -85,10 +85,10 @@ def _try_onnx_runtime(*, cuda: bool) -> None:
 
 def _try_torch(*, cuda: bool) -> None:
     require("torch", "this back end")
-    import torch
+    from cabinbench.models.torch_backend import check_torch_cuda
 
-    if cuda and not torch.cuda.is_available():
-        raise MissingPartError("PyTorch finds no CUDA device")
+    if cuda:
+        check_torch_cuda()
 
 
 def _try_tensorrt(precision: Precision) -> None:

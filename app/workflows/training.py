@@ -11,7 +11,7 @@ from cabinbench.attacks.white_box.attacks import Fgsm, Pgd
 from cabinbench.core.architectures import ARCHITECTURES
 from cabinbench.core.clip_sets import ClipEntry, with_hashes
 from cabinbench.core.description import InputFormat, ModelCard
-from cabinbench.core.errors import InputError, MissingPartError, cause_of
+from cabinbench.core.errors import InputError, cause_of
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.progress import Progress, no_progress
@@ -201,10 +201,12 @@ def _adversary(spec: str | None) -> "Adversary | None":
 def _device(name: str | None) -> str:
     import torch
 
+    from cabinbench.models.torch_backend import check_torch_cuda
+
     if name not in (None, "cpu", "cuda"):
         raise InputError(f"--device must be cpu or cuda, not '{name}'")
-    if name == "cuda" and not torch.cuda.is_available():
-        raise MissingPartError("PyTorch finds no CUDA device here; use --device cpu")
+    if name == "cuda":
+        check_torch_cuda("--device cpu")
     return name or ("cuda" if torch.cuda.is_available() else "cpu")
 
 

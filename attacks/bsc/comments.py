@@ -135,7 +135,7 @@ class Comments:
         strip = np.pad(self.coverage.repeat(3, axis=2), [(0, 0), (width, width), (0, 0)])
         windows = sliding_window_view(strip.reshape(self.height, -1), 3 * width, axis=1)
         return windows[:, ::3].swapaxes(0, 1), np.tile(
-            np.float32(self.colour), (self.height, width)
+            np.array(self.colour, np.float32), (self.height, width)
         )
 
     @cached_property

@@ -54,7 +54,8 @@ class Painter:
         coverage = self._on_device(comments.coverage)[rows[:, None], within * inside, 0]
         alpha = (coverage * inside * opacity)[..., None]
         band = (which[:, None, None], frames[:, None], y[..., 0] + rows)
-        batch[band] = ((alpha * colour + batch[band] * (255 - alpha)) / 255).round().byte()
+        full = alpha.new_full([1], 255)  # CUDA divides by a plain number as a product, inexactly
+        batch[band] = ((alpha * colour + batch[band] * (full - alpha)) / full).round().byte()
 
     def _on_device(self, values: NDArray[np.uint8] | NDArray[np.float32]) -> Tensor:
         if id(values) not in self._resident:

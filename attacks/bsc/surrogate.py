@@ -132,7 +132,7 @@ def _added(by_placement: Floats, at: NDArray[np.int64]) -> Floats:
     total = by_placement.take(at[0], axis=0)
     for comment in at[1:]:
         total += by_placement.take(comment, axis=0)
-    return total
+    return np.asarray(total)
 
 
 def _covariance(added: Floats, own: Any, other_own: Floats) -> Floats:

@@ -7,13 +7,16 @@ import pytest
 
 from cabinbench import workflows
 from cabinbench.bench.batching import Batching
+from cabinbench.core.description import load_description
 from tests.support import (
+    SHAPE,
     judged_by,
     network_of,
     proposal_of,
     random_clips,
     read_records,
     records_of,
+    write_architecture,
     write_model,
 )
 
@@ -47,6 +50,17 @@ def test_an_attack_repeats_and_does_the_harm_that_the_cpus_does(tmp_path, factor
     cpu, first, again = (proposal_of(spec, n, clip, label).clip for n in (network, copy, copy))
     assert np.array_equal(first, again)
     assert lead(first) - lead(clip) == pytest.approx(lead(cpu) - lead(clip), rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["x3d-xs", "i3d", "c3d", "lrcn"])
+def test_the_architectures_gradients_repeat(tmp_path, name):
+    from cabinbench.models.network import load_network
+
+    shape = SHAPE.model_copy(update={"frames": 8, "height": 112, "width": 112})
+    network = on_cuda(load_network(load_description(write_architecture(tmp_path, name, shape))))
+    (clip,) = random_clips(1, shape=shape)
+    first, again = (proposal_of("pgd:steps=10", network, clip, 0).clip for _ in range(2))
+    assert np.array_equal(first, again)
 
 
 @pytest.mark.parametrize("backend", ["torch-cuda", "tensorrt"])
