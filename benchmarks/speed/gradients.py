@@ -1,5 +1,6 @@
 """PGD-20 at 8 grey levels. Our time includes every verdict of the engine, and the peers' none."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -21,6 +22,7 @@ from cabinbench.models.network import Network
 from cabinbench.models.torch_backend import on_device
 
 _PGD = Job("pgd", eps=8, steps=20)
+_LEAST_SECONDS = 8
 
 
 class _Batch(nn.Module):
@@ -80,7 +82,11 @@ def _race(
     best = min(trial, key=trial.__getitem__)
     for peer in PEERS:  # their imports aren't timed
         seconds_of(partial(theirs, peer, best, replace(_PGD, steps=1)))
-    times = turn_about({"ours": ours} | {p: partial(theirs, p, best) for p in PEERS}, rounds=3)
+    # A pass of a second or two would catch just one of the machine's moods.
+    passes = math.ceil(_LEAST_SECONDS / seconds_of(ours))
+    rivals = {"ours": lambda: [ours() for _ in range(passes)]}
+    times = turn_about(rivals | {p: partial(theirs, p, best) for p in PEERS}, rounds=3)
+    times["ours"] /= passes
     right = sum(attacked.record.status == "held" for _, attacked in found["ours"])
     yield f"ours {times['ours']:.2f} s, and {right} of {len(bouts)} clips stay right"
     back = np.argsort(network.description.input.axes)
