@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +18,16 @@ from benchmarks.peers import PEERS, Job
 from benchmarks.speed.timing import seconds_of, turn_about
 from benchmarks.speed.x3d import write_x3d
 from cabinbench.attacks.specs import prepare_attack
+from cabinbench.bench.clip_work import Executor, InProcess, Task
 from cabinbench.bench.evaluation import Bout, Evaluation
 from cabinbench.bench.judge import Judge
 from cabinbench.core.clip_sets import load_clip_set
+from cabinbench.device_profiles.host import describe_host
 from cabinbench.models.network import Network
 from cabinbench.models.torch_backend import on_device
+from cabinbench.workflows.engines import OneEngine
+from cabinbench.workflows.executors import Workers
+from cabinbench.workflows.executors.job import Job as WorkerJob
 
 _PGD = Job("pgd", eps=8, steps=20)
 _LEAST_SECONDS = 8
@@ -44,14 +52,14 @@ def to_the_same_verdicts(model: Path, data: Path, scratch: Path, backend: str) -
     engine = default_engine(model, backend)
     with engine.open() as judge:
         bouts = _read(judge, data)
-        yield from _race(judge, engine.subject.network, bouts, "stop=fooled", (1, 4, 16, 49))
+        yield from _race(engine, judge, bouts, "stop=fooled", (1, 4, 13, 49))
 
 
 def with_every_step(model: Path, data: Path, scratch: Path, backend: str) -> Iterator[str]:
     engine = default_engine(write_x3d(scratch, "x3d-xs", 4), backend)
     with engine.open() as judge:
         bouts = labelled_as_seen(judge, data, 4)
-        yield from _race(judge, engine.subject.network, bouts, "stop=never", (1, 2, 4))
+        yield from _race(engine, judge, bouts, "stop=never", (1, 2, 4))
 
 
 def _read(judge: Judge, data: Path) -> list[Bout]:
@@ -60,40 +68,68 @@ def _read(judge: Judge, data: Path) -> list[Bout]:
 
 
 def _race(
-    judge: Judge, network: Network, bouts: list[Bout], stop: str, batches: tuple[int, ...]
+    engine: OneEngine, judge: Judge, bouts: list[Bout], stop: str, batches: tuple[int, ...]
 ) -> Iterator[str]:
-    network = on_device(network, cuda=judge.engine.info.backend == "torch-cuda")
-    spec = f"pgd:eps=8,steps=20,{stop}"
-    attack = prepare_attack(spec, judge.card, for_reuse=False)
-    evaluation, found = Evaluation([judge], {spec: attack}, 0, network), {}
+    """On a CPU, each side may also give every core its own clips and one thread."""
+    cuda, spec = engine.choice.backend == "torch-cuda", f"pgd:eps=8,steps=20,{stop}"
+    network, cores = on_device(engine.subject.network, cuda=cuda), describe_host().cores
+    attack, lanes = prepare_attack(spec, judge.card, for_reuse=False), (1,) if cuda else (1, cores)
+    here, found = InProcess(Evaluation([judge], {spec: attack}, 0, network), None), {}
 
-    def ours(some: list[Bout] = bouts) -> None:
-        found["ours"] = [evaluation.outcomes([Bout(b.entry, b.clip)]).popitem()[1] for b in some]
+    def job():
+        return replace(WorkerJob.like(here, engine.subject, engine.choice), torch_threads=1)
 
-    def theirs(peer: str, batch: int, job: Job = _PGD) -> None:
-        found[peer] = []
-        for part in (bouts[start : start + batch] for start in range(0, len(bouts), batch)):
-            labels = torch.tensor([bout.entry.label for bout in part], device=network.device)
-            found[peer].extend(PEERS[peer](_Batch(network, part), labels, job).detach().cpu())
+    def ours(name: str, executor: Executor, passes: int = 1) -> None:
+        for _ in range(passes):
+            judged = executor.map([Task(bout.entry, clip=bout.clip)] for bout in bouts)
+            found[name] = sum(one.outcomes[1].record.status == "held" for (one,) in judged)
 
-    ours(bouts[:2])
-    brief = {b: partial(theirs, "torchattacks", b, replace(_PGD, steps=1)) for b in batches}
-    trial = turn_about(brief, rounds=3)
-    best = min(trial, key=trial.__getitem__)
-    for peer in PEERS:  # their imports aren't timed
-        seconds_of(partial(theirs, peer, best, replace(_PGD, steps=1)))
-    # A pass of a second or two would catch just one of the machine's moods.
-    passes = math.ceil(_LEAST_SECONDS / seconds_of(ours))
-    rivals = {"ours": lambda: [ours() for _ in range(passes)]}
-    times = turn_about(rivals | {p: partial(theirs, p, best) for p in PEERS}, rounds=3)
-    times["ours"] /= passes
-    right = sum(attacked.record.status == "held" for _, attacked in found["ours"])
-    yield f"ours {times['ours']:.2f} s, and {right} of {len(bouts)} clips stay right"
+    def theirs(peer: str, way: tuple[int, int], job: Job = _PGD) -> None:
+        found[peer] = _attacked_by(peer, network, bouts, job, *way)
+
+    with ExitStack() as held:
+        rivals, passes = {}, {}
+        for count in lanes:
+            name = f"ours with --workers {count}"
+            executor = held.enter_context(Workers(count).open(here, job, Path()))
+            ours(name, executor)  # starting workers isn't timed, nor are the peers' imports
+            # A pass of a second or two would catch just one of the machine's moods.
+            passes[name] = math.ceil(_LEAST_SECONDS / seconds_of(partial(ours, name, executor)))
+            rivals[name] = partial(ours, name, executor, passes[name])
+        step = replace(_PGD, steps=1)
+        brief = {way: partial(theirs, "torchattacks", way, step) for way in product(batches, lanes)}
+        trial = turn_about(brief, rounds=3)
+        best = min(trial, key=trial.__getitem__)
+        for peer in PEERS:
+            theirs(peer, best, step)
+        times = turn_about(rivals | {p: partial(theirs, p, best) for p in PEERS}, rounds=3)
+    for name, count in passes.items():
+        seconds = times[name] / count
+        ratio = min(times[peer] for peer in PEERS) / seconds
+        yield f"{name} {seconds:.2f} s, {found[name]} of {len(bouts)} right: {ratio:.1f}x"
     back = np.argsort(network.description.input.axes)
     for peer in PEERS:
-        clips = (255 * torch.stack(found[peer])).round().byte().numpy().transpose(back)
+        clips = (255 * found[peer]).round().byte().numpy().transpose(back)
         clips = clips[..., ::-1] if network.description.input.channels == "bgr" else clips
         records = (judge.clean(b.entry, clip) for b, clip in zip(bouts, clips, strict=True))
         right = sum(record.status == "correct" for record in records)
-        ratio = times[peer] / times["ours"]
-        yield f"{peer} {times[peer]:.2f} s at a batch of {best}, {right} right: we are {ratio:.1f}x"
+        yield f"{peer} {times[peer]:.2f} s, {right} right, in batches of {best[0]} x {best[1]}"
+
+
+def _attacked_by(
+    peer: str, network: Network, bouts: list[Bout], job: Job, batch: int, lanes: int
+) -> Tensor:
+    def attack(part: list[Bout]) -> Tensor:
+        labels = torch.tensor([bout.entry.label for bout in part], device=network.device)
+        return PEERS[peer](_Batch(network, part), labels, job).detach().cpu()
+
+    parts, threads = (
+        [bouts[n : n + batch] for n in range(0, len(bouts), batch)],
+        torch.get_num_threads(),
+    )
+    if lanes == 1:
+        return torch.cat(list(map(attack, parts)))
+    with ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=[1]) as pool:
+        clips = torch.cat(list(pool.map(attack, parts)))
+    torch.set_num_threads(threads)
+    return clips
