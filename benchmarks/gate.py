@@ -1,6 +1,6 @@
 """How often `compare` is right, on models whose slowdown is known. Keep the machine idle.
 
-python -m benchmarks.gate model.yaml [--trials 40]
+python -m benchmarks.gate model.yaml [--trials 40] [--only CANDIDATE]
 """
 
 import argparse
@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from dataclasses import replace
-from itertools import permutations, product
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from cabinbench.core.bundle import OUTPUT_NAME, Bundle, load_bundle, save_bundle
 from cabinbench.core.hashes import hash_bytes
 
 SLOWDOWN, STALLED_SHARE = 0.15, 0.03
-_PILOTS, _STORED_EVERY = 2, {"itself": 4, "stalling": 16}
+_PILOTS, _STORED_EVERY = 2, {"itself": 4, "slower": 16, "stalling": 16}
 _BURDEN = """<ir_version: 8, opset_import: ["": 17]>
 burden (float[N, C] answer) => (float[N, C] logits)
 <float usual = {{{usual}}}, float stall = {{{stall}}}, float share = {{{share}}},
@@ -70,16 +70,21 @@ class Planted:
         return burdened(bundle, **{self._kind: self._size})
 
     def adjust(self, compared) -> None:
-        (change,) = (gate.value for gate in compared.gates if gate.name == self._gate)
-        if change is not None and change > 0:
+        if (change := _change_in(compared, self._gate)) > 0:
             self._fitting.append(self._size * (self._base + self._wanted) / (self._base + change))
             self._size = round(np.median(self._fitting[-5:]))
+
+
+def _change_in(compared, name: str) -> float:
+    (change,) = (gate.value for gate in compared.gates if gate.name == name)
+    return change or 0
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("--trials", type=int, default=40)
+    parser.add_argument("--only", choices=_STORED_EVERY, help="of the comparisons of two models")
     arguments = parser.parse_args()
     planted = {
         "slower": Planted("usual", 36, "median", SLOWDOWN),
@@ -91,27 +96,27 @@ def main() -> None:
         workflows.export(arguments.model, out=baseline)
         bundle = load_bundle(baseline)
         for trial in range(-_PILOTS, arguments.trials):
-            names = ("itself", *planted)[trial < 0 : 2 if trial > 0 and trial % 4 else 3]
-            for name in names:
+            for name in planted if trial < 0 else _STORED_EVERY:
                 candidate = Path(scratch) / f"{name}{trial}"
                 save_bundle(planted[name].on(bundle) if name in planted else bundle, candidate)
-                began = time.monotonic()
-                outcome = workflows.compare(baseline, candidate), time.monotonic() - began
-                print(trial, name, _summary([outcome]), flush=True)
-                if name in planted:
-                    planted[name].adjust(outcome[0])
-                if trial >= 0:
-                    found[name].append(outcome)
-                if trial >= 0 and name in _STORED_EVERY and trial % _STORED_EVERY[name] == 0:
+                if trial < 0 or arguments.only in (None, name):
+                    began = time.monotonic()
+                    outcome = workflows.compare(baseline, candidate), time.monotonic() - began
+                    print(trial, name, _summary([outcome]), flush=True)
+                    if name in planted:
+                        planted[name].adjust(outcome[0])
+                    found[name] += [outcome] * (trial >= 0)
+                if trial >= 0 and trial % _STORED_EVERY[name] == 0:
                     stored[name].append(candidate.with_suffix(".json"))
                     workflows.bench(candidate, out=stored[name][-1], scenarios="single")
-        for name, pairs in (
-            ("stored, itself", permutations(stored["itself"], 2)),
-            ("stored, stalling", product(stored["itself"], stored["stalling"])),
-        ):
-            found[name] = [(workflows.compare(*pair), 0) for pair in pairs]
+        found["stalling, where p99 doubled"] = [
+            outcome for outcome in found["stalling"] if _change_in(outcome[0], "tail") >= 1
+        ]
+        for name, results in stored.items():
+            pairs = (pair for pair in product(stored["itself"], results) if pair[0] != pair[1])
+            found[f"stored, {name}"] = [(workflows.compare(*pair), 0) for pair in pairs]
     for name, trials in found.items():
-        print(f"{name}: {_summary(trials) if trials else 'too few trials'}")
+        print(f"{name}: {_summary(trials) if trials else 'no trials'}")
 
 
 def _summary(trials: list) -> str:
