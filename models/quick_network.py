@@ -1,6 +1,6 @@
-"""A copy of a network whose gradients come faster on a CPU.
+"""A copy of a network whose gradients come faster.
 
-The copy keeps channels last and has its batch norms folded in. PyTorch's 3-D convolutions have
+On a CPU it keeps channels last and has its batch norms folded in. PyTorch's 3-D convolutions have
 slow backward passes, so it does their sums in forms that have fast ones.
 """
 
@@ -18,6 +18,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from cabinbench.core.probes import moving_scene
 from cabinbench.models.network import Network
+from cabinbench.models.replayed_network import replayed_copy
 
 Convolution = nn.Conv2d | nn.Conv3d
 Norm = nn.BatchNorm2d | nn.BatchNorm3d
@@ -90,13 +91,18 @@ def quick_copy(network: Network) -> Network:
 
     A model's own code may rely on a layer's class or on how a tensor lies in memory.
     """
-    if network.device.type != "cpu" or not any(map(_is_ordinary, network.modules())):
+    cuda = network.device.type == "cuda"
+    if not cuda and not any(map(_is_ordinary, network.modules())):
         return network
     clip = torch.tensor(moving_scene(network.card.clip, 0)[None]).float()
     clip += torch.rand(clip.shape, generator=torch.Generator().manual_seed(0))  # so none tie
+    clip = clip.to(network.device)
     try:
         with network.running(), torch.enable_grad():
-            quick = _rewritten(copy.deepcopy(network), clip)
+            if cuda:  # recorded on another clip than it is checked on
+                quick = replayed_copy(network, 255 - clip)
+            else:
+                quick = _rewritten(copy.deepcopy(network), clip)
             answers = zip(_respond(quick, clip), _respond(network, clip), strict=True)
             errors = [(ours - theirs).norm() / theirs.norm() for ours, theirs in answers]
     except Exception:  # the user's code may raise anything

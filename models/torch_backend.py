@@ -1,13 +1,18 @@
 """The PyTorch back end, on the CPU or on CUDA."""
 
 import copy
+import logging
 
 import torch
 
 from cabinbench.core.errors import EngineError, MissingPartError, cause_of
+from cabinbench.core.probes import moving_scene
 from cabinbench.core.protocols import Clips, EngineInfo, Logits, Resident
 from cabinbench.models.network import Network
+from cabinbench.models.pools import make_pools_repeatable
 from cabinbench.runtime.backends.base import CheckedBackend
+
+_log = logging.getLogger(__name__)
 
 
 def check_torch_cuda(instead: str = "--backend torch") -> None:
@@ -20,7 +25,23 @@ def on_device(network: Network, *, cuda: bool) -> Network:
     if not cuda:
         return network
     check_torch_cuda()
-    return copy.deepcopy(network).cuda()
+    moved = copy.deepcopy(network).cuda()
+    make_pools_repeatable(moved)
+    return moved
+
+
+def for_gradients(network: Network) -> Network:
+    """A model can't leave the CPU if it holds a tensor that is no parameter or buffer, say."""
+    if not torch.cuda.is_available():
+        return network
+    try:
+        moved = on_device(network, cuda=True)
+        with torch.no_grad(), moved.running():
+            moved(torch.tensor(moving_scene(network.card.clip, 0)[None]).cuda().float())
+    except Exception as error:  # the user's code may raise anything
+        _log.warning("gradients are computed on the CPU, since CUDA failed: %s", cause_of(error))
+        return network
+    return moved
 
 
 class TorchBackend(CheckedBackend):

@@ -9,6 +9,7 @@ from cabinbench.bench import latency
 from cabinbench.core.encoding import write_lossless
 from cabinbench.core.probes import moving_scene
 from cabinbench.device_profiles import host
+from cabinbench.workflows import gpu_batching
 from tests import footage, stand_ins, support
 from tests.stand_ins.cuda import Cuda
 from tests.stand_ins.tensorrt import TensorRt
@@ -105,6 +106,7 @@ def trt(request, monkeypatch):
     cuda = Cuda()
     tensorrt = TensorRt(getattr(request, "param", "10.3.0"), cuda)
     stand_ins.install(monkeypatch, tensorrt=tensorrt, cuda=cuda)
+    monkeypatch.setattr(gpu_batching, "_drawing_device", lambda: None)  # it can't read a real one
     yield tensorrt
     stand_ins.uninstall()
     assert (cuda.pushed_on, cuda.allocations) == ([], []), "something was left on the GPU"

@@ -109,6 +109,20 @@ def branches_on_data():
     return Lambda(lambda x: brightness()(x if x[0].mean() > 0.45 else 1 - x))
 
 
+def holds_a_plain_tensor():
+    """It is no buffer, and so stays on the CPU."""
+    ones = torch.ones(40)
+    return Lambda(lambda x: brightness()(x * ones))
+
+
+def moves_a_plain_tensor():
+    return Lambda(lambda x: brightness()(x * torch.ones(40).to(x.device)))
+
+
+def moves_it_without_waiting():
+    return Lambda(lambda x: brightness()(x * torch.ones(40).to(x.device, non_blocking=True)))
+
+
 def mixes_the_batch():
     return Lambda(lambda z: z + z.mean(0, keepdim=True), conv())
 

@@ -101,12 +101,10 @@ class Subject:
         return network
 
     def crafting_network(self) -> "Network":
-        """On CUDA where there is one, whatever the back end."""
-        import torch
+        """On CUDA where it can run there, whatever the back end."""
+        from cabinbench.models.torch_backend import for_gradients
 
-        from cabinbench.models.torch_backend import on_device
-
-        return on_device(self.network, cuda=torch.cuda.is_available())
+        return for_gradients(self.network)
 
     @cached_property
     def bundle(self) -> Bundle:

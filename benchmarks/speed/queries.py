@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,11 @@ import torch
 
 from benchmarks.clips import default_engine, labelled_as_seen
 from benchmarks.speed.engines import bare_session, graph_of
-from benchmarks.speed.timing import seconds_of, turn_about
+from benchmarks.speed.timing import turn_about
 from benchmarks.speed.x3d import write_x3d
 from cabinbench.attacks.specs import prepare_attack
-from cabinbench.bench.batching import Batching
 from cabinbench.bench.clip_work import Executor, InProcess, Task
-from cabinbench.bench.evaluation import Bout, Evaluation
+from cabinbench.bench.evaluation import Evaluation
 from cabinbench.core.bundle import INPUT_NAME
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.workflows.executors import Workers
@@ -89,24 +88,30 @@ def on_cuda(model: Path, data: Path, scratch: Path) -> Iterator[str]:
             _SPEC: prepare_attack(f"{_SPEC},queries={_QUERIES}", judge.card, for_reuse=False)
         }
 
-        def search(batching: Batching, some: list[Bout] = bouts) -> None:
-            found = Evaluation([replace(judge, batching=batching)], attacks, 0).outcomes(some)
-            assert {one[1].record.queries_spent for one in found.values()} == {_QUERIES}
+        def search(executor: Executor, groups: list[list[Task]]) -> None:
+            judged = chain.from_iterable(executor.map(groups))
+            assert {one.outcomes[1].record.queries_spent for one in judged} == {_QUERIES}
 
         def bare(batch: int) -> None:
             with torch.no_grad(), network.running():
                 for _ in range(total // batch):
                     network(clips.expand(batch, *clips.shape).float()).cpu()
 
-        on_the_host = replace(judge.batching, find_device=None)
-        rivals = {
-            "ours": partial(search, judge.batching),
-            "ours, drawn on the CPU": partial(search, on_the_host),
-            **{f"bare, batch {batch}": partial(bare, batch) for batch in (size, 200)},
-        }
-        rates = {name: total / seconds for name, seconds in turn_about(rivals, rounds=3).items()}
-        rates["ours, a clip at a time"] = _QUERIES / seconds_of(
-            partial(search, Batching(), bouts[:1])
+        here = InProcess(Evaluation([judge], attacks, 0), None)
+        count, group = (
+            max(2, describe_host().cores // 2),
+            [Task(b.entry, clip=b.clip) for b in bouts],
         )
-    for name, rate in rates.items():
-        yield f"{name}: {rate:.0f} a second, {rate / max(rates.values()):.0%} of the best"
+        job = partial(Job.like, here, engine.subject, engine.choice)
+        with Workers(count).open(here, job, scratch) as workers:
+            rivals = {
+                "ours": partial(search, here, [group]),
+                f"ours with --workers {count}": partial(search, workers, [group] * count),
+                **{f"bare, batch {batch}": partial(bare, batch) for batch in (size, 200)},
+            }
+            list(workers.map([group[:1]] * count))  # starts them
+            times = turn_about(rivals, rounds=3)
+    times[f"ours with --workers {count}"] /= count
+    for name, seconds in times.items():
+        share = min(times.values()) / seconds
+        yield f"{name}: {total / seconds:.0f} a second, {share:.0%} of the best"

@@ -1,6 +1,7 @@
 """One epoch of training, and one of validation."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from cabinbench.core.description import InputFormat
 from cabinbench.core.errors import InputError
 from cabinbench.core.protocols import Clips
+from cabinbench.models.pools import make_pools_repeatable
 from cabinbench.models.training.adversary import Adversary
 
 Batch = tuple[Clips, list[int]]
@@ -18,6 +20,10 @@ Batch = tuple[Clips, list[int]]
 class Measured:
     loss: float
     accuracy: float
+
+
+def _repeatable_kernels(*, cudnn: bool = True) -> AbstractContextManager[None]:
+    return torch.backends.cudnn.flags(enabled=cudnn, deterministic=True)
 
 
 class Trainer:
@@ -33,6 +39,8 @@ class Trainer:
         adversary: Adversary | None = None,
     ) -> None:
         self.module, self._form, self._frozen, self._adversary = module, form, frozen, adversary
+        if next(module.parameters()).is_cuda:
+            make_pools_repeatable(module)
         for stage in frozen:
             stage.requires_grad_(False)
         learning = [parameter for parameter in module.parameters() if parameter.requires_grad]
@@ -40,11 +48,13 @@ class Trainer:
         self._offset, self._scale = map(self._tensor, form.offset_and_scale())
 
     def learn(self, batches: Iterable[Batch]) -> Measured:
-        return self._epoch(batches, learning=True)
+        with _repeatable_kernels():
+            return self._epoch(batches, learning=True)
 
     def validate(self, batches: Iterable[Batch]) -> Measured:
         """Under the same attack as the training, if there is one."""
-        return self._epoch(batches, learning=False)
+        with _repeatable_kernels():
+            return self._epoch(batches, learning=False)
 
     def _epoch(self, batches: Iterable[Batch], *, learning: bool) -> Measured:
         loss_sum, right, count = 0.0, 0.0, 0
@@ -79,7 +89,7 @@ class Trainer:
         self.module.eval()  # or the attack's own passes would move the batch statistics
         # cuDNN's LSTM refuses gradients in eval mode.
         recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.module.modules())
-        with torch.backends.cudnn.flags(enabled=not recurrent):
+        with _repeatable_kernels(cudnn=not recurrent):
             attacked = self._adversary.attack(self._logits, pixels, targets)
         clean = self._adversary.clean_share
         return [(share, x) for share, x in ((clean, pixels), (1 - clean, attacked)) if share]

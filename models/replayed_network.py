@@ -1,0 +1,84 @@
+"""A copy of a network whose gradients come faster on CUDA.
+
+One clip leaves a GPU waiting for Python to start each kernel, so both passes are recorded once
+as CUDA graphs, and then replayed.
+"""
+
+import copy
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cabinbench.models.network import Network
+
+
+class _Recording:
+    def __init__(self, body: nn.Module, example: Tensor) -> None:
+        self.input, self.holder = example.detach().clone().requires_grad_(), object()
+        self.forward, self.backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            _rehearse(body, self.input)
+        with torch.cuda.graph(self.forward, stream=stream, capture_error_mode="thread_local"):
+            logits = body(self.input)
+        self.logits, self.pull = logits.detach(), torch.zeros_like(logits)
+        with torch.cuda.graph(self.backward, self.forward.pool(), stream, "thread_local"):
+            (self.gradient,) = torch.autograd.grad(logits, self.input, self.pull)
+
+    def run(self, values: Tensor, holder: object) -> None:
+        self.input.data.copy_(values)
+        self.forward.replay()
+        self.holder = holder
+
+
+def _rehearse(body: nn.Module, example: Tensor) -> None:
+    """Raises if the model reads a value back, to branch on it say, which no recording can do."""
+    torch.autograd.grad(body(example).sum(), example)  # libraries set themselves up
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            torch.autograd.grad(body(example).sum(), example)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+
+class _Replay(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor, recording: _Recording) -> Tensor:
+        context.recording, context.token = recording, object()
+        context.save_for_backward(values)
+        recording.run(values, context.token)
+        logits: Tensor = recording.logits.clone()
+        return logits
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        recording = context.recording
+        if recording.holder is not context.token:  # another pass has overwritten the layers' values
+            recording.run(*context.saved_tensors, context.token)
+        recording.pull.copy_(gradients[0])
+        recording.backward.replay()
+        recording.holder = None
+        return recording.gradient.clone(), None
+
+
+class _Replayed(nn.Module):
+    def __init__(self, body: nn.Module, example: Tensor) -> None:
+        super().__init__()
+        self._recording = _Recording(body, example)
+        self._body = body  # the recording reads its weights
+
+    def forward(self, values: Tensor) -> Tensor:
+        logits: Tensor = _Replay.apply(values, self._recording)
+        return logits
+
+
+def replayed_copy(network: Network, clip: Tensor) -> Network:
+    """It takes only batches of `clip`'s shape."""
+    quick = copy.deepcopy(network)
+    quick.add_module("body", _Replayed(quick.body, quick.model_input(clip)))
+    return quick
