@@ -25,9 +25,7 @@ def on_device(network: Network, *, cuda: bool) -> Network:
     if not cuda:
         return network
     check_torch_cuda()
-    moved = copy.deepcopy(network).cuda()
-    make_pools_repeatable(moved)
-    return moved
+    return copy.deepcopy(network).cuda()
 
 
 def for_gradients(network: Network) -> Network:
@@ -36,6 +34,7 @@ def for_gradients(network: Network) -> Network:
         return network
     try:
         moved = on_device(network, cuda=True)
+        make_pools_repeatable(moved)
         with torch.no_grad(), moved.running():
             moved(torch.tensor(moving_scene(network.card.clip, 0)[None]).cuda().float())
     except Exception as error:  # the user's code may raise anything

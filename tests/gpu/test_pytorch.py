@@ -27,9 +27,11 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(),
 
 
 def on_cuda(network):
-    from cabinbench.models.torch_backend import on_device
+    from cabinbench.models.torch_backend import for_gradients
 
-    return on_device(network, cuda=True)
+    moved = for_gradients(network)
+    assert moved.device.type == "cuda"
+    return moved
 
 
 @pytest.mark.parametrize("factory", ["conv", "recurrent", "attention", "framewise"])
