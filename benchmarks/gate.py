@@ -70,14 +70,10 @@ class Planted:
         return burdened(bundle, **{self._kind: self._size})
 
     def adjust(self, compared) -> None:
-        if (change := _change_in(compared, self._gate)) > 0:
+        (change,) = (gate.value for gate in compared.gates if gate.name == self._gate)
+        if change is not None and change > 0:
             self._fitting.append(self._size * (self._base + self._wanted) / (self._base + change))
             self._size = round(np.median(self._fitting[-5:]))
-
-
-def _change_in(compared, name: str) -> float:
-    (change,) = (gate.value for gate in compared.gates if gate.name == name)
-    return change or 0
 
 
 def main() -> None:
@@ -95,23 +91,29 @@ def main() -> None:
         baseline = Path(scratch) / "baseline"
         workflows.export(arguments.model, out=baseline)
         bundle = load_bundle(baseline)
-        for trial in range(-_PILOTS, arguments.trials):
-            for name in planted if trial < 0 else _STORED_EVERY:
-                candidate = Path(scratch) / f"{name}{trial}"
-                save_bundle(planted[name].on(bundle) if name in planted else bundle, candidate)
-                if trial < 0 or arguments.only in (None, name):
-                    began = time.monotonic()
-                    outcome = workflows.compare(baseline, candidate), time.monotonic() - began
-                    print(trial, name, _summary([outcome]), flush=True)
-                    if name in planted:
-                        planted[name].adjust(outcome[0])
-                    found[name] += [outcome] * (trial >= 0)
-                if trial >= 0 and trial % _STORED_EVERY[name] == 0:
-                    stored[name].append(candidate.with_suffix(".json"))
-                    workflows.bench(candidate, out=stored[name][-1], scenarios="single")
-        found["stalling, where p99 doubled"] = [
-            outcome for outcome in found["stalling"] if _change_in(outcome[0], "tail") >= 1
-        ]
+
+        def saved(name: str, trial: int) -> Path:
+            candidate = Path(scratch) / f"{name}{trial}"
+            save_bundle(planted[name].on(bundle) if name in planted else bundle, candidate)
+            return candidate
+
+        def timed(name: str, candidate: Path) -> tuple:
+            began = time.monotonic()
+            outcome = workflows.compare(baseline, candidate), time.monotonic() - began
+            print(candidate.name, _summary([outcome]), flush=True)
+            if name in planted:
+                planted[name].adjust(outcome[0])
+            return outcome
+
+        for trial, name in product(range(-_PILOTS, 0), planted):
+            timed(name, saved(name, trial))
+        for trial, name in product(range(arguments.trials), _STORED_EVERY):
+            candidate = saved(name, trial)
+            if arguments.only in (None, name):
+                found[name].append(timed(name, candidate))
+            if trial % _STORED_EVERY[name] == 0:
+                stored[name].append(candidate.with_suffix(".json"))
+                workflows.bench(candidate, out=stored[name][-1], scenarios="single")
         for name, results in stored.items():
             pairs = (pair for pair in product(stored["itself"], results) if pair[0] != pair[1])
             found[f"stored, {name}"] = [(workflows.compare(*pair), 0) for pair in pairs]

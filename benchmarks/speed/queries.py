@@ -26,6 +26,12 @@ _QUERIES, _CLIPS_A_CORE = 250, 2  # the search's mean on a clip is about this ma
 _SPEC = "bsc:margin=1e9"  # never reached, so every query is spent
 
 
+def _search(executor: Executor, groups: list[list[Task]], queries: int) -> None:
+    judged = chain.from_iterable(executor.map(groups))
+    spent = [one.outcomes[1].record.queries_spent for one in judged]
+    assert spent == [queries] * sum(map(len, groups))
+
+
 def on_x3d(model: Path, data: Path, scratch: Path) -> Iterator[str]:
     return beside_the_bare_engine(write_x3d(scratch, "x3d-xs", 4), data, scratch, 50, (1, 2, 5))
 
@@ -45,10 +51,6 @@ def beside_the_bare_engine(
         here = InProcess(Evaluation([judge], attacks, 0), None)
         graph, pool = graph_of(judge, engine.subject.bundle), ThreadPoolExecutor(cores)
 
-        def search(executor: Executor) -> None:
-            spent = sum(one.outcomes[1].record.queries_spent for (one,) in executor.map(groups))
-            assert spent == total
-
         def bare(sessions: list, batch: int, clips: int) -> None:
             feed = {INPUT_NAME: np.repeat(bouts[0].clip[None], batch, axis=0)}
             calls = range(clips // batch // len(sessions))
@@ -62,8 +64,8 @@ def beside_the_bare_engine(
         for count in (1, cores):
             job = partial(Job.like, here, engine.subject, engine.choice)
             executor = held.enter_context(Workers(count).open(here, job, scratch))
-            rivals[f"ours with --workers {count}"] = partial(search, executor)
-        search(executor)  # starts the workers
+            rivals[f"ours with --workers {count}"] = partial(_search, executor, groups, queries)
+        _search(executor, groups, queries)  # starts the workers
         for name, sessions in ways.items():
             trial = {
                 size: partial(bare, sessions, size, 2 * max(batches) * cores) for size in batches
@@ -88,30 +90,25 @@ def on_cuda(model: Path, data: Path, scratch: Path) -> Iterator[str]:
             _SPEC: prepare_attack(f"{_SPEC},queries={_QUERIES}", judge.card, for_reuse=False)
         }
 
-        def search(executor: Executor, groups: list[list[Task]]) -> None:
-            judged = chain.from_iterable(executor.map(groups))
-            assert {one.outcomes[1].record.queries_spent for one in judged} == {_QUERIES}
-
         def bare(batch: int) -> None:
             with torch.no_grad(), network.running():
                 for _ in range(total // batch):
                     network(clips.expand(batch, *clips.shape).float()).cpu()
 
         here = InProcess(Evaluation([judge], attacks, 0), None)
-        count, group = (
-            max(2, describe_host().cores // 2),
-            [Task(b.entry, clip=b.clip) for b in bouts],
-        )
+        group = [Task(b.entry, clip=b.clip) for b in bouts]
+        count = max(2, describe_host().cores // 2)
+        shared = f"ours with --workers {count}"
         job = partial(Job.like, here, engine.subject, engine.choice)
         with Workers(count).open(here, job, scratch) as workers:
             rivals = {
-                "ours": partial(search, here, [group]),
-                f"ours with --workers {count}": partial(search, workers, [group] * count),
+                "ours": partial(_search, here, [group], _QUERIES),
+                shared: partial(_search, workers, [group] * count, _QUERIES),
                 **{f"bare, batch {batch}": partial(bare, batch) for batch in (size, 200)},
             }
             list(workers.map([group[:1]] * count))  # starts them
             times = turn_about(rivals, rounds=3)
-    times[f"ours with --workers {count}"] /= count
+    times[shared] /= count
     for name, seconds in times.items():
         share = min(times.values()) / seconds
         yield f"{name}: {total / seconds:.0f} a second, {share:.0%} of the best"
