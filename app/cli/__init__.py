@@ -10,12 +10,20 @@ from typing import NoReturn
 
 import typer
 
-from cabinbench.cli import stream_commands, timing_commands, train_command
+from cabinbench.cli import (
+    doctor_command,
+    run_command,
+    stream_commands,
+    timing_commands,
+    train_command,
+)
 from cabinbench.cli.commands import app
 from cabinbench.cli.messages import BAD_INPUT, INTERRUPTED, Notices, complain
 from cabinbench.core.errors import CabinbenchError, cause_of
 
+app.add_typer(doctor_command.app)
 app.add_typer(train_command.app)
+app.add_typer(run_command.app)
 app.add_typer(stream_commands.app)
 app.add_typer(timing_commands.app)
 

@@ -34,3 +34,11 @@ Defence = Annotated[
     str | None, Option(metavar="SPEC", help="Put lgs, h264 or text-removal before the engine.")
 ]
 NoFrames = Annotated[bool, Option("--no-frames", help="Leave all footage out of the report.")]
+Seconds = Annotated[float | None, Option(help="Stop after this long.")]
+Rate = Annotated[float, Option(help="Verdicts a second.")]
+Ignore = Annotated[
+    list[str] | None,
+    Option(
+        metavar="FAULT", help="Don't check for frozen, black, covered or jammed. May be repeated."
+    ),
+]

@@ -103,7 +103,7 @@ def export(
 ) -> None:
     """Export a model to a bundle, checked against the model."""
     from cabinbench import workflows
-    from cabinbench.cli.summary import print_manifest
+    from cabinbench.cli.export_summary import print_manifest
 
     manifest = workflows.export(
         model,
@@ -130,20 +130,6 @@ def build(
     engines = workflows.build(bundle, precision=precision, profile=profile, progress=show_progress)
     for engine in engines:
         print(printable(f"{engine.precision}  {engine.hash}  {engine.path}"))
-
-
-@app.command()
-def doctor(as_json: Json = False, profile: Profile = None) -> int:
-    """Show the device and its back ends, and find wrong installs."""
-    from cabinbench import workflows
-    from cabinbench.cli.summary import print_diagnosis
-
-    diagnosis = workflows.doctor(profile=profile, progress=show_progress)
-    if as_json:
-        print(diagnosis.model_dump_json())
-    else:
-        print_diagnosis(diagnosis)
-    return FAILED if diagnosis.problems else 0
 
 
 @app.command()

@@ -1,7 +1,5 @@
-"""The commands for streams: their arguments, and what they print."""
+"""The commands that attack and score streams: their arguments, and what they print."""
 
-import select
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,90 +8,28 @@ from typer import Argument, Option
 
 from cabinbench.cli.arguments import (
     Backend,
-    Defence,
     Fps,
+    Ignore,
     Json,
     Model,
     Pins,
     Precision,
     Profile,
+    Rate,
+    Seconds,
     Source,
 )
-from cabinbench.cli.messages import BAD_INPUT, INCONCLUSIVE, complain
+from cabinbench.cli.messages import INCONCLUSIVE
 from cabinbench.cli.progress import show_progress
 from cabinbench.cli.signals import stop_on_signals
 
 app = typer.Typer()
 
-Seconds = Annotated[float | None, Option(help="Stop after this long.")]
-Rate = Annotated[float, Option(help="Verdicts a second.")]
-Ignore = Annotated[
-    list[str] | None,
-    Option(
-        metavar="FAULT", help="Don't check for frozen, black, covered or jammed. May be repeated."
-    ),
-]
 Events = Annotated[Path | None, Option(help="A video's real events, or an earlier replay's log.")]
 Split = Annotated[str | None, Option(help="Use only this split of a set of clips.")]
 Condition = Annotated[str | None, Option(help="Which of a run's saved clips: clean, or a SPEC.")]
 Size = Annotated[str | None, Option(metavar="WxH", help="[default: the first frame's]")]
 Alarm = Annotated[str | None, Option(metavar="LABEL", help="The label that counts as an incident.")]
-
-
-@app.command()
-def run(
-    model: Model,
-    sources: Annotated[
-        list[str],
-        Argument(
-            metavar="SOURCE...",
-            help="A file, /dev/videoN, csi://N, rtsp://..., udp://HOST:PORT or gst:PIPELINE.",
-        ),
-    ],
-    seconds: Seconds = None,
-    summary: Annotated[Path | None, Option(help="Write the totals here, as JSON.")] = None,
-    rate: Rate = 5,
-    fast: Annotated[
-        bool, Option("--fast", help="Read files as fast as possible, and drop nothing.")
-    ] = False,
-    ignore: Ignore = None,
-    defence: Defence = None,
-    backend: Backend = None,
-    precision: Precision = None,
-    profile: Profile = None,
-    pins: Pins = None,
-    fps: Fps = None,
-) -> int:
-    """Watch cameras or files in real time, and print verdicts and alarms as JSON lines."""
-    with stop_on_signals() as stop:
-        from cabinbench import workflows
-        from cabinbench.cli.status import EventPrinter
-        from cabinbench.cli.stream_summary import describe_run
-
-        totals = workflows.run(
-            model,
-            sources,
-            on_event=EventPrinter(),
-            seconds=seconds,
-            summary=summary,
-            rate=rate,
-            fast=fast,
-            defence=defence,
-            ignore=ignore or (),
-            backend=backend,
-            precision=precision,
-            profile=profile,
-            pins=pins or (),
-            fps=fps,
-            stop=stop,
-            progress=show_progress,
-        )
-    errors = [source.error for source in totals.sources if source.error]
-    if select.select([], [2], [], 0.1)[1]:  # it may share a pipe whose reader has stalled
-        print(describe_run(totals), file=sys.stderr)
-        for error in errors:
-            complain(error)
-    return BAD_INPUT if errors else INCONCLUSIVE if totals.inconclusive and not stop.is_set() else 0
 
 
 @app.command()

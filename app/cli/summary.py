@@ -11,8 +11,6 @@ from cabinbench.bench.report.tables import Table
 from cabinbench.bench.results import Condition, Latency, Results, setup_name
 from cabinbench.bench.run_folder import REPORT
 from cabinbench.cli.messages import printable
-from cabinbench.core.bundle import Agreement, Manifest
-from cabinbench.workflows.diagnosis import Diagnosis
 
 
 def print_results(results: Results, out: Path) -> None:
@@ -51,46 +49,6 @@ def print_tables(tables: Sequence[Table]) -> None:
         print(table.title)
         print_table([table.header, *([str(cell) for cell in row] for row in table.rows)])
         print()
-
-
-def print_manifest(manifest: Manifest, out: Path) -> None:
-    def cells(found: Agreement | None) -> list[str]:
-        if found is None:
-            return ["", ""]
-        return [f"{found.largest_logit_error:.2g}", f"{found.same_verdict}/{found.clips}"]
-
-    rows = [["graph", "MB", "probes: error", "same verdict", "clips: error", "same verdict"]]
-    for graph in manifest.graphs:
-        size = [str(out / graph.file), f"{graph.size_bytes / 1e6:.1f}"]
-        rows.append([*size, *cells(graph.on_probes), *cells(graph.on_calibration)])
-    print_table(rows)
-    print("The error is the largest in any logit, against the source model.")
-    if manifest.checked_for_tensorrt:
-        print(f"No node is known to fail on TensorRT {manifest.checked_for_tensorrt}.")
-    for graph in manifest.graphs:
-        if graph.blind_to and graph.variant == "plain":
-            faults = " or ".join(graph.blind_to)
-            print(f"Note: at {graph.precision}, {faults} would change too little to be noticed.")
-
-
-def print_diagnosis(found: Diagnosis) -> None:
-    host, gpu, jetson = found.host, found.gpu, found.host.jetson
-    lines = [f"Machine: {jetson.module if jetson else host.processor}, {host.cores} cores"]
-    if jetson:
-        lines.append(f"L4T: {jetson.l4t or 'unknown'}, power mode {jetson.power_mode or 'unknown'}")
-    if gpu:
-        lines.append(f"GPU: {gpu.name}, compute {gpu.compute_capability}, CUDA {gpu.cuda}")
-    lines.append(f"Profile: {found.profile.name}")
-    lines.append("Versions: " + ", ".join(f"{name} {v}" for name, v in found.versions.items()))
-    lines.append("Back ends:")
-    lines += [f"  {name}: {f'no, {why}' if why else 'yes'}" for name, why in found.backends.items()]
-    for precision, reason in found.self_test.items():
-        lines.append(f"TensorRT self-test at {precision}: {'FAILED' if reason else 'passed'}")
-    for problem in found.problems:
-        lines += [f"Problem: {problem.what}", f"  Mend: {problem.mend}"]
-    print(*map(printable, lines), sep="\n")
-    if not found.problems:
-        print("No problems found.")
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

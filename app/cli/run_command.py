@@ -1,0 +1,83 @@
+"""`cabinbench run`: its arguments, and what it prints."""
+
+import select
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from cabinbench.cli.arguments import (
+    Backend,
+    Defence,
+    Fps,
+    Ignore,
+    Model,
+    Pins,
+    Precision,
+    Profile,
+    Rate,
+    Seconds,
+)
+from cabinbench.cli.messages import BAD_INPUT, INCONCLUSIVE, complain
+from cabinbench.cli.progress import show_progress
+from cabinbench.cli.signals import stop_on_signals
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    model: Model,
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="SOURCE...",
+            help="A file, /dev/videoN, csi://N, rtsp://..., udp://HOST:PORT or gst:PIPELINE.",
+        ),
+    ],
+    seconds: Seconds = None,
+    summary: Annotated[Path | None, Option(help="Write the totals here, as JSON.")] = None,
+    rate: Rate = 5,
+    fast: Annotated[
+        bool, Option("--fast", help="Read files as fast as possible, and drop nothing.")
+    ] = False,
+    ignore: Ignore = None,
+    defence: Defence = None,
+    backend: Backend = None,
+    precision: Precision = None,
+    profile: Profile = None,
+    pins: Pins = None,
+    fps: Fps = None,
+) -> int:
+    """Watch cameras or files in real time, and print verdicts and alarms as JSON lines."""
+    with stop_on_signals() as stop:
+        from cabinbench import workflows
+        from cabinbench.cli.status import EventPrinter
+        from cabinbench.cli.stream_summary import describe_run
+
+        totals = workflows.run(
+            model,
+            sources,
+            on_event=EventPrinter(),
+            seconds=seconds,
+            summary=summary,
+            rate=rate,
+            fast=fast,
+            defence=defence,
+            ignore=ignore or (),
+            backend=backend,
+            precision=precision,
+            profile=profile,
+            pins=pins or (),
+            fps=fps,
+            stop=stop,
+            progress=show_progress,
+        )
+    errors = [source.error for source in totals.sources if source.error]
+    if select.select([], [2], [], 0.1)[1]:  # it may share a pipe whose reader has stalled
+        print(describe_run(totals), file=sys.stderr)
+        for error in errors:
+            complain(error)
+    return BAD_INPUT if errors else INCONCLUSIVE if totals.inconclusive and not stop.is_set() else 0
