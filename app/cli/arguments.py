@@ -42,3 +42,10 @@ Ignore = Annotated[
         metavar="FAULT", help="Don't check for frozen, black, covered or jammed. May be repeated."
     ),
 ]
+Track = Annotated[
+    int | None,
+    Option(metavar="N", help="The video track to read from files that have several, from 0."),
+]
+SkipMissing = Annotated[
+    bool, Option("--skip-missing", help="Go on without the listed videos that are missing.")
+]
