@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, zip_longest
@@ -45,6 +45,8 @@ class ClipEntry:
     """Of the footage that the clip was cut from; filled in by whoever needs it."""
     label_name: str = ""
     excerpt: Excerpt | None = None
+    grouped: bool = False
+    """Whether the list says which source the clip is from. If not, `group` is only its file."""
 
     def timeline(self, shape: ClipShape, fps: float | None) -> Timeline:
         return clips.timeline_for(self.file, shape, fps=fps, excerpt=self.excerpt)
@@ -59,9 +61,18 @@ class ClipEntry:
 
 
 def load_clip_set(
-    data: Path, labels: tuple[str, ...] | None, *, split: str | None = None
+    data: Path,
+    labels: tuple[str, ...] | None,
+    *,
+    split: str | None = None,
+    track: int | None = None,
+    on_missing: Callable[[list[str]], None] | None = None,
 ) -> list[ClipEntry]:
-    """Labels are matched by name, and every file must exist. With None, any label will do."""
+    """Labels are matched by name; with None, any label will do.
+
+    `track` applies to each video that names none. A missing video is refused, unless there is an
+    `on_missing`: then it is left out, and `on_missing` is given the paths of all such.
+    """
     if not data.exists():
         raise InputError(f"{data}: no such clip list or folder")
     listed = _read_list(data, labels)
@@ -94,9 +105,9 @@ def load_clip_set(
             row.split,
             label_name=labels[label],
             excerpt=row.excerpt,
+            grouped=bool(row.group),
         )
-    _check_present({entry.path: entry.file for entry in entries.values()}, data, folder)
-    return list(entries.values())
+    return _present(list(entries.values()), data, folder, on_missing)
 
 
 def with_hashes(entries: Iterable[ClipEntry]) -> list[ClipEntry]:
@@ -125,14 +136,25 @@ def _read_list(data: Path, labels: tuple[str, ...] | None) -> public_lists.Found
     )
 
 
-def _check_present(files: dict[str, Path], data: Path, folder: Path) -> None:
-    """Each missing one is named, unless it is all of a long list: then the folder is wrong."""
-    if missing := [path for path, file in files.items() if not file.exists()]:
-        names = some_of(missing, 200 if len(missing) == len(files) else len(missing))
+def _present(
+    entries: list[ClipEntry],
+    data: Path,
+    folder: Path,
+    on_missing: Callable[[list[str]], None] | None,
+) -> list[ClipEntry]:
+    files = {entry.path: entry.file for entry in entries}
+    missing = {path: None for path, file in files.items() if not file.exists()}
+    if not missing:
+        return entries
+    some_left = len(missing) < len(files)
+    if on_missing is None or not some_left:
+        mend = "; add --skip-missing to go on without them" if some_left else ""
         raise InputError(
             f"{data}: {len(missing)} of {len(files)} files are missing (paths are relative to "
-            f"{folder}): {names}"
+            f"{folder}): {some_of(missing)}{mend}"
         )
+    on_missing(list(missing))
+    return [entry for entry in entries if entry.path not in missing]
 
 
 def sample(entries: Sequence[ClipEntry], limit: int, *, seed: int) -> list[ClipEntry]:

@@ -145,10 +145,16 @@ def test_clips_of_one_file_have_their_own_ids_and_share_a_group(load):
     assert load(text) == [("v/2.mp4@0.5-2", 1, "v/2.mp4"), ("v/2.mp4@3602.5-", 0, "v/2.mp4")]
 
 
-def test_every_missing_file_is_named(load):
-    with pytest.raises(InputError, match="300 of 302") as caught:
-        load(CLEAN + "".join(f"{number}.mp4,fight\n" for number in range(300)))
-    assert str(caught.value).endswith(", ".join(f"{number}.mp4" for number in range(300)))
+def test_missing_files_are_counted_and_left_out_when_asked(load):
+    absent = [f"{number}.mp4" for number in range(300)]
+    text = CLEAN + "".join(f"{name},fight\n" for name in absent)
+    with pytest.raises(InputError, match=r"300 of 302 .* 4.mp4 and 295 more; add --skip-missing"):
+        load(text)
+    missing = []
+    assert load(text, on_missing=missing.extend) == load(CLEAN)
+    assert missing == absent
+    with pytest.raises(InputError, match="1 of 1 files are missing"):
+        load("path,label\nx.mp4,fight\n", on_missing=missing.extend)
 
 
 @pytest.mark.parametrize(("split", "count"), [("train", 9537), ("test", 3783)])
