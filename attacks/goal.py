@@ -19,7 +19,7 @@ class Goal:
     @property
     def false_alarm(self) -> int | None:
         """The alarm, where it is one of several wrong verdicts that would meet the goal."""
-        alarm, has_others = self.rule.alarm, len(self.rule.labels) > 2
+        alarm, has_others = self.rule.alarm, len(self.rule.names) > 2
         return alarm if self.target is None and has_others and alarm != self.label else None
 
     def met(self, logits: Logits) -> bool:

@@ -9,13 +9,18 @@ from numpy.typing import NDArray
 from cabinbench.core.description import ModelCard
 from cabinbench.core.protocols import Logits
 
+NO_LABEL = "none"
+
 
 @dataclass(frozen=True)
 class DecisionRule:
     """The top class wins, unless there is a threshold: then the alarm class wins exactly when
     its probability reaches it, and the best of the others wins otherwise.
 
-    Every method takes one clip's logits.
+    With a sigmoid for each class, a class can win only if its own probability reaches 0.5, or
+    for the alarm its threshold. If none does, the verdict is one past the last label.
+
+    A verdict is an index into `names`. Every method takes one clip's logits.
     """
 
     labels: tuple[str, ...]
@@ -30,12 +35,29 @@ class DecisionRule:
         return cls(card.labels, alarm, card.threshold, independent=card.output == "sigmoid")
 
     @property
+    def names(self) -> tuple[str, ...]:
+        """Every verdict's name: the labels, then "none" if it can be that no label holds."""
+        if not self.independent:
+            return self.labels
+        name = NO_LABEL
+        while name in self.labels:
+            name = f"({name})"
+        return (*self.labels, name)
+
+    @property
     def threshold_log_odds(self) -> float | None:
-        return None if self.threshold is None else math.log(self.threshold / (1 - self.threshold))
+        """None where the alarm has to be the top class instead."""
+        if self.threshold is None:
+            return 0.0 if self.independent else None
+        return math.log(self.threshold / (1 - self.threshold))
+
+    def name_of(self, verdict: int) -> str:
+        return self.names[verdict]
 
     def verdict(self, logits: Logits) -> int:
         scores = self._scores(logits)
-        if self.alarm is not None and self.threshold and scores[self.alarm] == scores.max():
+        has_threshold = self.threshold_log_odds is not None
+        if self.alarm is not None and has_threshold and scores[self.alarm] == scores.max():
             return self.alarm
         return int(scores.argmax())
 
@@ -45,7 +67,9 @@ class DecisionRule:
         return float(scores.pop(label) - max(scores))
 
     def log_odds(self, logits: Logits, label: int) -> float:
-        """Of `label` against all the others together."""
+        """Of `label` against all the other verdicts together. It is never above the margin."""
+        if self.independent and label == self.alarm:  # the other classes have no say in it
+            return self.margin(logits, label)
         scores = self._scores(logits)
         return float(scores[label] - np.logaddexp.reduce(np.delete(scores, label)))
 
@@ -59,8 +83,10 @@ class DecisionRule:
         return float(logits[alarm]) - (0 if self.independent else np.logaddexp.reduce(others))
 
     def _scores(self, logits: Logits) -> NDArray[np.float64]:
-        """Logits with the alarm's moved so that the top score is the verdict."""
+        """One for each of `names`, with the alarm's moved so that the top score is the verdict."""
         scores = logits.astype(np.float64)
+        if self.independent:
+            scores = np.append(scores, 0.0)  # the logit of 0.5, which a label has to reach
         if self.alarm is not None and self.threshold_log_odds is not None:
             lead = self._alarm_log_odds(logits, self.alarm) - self.threshold_log_odds
             scores[self.alarm] = np.delete(scores, self.alarm).max() + lead

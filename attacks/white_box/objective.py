@@ -86,6 +86,8 @@ def smooth_margin(logits: Tensor, label: int, rule: DecisionRule) -> Tensor:
     With no threshold its gradient points exactly as cross-entropy's does, but doesn't
     vanish on a confident clip.
     """
+    if rule.independent:
+        logits = torch.cat([logits, logits.new_zeros(1)])  # the score of no label
     if rule.alarm is not None and rule.threshold_log_odds is not None:
         others = _without(logits, rule.alarm)
         log_odds = logits[rule.alarm] - (0 if rule.independent else others.logsumexp(0))
