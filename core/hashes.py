@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from cabinbench.core.tracks import split_track
+
 
 def hash_bytes(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
@@ -21,11 +23,14 @@ def rng_for(*identity: object) -> np.random.Generator:
 
 
 def hash_path(path: Path) -> str:
-    """The hash of a file's content, or of the names and content of a folder's files."""
+    """The hash of a file's content, or of the names and content of a folder's files.
+
+    A video's track, `FILE#N`, has the hash of its file.
+    """
     if path.is_dir():
         return hash_json({file.name: hash_path(file) for file in path.iterdir() if file.is_file()})
     digest = hashlib.sha256()
-    with path.open("rb") as file:
+    with split_track(path)[0].open("rb") as file:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()

@@ -16,6 +16,7 @@ from cabinbench.core.clips import check_excerpt, needs_a_rate
 from cabinbench.core.errors import InputError, UnreadableVideoError
 from cabinbench.core.protocols import Image
 from cabinbench.core.timeline import Excerpt
+from cabinbench.core.tracks import video_exists
 
 _LOOK_AHEAD = 6  # frames; AVI's timestamps are out of order by fewer
 
@@ -35,7 +36,7 @@ class Frame:
 
 def check_playable(path: Path, fps: float | None) -> None:
     """Raise now for what would fail on the first frame."""
-    if not path.exists():
+    if not video_exists(path):
         raise InputError(f"{path}: no such file")
     next(play(path, fps=fps))
 

@@ -4,7 +4,7 @@ import math
 import re
 from array import array
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
@@ -19,28 +19,22 @@ from av.video.stream import VideoStream
 from PIL import Image as Pillow
 from PIL import ImageOps
 
+from cabinbench.core.containers import MAX_FRAME_PIXELS as MAX_FRAME_PIXELS
+from cabinbench.core.containers import RAW_STREAMS as RAW_STREAMS
+from cabinbench.core.containers import open_video as open_video
+from cabinbench.core.containers import state_of
 from cabinbench.core.errors import InputError, UnreadableVideoError, cause_of
 from cabinbench.core.protocols import Image
 from cabinbench.core.timeline import Edges, Timeline
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
-MAX_FRAME_PIXELS = 8192 * 8192
 _SEEK_PAST = 300  # frames
-
-# FFmpeg offers text files and still pictures as videos.
-_NOT_VIDEO = re.compile(r"tty|bin|xbin|adf|idf|image2|(?!jpeg)\w+_pipe")
-# Bare streams: any timestamps on these are FFmpeg's guess.
-RAW_STREAMS = frozenset({"h264", "hevc", "mjpeg", "jpeg_pipe", "obu", "vvc"})
 
 
 def read_timeline(path: Path, *, fps: float | None = None) -> Timeline:
     """`fps` times the frames of a video that has no timestamps; others ignore it."""
     check_fps(fps)
-    if path.is_dir():
-        timeline = _folder_timeline(path)
-    else:
-        state = path.stat() if path.is_file() else None
-        timeline = _file_timeline(path, state and (state.st_ino, state.st_size, state.st_ctime_ns))
+    timeline = _folder_timeline(path) if path.is_dir() else _file_timeline(path, state_of(path))
     if timeline.edges is not None or fps is None:
         return timeline
     return replace(timeline, edges=Edges.evenly(timeline.frames, 1 / Fraction(str(fps))))
@@ -52,7 +46,10 @@ def check_fps(fps: float | None) -> None:
 
 
 def has_timestamps(path: Path) -> bool:
-    """Found without decoding. A file that won't open is left for the decoder to report."""
+    """Found without decoding. A file that won't open is left for the decoder to report.
+
+    One whose track isn't clear raises, so that a long job stops before it starts.
+    """
     if path.is_dir():
         return False
     with suppress(UnreadableVideoError), open_video(path) as (container, _):
@@ -119,33 +116,6 @@ def frame_files(folder: Path) -> list[Path]:
         if file.suffix.lower() in IMAGE_SUFFIXES and not file.name.startswith(".")
     ]
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(30), file.name))
-
-
-@contextmanager
-def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    try:
-        # The prefix and the list keep a file name, or a playlist inside it, off the network.
-        with av.open(
-            f"file:{path.absolute()}",
-            container_options={"protocol_whitelist": "file"},
-            metadata_errors="ignore",
-        ) as container:
-            stream = container.streams.best("video")
-            if (
-                not isinstance(stream, VideoStream)
-                or stream.codec_context is None
-                or stream.disposition & av.stream.Disposition.attached_pic
-                or _NOT_VIDEO.fullmatch(container.format.name)
-            ):
-                raise UnreadableVideoError(f"{path} is not a video")
-            if stream.codec_context.width * stream.codec_context.height > MAX_FRAME_PIXELS:
-                raise UnreadableVideoError(f"{path} has frames over the limit of 8192 x 8192")
-            yield container, stream
-    except av.FFmpegError as error:
-        reason = error.strerror or cause_of(error)
-        raise UnreadableVideoError(f"{path} is not a readable video: {reason}") from None
 
 
 @lru_cache(maxsize=8)  # a list may take many clips from one long file

@@ -9,13 +9,14 @@ from av.video.stream import VideoStream
 
 from cabinbench.core import video
 from cabinbench.core.errors import UnreadableVideoError
+from cabinbench.core.tracks import split_track
 from cabinbench.runtime.replay.player import Shot
 from cabinbench.runtime.replay.playlist import Playlist, Showing
 
 
 def can_pass_through(path: Path) -> bool:
     """A stream can't say that it is rotated or trimmed, and AVI times no frame."""
-    if not path.is_file():
+    if not split_track(path)[0].is_file():
         return False
     with video.open_video(path) as (container, stream):
         timed = container.format.name not in (*video.RAW_STREAMS, "avi")

@@ -18,6 +18,7 @@ from cabinbench.core.encoding import write_lossless
 from cabinbench.core.errors import InputError, UnreadableVideoError
 from cabinbench.core.playback import play_excerpt
 from cabinbench.core.timeline import Excerpt, Timeline
+from cabinbench.core.tracks import split_track, with_track
 from cabinbench.core.video import read_pictures, read_timeline
 from tests.support import random_clips, write_video
 
@@ -155,10 +156,16 @@ def test_a_name_that_looks_like_a_protocol_is_a_file(tmp_path, monkeypatch):
     assert read_timeline(Path("concat:a.mkv")).frames == 3
 
 
-def test_real_awkward_files(shared):
+def awkward_files(shared):
     folder = shared / "data/videos"
     for row in csv.DictReader((folder / "expected.csv").read_text().splitlines()):
-        found = read_timeline(folder / row["path"])
+        track = 1 if row["path"].endswith("/nasa_13013.mp4") else None
+        yield with_track(folder / row["path"], track), row
+
+
+def test_real_awkward_files(shared):
+    for path, row in awkward_files(shared):
+        found = read_timeline(path)
         assert found.frames == int(row["frames"]), row["path"]
         if row["width"]:
             assert (found.width, found.height) == (int(row["width"]), int(row["height"]))
@@ -219,11 +226,11 @@ def ffmpeg(*arguments):
 
 @needs_ffmpeg
 def test_real_awkward_files_look_as_ffmpeg_shows_them(shared):
-    folder, small = shared / "data/videos", shape(1, fit="stretch")
-    for row in csv.DictReader((folder / "expected.csv").read_text().splitlines()):
-        path = folder / row["path"]
+    small = shape(1, fit="stretch")
+    for path, row in awkward_files(shared):
         ((_, ours),) = read_pictures(path, Timeline(1, 1, 1, None), {0})
-        raw = ffmpeg("-i", path, "-frames:v", 1, "-pix_fmt", "rgb24", "-f", "rawvideo", "-")
+        file, _ = split_track(path)
+        raw = ffmpeg("-i", file, "-frames:v", 1, "-pix_fmt", "rgb24", "-f", "rawvideo", "-")
         theirs = np.frombuffer(raw, np.uint8).reshape(ours.shape)
         first, second = (fit_picture(p, small, aspect=1).astype(int) for p in (ours, theirs))
         assert np.abs(first - second).mean() < 3, row["path"]
