@@ -3,7 +3,7 @@
 import logging
 import sys
 
-from cabinbench.core.secrets import redact
+from cabinbench.core.secrets import redact_message
 
 FAILED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 1, 2, 3, 130
 
@@ -18,8 +18,12 @@ class Notices(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "note: " if record.levelno > logging.INFO else ""
-        print(f"{prefix}{printable(record.getMessage())}", file=sys.stderr)
+        print(f"{prefix}{_one_safe_line(record.getMessage())}", file=sys.stderr)
 
 
 def complain(error: object) -> None:
-    print(f"error: {printable(redact(str(error)))}", file=sys.stderr)
+    print(f"error: {_one_safe_line(error)}", file=sys.stderr)
+
+
+def _one_safe_line(message: object) -> str:
+    return printable(redact_message(str(message), sys.argv[1:]))

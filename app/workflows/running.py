@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from cabinbench.attacks.defences import parse_defence
@@ -12,6 +13,7 @@ from cabinbench.core.extras import require
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.protocols import Backend
 from cabinbench.core.reading import read_stored
+from cabinbench.core.secrets import keeps_secrets, source_names
 from cabinbench.core.writing import check_writable, write_text
 from cabinbench.runtime.live.loop import Loop
 from cabinbench.runtime.live.queues import Event
@@ -22,6 +24,7 @@ from cabinbench.runtime.threads import opencv_on_one_thread
 from cabinbench.workflows.engines import OneEngine
 
 
+@keeps_secrets
 def run(
     model: str | Path,
     sources: Sequence[str | Path],
@@ -52,7 +55,11 @@ def run(
     budget = device.budgets.latency_ms
     settings = LoopSettings(engine.subject.card, rate, not fast, seconds, budget, ignored)
     require("cv2", "scaling video")
-    found = [find_source(str(source), device.camera, fps=fps) for source in sources]
+    addresses = [str(source) for source in sources]
+    found = [
+        replace(find_source(address, device.camera, fps=fps), name=name)
+        for address, name in zip(addresses, source_names(addresses), strict=True)
+    ]
     if not found or (fast and any(source.live for source in found)):
         raise InputError("--fast is for files only" if found else "give at least one source")
     if summary is not None:

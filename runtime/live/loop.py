@@ -39,8 +39,8 @@ class Loop:
         self._outbox = Outbox(on_event)
         self._mailbox: Mailbox[Monitor, Job] = Mailbox()
         self._captures = [
-            Capture(source, settings, Monitor(name, settings, self._outbox.put), self._mailbox)
-            for source, name in zip(sources, _distinct_names(sources), strict=True)
+            Capture(each, settings, Monitor(each.name, settings, self._outbox.put), self._mailbox)
+            for each in sources
         ]
         self._started: list[Capture] = []
         self._ending, self._drained = threading.Event(), threading.Event()
@@ -193,11 +193,3 @@ def start_event(
         "window_frames": card.clip.frames,
         "rate": settings.rate,
     }
-
-
-def _distinct_names(sources: Sequence[Source]) -> list[str]:
-    names = [source.name for source in sources]
-    return [
-        name if names.count(name) == 1 else f"{name} #{names[: index + 1].count(name)}"
-        for index, name in enumerate(names)
-    ]

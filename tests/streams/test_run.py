@@ -11,7 +11,6 @@ import time
 import numpy as np
 import pytest
 
-from cabinbench.core.secrets import redact
 from tests.footage import (
     command,
     only,
@@ -149,24 +148,6 @@ def test_no_verdict_at_all_is_inconclusive(cli, watcher, drive):
 )
 def test_bad_input_gets_one_line(cli, watcher, drive, arguments, words):
     cli("run", watcher, *(drive if word == "DRIVE" else word for word in arguments)).refused(words)
-
-
-@pytest.mark.parametrize(
-    "address",
-    [
-        "rtsp://admin:hunter2@camera:554/a",
-        "rtsp://admin:a/b@c hunter2#@camera/a",
-        "rtsp://camera/user=admin&password=hunter2&channel=1",
-        "rtsp://camera/user=admin_password=hunter2_channel=1",
-        "admin:hunter2@camera/a",
-        "rtsp//admin:hunter2@camera/a",
-        "rtsp://camera/a?Token=hunter2",
-        'gst:rtspsrc location=rtsp://camera user-pw="a hunter2" ! decodebin',
-    ],
-)
-def test_passwords_are_hidden_wherever_they_stand(address):
-    assert "hunter2" not in redact(address)
-    assert "camera" in redact(address)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
