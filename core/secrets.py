@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 _SCHEME = r"[a-z][a-z0-9+.-]+:/+"
 _IP = r"(?:\d{1,3}(?:\.\d{1,3}){3}|\[[\w:.%]+\]|localhost)"
-_HOST = rf"(?:{_IP}|[\w.-]*)(?::\d*)?(?=[/?#;]|\Z)"
+_HOST = rf"(?:{_IP}|[\w.-]*)(?::PORT|:\d*)?(?=[/?#;]|\Z)"  # PORT is in our own advice
 _EXCERPT_OR_TRACK = r"(?:#\d+|@[\d.]+-[\d.]*)*\Z"
 _FILE_TYPE = (
     r"\.(?:mp4|m4v|mov|mkv|webm|avi|m2?ts|ts|mpe?g|flv|wmv|asf|3gp|ogv|gif|y4m|dav|h?26[45]|hevc|"

@@ -19,6 +19,7 @@ from cabinbench.cli.arguments import (
     Profile,
     Rate,
     Seconds,
+    Track,
 )
 from cabinbench.cli.messages import BAD_INPUT, INCONCLUSIVE, complain
 from cabinbench.cli.progress import show_progress
@@ -50,6 +51,7 @@ def run(
     profile: Profile = None,
     pins: Pins = None,
     fps: Fps = None,
+    track: Track = None,
 ) -> int:
     """Watch cameras or files in real time, and print verdicts and alarms as JSON lines."""
     with stop_on_signals() as stop:
@@ -72,6 +74,7 @@ def run(
             profile=profile,
             pins=pins or (),
             fps=fps,
+            track=track,
             stop=stop,
             progress=show_progress,
         )

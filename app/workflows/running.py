@@ -20,6 +20,7 @@ from cabinbench.runtime.live.queues import Event
 from cabinbench.runtime.live.settings import RATE, LoopSettings, faults_named
 from cabinbench.runtime.live.statistics import FORMAT, Summary
 from cabinbench.runtime.sources import find_source
+from cabinbench.runtime.sources.base import as_text
 from cabinbench.runtime.threads import opencv_on_one_thread
 from cabinbench.workflows.engines import OneEngine
 
@@ -41,6 +42,7 @@ def run(
     profile: str | Path | None = None,
     pins: Sequence[str] = (),
     fps: float | None = None,
+    track: int | None = None,
     stop: threading.Event | None = None,
     progress: Progress = no_progress,
 ) -> Summary:
@@ -57,7 +59,7 @@ def run(
     require("cv2", "scaling video")
     addresses = [str(source) for source in sources]
     found = [
-        replace(find_source(address, device.camera, fps=fps), name=name)
+        replace(find_source(address, device.camera, fps=fps, track=track), name=as_text(name))
         for address, name in zip(addresses, source_names(addresses), strict=True)
     ]
     if not found or (fast and any(source.live for source in found)):

@@ -14,7 +14,7 @@ from cabinbench.runtime.live.monitor import Job, Monitor
 from cabinbench.runtime.live.queues import Mailbox
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.live.windows import Windower
-from cabinbench.runtime.sources.base import Herald, Source
+from cabinbench.runtime.sources.base import Herald, Source, as_text
 from cabinbench.runtime.threads import Worker
 
 FIRST_RETRY, LONGEST_RETRY = 0.1, 2.0
@@ -67,7 +67,7 @@ class Capture:
                 self._read(items if self.source.live else self._played(items, stop), stop)
                 reason = None
             except CabinbenchError as error:
-                reason = str(error)
+                reason = as_text(str(error))
             if stop.is_set() or not (self.source.live or reason):
                 return
             self.monitor.fault("lost", reason or "the stream ended")

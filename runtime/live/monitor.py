@@ -79,7 +79,7 @@ class Monitor:
                 "verdict",
                 job,
                 status=fault or "ok",
-                label=rule.labels[verdict],
+                label=rule.name_of(verdict),
                 alarm=None if rule.alarm is None else is_on,
                 alarm_probability=rule.alarm_probability(logits),
                 logits=logits.tolist(),

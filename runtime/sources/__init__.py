@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,9 +10,10 @@ from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.playback import check_playable, play, play_excerpt
 from cabinbench.core.secrets import redact
 from cabinbench.core.timeline import Excerpt
+from cabinbench.core.tracks import video_exists, with_track
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.sources import network, opencv
-from cabinbench.runtime.sources.base import Source
+from cabinbench.runtime.sources.base import Source, as_text
 
 _SCHEMES: dict[str, Callable[[str, Camera], Source]] = {
     "csi": opencv.csi_camera,
@@ -36,20 +38,23 @@ def is_live(address: str) -> bool:
     return scheme_of(address) is not None or is_v4l2(address)
 
 
-def find_source(address: str, camera: Camera, *, fps: float | None = None) -> Source:
-    """Raises for what can never work. Nothing is connected to yet."""
+def find_source(
+    address: str, camera: Camera, *, fps: float | None = None, track: int | None = None
+) -> Source:
+    """Raises for what can never work. Nothing is connected to yet. `track` is for files."""
     if is_v4l2(address):
         return opencv.v4l2_camera(address, camera)
     if scheme := scheme_of(address):
         if scheme not in _SCHEMES:
             raise InputError(f"{redact(address)}: unknown source; {suggest(scheme, _SCHEMES)}")
         return _SCHEMES[scheme](address, camera)
-    if " ! " in address and not Path(address).exists():
+    if " ! " in address and not video_exists(Path(address)):
         raise InputError(f"{redact(address)}: no such file; start a GStreamer pipeline with gst:")
-    return file_source(address, fps)
+    source = file_source(str(with_track(Path(address), track)), fps)
+    return replace(source, name=as_text(address))
 
 
 def file_source(address: str, fps: float | None, excerpt: Excerpt | None = None) -> Source:
     check_playable(path := Path(address), fps)
     frames = partial(play_excerpt, path, excerpt) if excerpt else partial(play, path)
-    return Source(address, partial(frames, fps=fps), live=False)
+    return Source(as_text(address), partial(frames, fps=fps), live=False)
