@@ -113,6 +113,9 @@ class Source(Settings):
     backbone: str | None = Field(default=None, description="an image network's name in timm")
     factory: Factory | None = Field(default=None, description="file.py:function")
     weights: Path | None = Field(default=None, description="the path of a weights file")
+    weights_key: str | None = Field(
+        default=None, description="which of a checkpoint's sets of weights, such as model_ema"
+    )
     onnx: Path | None = Field(default=None, description="the path of an ONNX file")
     engine: Path | None = Field(default=None, description="the path of a TensorRT engine")
     precision: Annotated[Precision | None, LOWER_CASE] = Field(
@@ -142,6 +145,8 @@ class Source(Settings):
             raise ValueError("'backbone' goes with the architecture lrcn only; remove it")
         if self.precision and not self.engine:
             raise ValueError("'precision' goes with 'engine' only; use --precision instead")
+        if self.weights_key is not None and not self.weights:
+            raise ValueError("'weights_key' needs 'weights'; add the path of the checkpoint")
         if self.weights and not self.is_pytorch:
             raise ValueError("'weights' goes with 'factory' or 'architecture' only; remove it")
         return self

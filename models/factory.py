@@ -22,7 +22,7 @@ def build_module(description: ModelDescription, factory: Factory) -> nn.Module:
         function = _import_function(factory, where)
         module = _call(function, factory, where)
         if description.source.weights:
-            load_weights(module, description.source.weights)
+            load_weights(module, description.source.weights, key=description.source.weights_key)
         elif not _same_weights(module, _call(function, factory, where)):
             raise InputError(
                 f"{description.path}: source.weights is missing, and {factory.function}() "

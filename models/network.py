@@ -80,7 +80,7 @@ def load_network(description: ModelDescription) -> Network:
         module = build_module(description, source.factory)
     elif source.architecture and source.weights:
         module = build_architecture(source.architecture, len(description.labels), source.backbone)
-        load_weights(module, source.weights)
+        load_weights(module, source.weights, key=source.weights_key)
         module.eval().requires_grad_(False)
     else:
         raise InputError(f"{description.path} has no PyTorch source")

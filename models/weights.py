@@ -4,65 +4,120 @@ import argparse
 import pickle
 import re
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from cabinbench.core.errors import InputError, cause_of, some_of
+from cabinbench.core.errors import InputError, cause_of, some_of, suggest
 from cabinbench.core.extras import require
+from cabinbench.models.checkpoints import Tensors, WeightSet, find_sets
 
 _MEND = "save them with torch.save(model.state_dict(), path), and no other options"
-_NESTED_UNDER = ("state_dict", "model_state", "model_state_dict", "model")
 # What DataParallel and torch.compile put in front of every key.
 _WRAPPER_PREFIX = re.compile(r"^(module\.|_orig_mod\.)+")
+_AVERAGE = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow|teacher)(?![a-z])", re.IGNORECASE)
 
 
-def load_weights(module: nn.Module, path: Path, *, except_for: str | None = None) -> None:
-    """Every tensor of the module must be in the file, and nothing else. The layer `except_for`
-    keeps its own, as a classifier must for other classes.
+def load_weights(
+    module: nn.Module,
+    path: Path,
+    *,
+    key: str | None = None,
+    key_option: str = "source.weights_key",
+    except_for: str | None = None,
+) -> None:
+    """Every tensor of the module must be in the file, and nothing else among them.
+
+    `key` names one of several sets of weights, and the user gives it with `key_option`. The
+    layer `except_for` keeps its own tensors, as a classifier must for other classes.
     """
-    expected = module.state_dict()
-    own_name = {_WRAPPER_PREFIX.sub("", key): key for key in expected}
-    stored = {
-        key if key in expected else own_name.get(_WRAPPER_PREFIX.sub("", key), key): tensor
-        for key, tensor in _read_tensors(path).items()
-    }
-    if except_for:
-        stored |= {key: expected[key] for key in expected if key.startswith(f"{except_for}.")}
+    while _is_wrapper(module):
+        module = next(module.children())
+    own, parameters = module.state_dict(), [name for name, _ in module.named_parameters()]
+    sets = find_sets(_read_file(path), list(own), parameters)
+    if not sets:
+        raise InputError(f"{path} holds no weights; {_MEND}")
     # Batch norm's step counter plays no part in inference, and old checkpoints lack it.
-    missing = [key for key in expected if key not in stored and "num_batches_tracked" not in key]
-    extra = [key for key in stored if key not in expected]
-    resized = [
-        f"{key} is {tuple(tensor.shape)}, not {tuple(expected[key].shape)}"
-        for key, tensor in stored.items()
-        if key in expected and tensor.shape != expected[key].shape
-    ]
-    faults = {"missing keys": missing, "extra keys": extra, "wrong shapes": resized}
-    if any(faults.values()):
-        listed = "; ".join(f"{name}: {some_of(keys, 3)}" for name, keys in faults.items() if keys)
-        raise InputError(f"{path} doesn't fit the model: {listed}")
-    module.load_state_dict(stored, strict=False)
+    needed = {
+        name: tensor
+        for name, tensor in own.items()
+        if "num_batches_tracked" not in name
+        and not (except_for and name.startswith(f"{except_for}."))
+    }
+    fitting = _fitting(sets, needed, parameters)
+    if key is not None:
+        sets = [one for one in sets if one.name == key] or [
+            one for one in sets if one.name.startswith(f"{key}.")
+        ]
+        if not sets:
+            mend = suggest(key, fitting) if fitting else "none in it fit the model"
+            raise InputError(f"{key_option}: {path} has no weights under '{key}'; {mend}")
+    rivals = {one.name: fitting[one.name] for one in sets if one.name in fitting}
+    chosen = next((one for one in sets if one.name in rivals), sets[0])
+    tensors = rivals.get(chosen.name, chosen.tensors)
+    if not all(_same(tensors, other, needed) for other in rivals.values()):
+        raise InputError(
+            f"{path} holds {len(rivals)} sets of weights that fit the model "
+            f"({some_of(map(repr, rivals), 8)}); name the one that you ship with {key_option}"
+        )
+    _check_fit(chosen, tensors, needed, path, key_option if key is None else None)
+    counters = {name: tensors[name] for name in tensors if "num_batches_tracked" in name}
+    module.load_state_dict({name: tensors[name] for name in needed} | counters, strict=False)
 
 
-def _read_tensors(path: Path) -> Mapping[str, Tensor]:
-    content = _read_file(path)
-    if isinstance(content, Mapping):
-        for candidate in (*(content.get(key) for key in _NESTED_UNDER), content):
-            if _is_state_dict(candidate):
-                return candidate
-    raise InputError(f"{path} holds no weights, bare or under {', '.join(_NESTED_UNDER)}; {_MEND}")
-
-
-def _is_state_dict(value: Any) -> TypeGuard[Mapping[str, Tensor]]:
+def _is_wrapper(module: nn.Module) -> bool:
+    keys = list(module.state_dict())
     return (
-        isinstance(value, Mapping)
-        and bool(value)
-        and all(isinstance(key, str) and isinstance(item, Tensor) for key, item in value.items())
+        len(list(module.children())) == 1 and bool(keys) and all(map(_WRAPPER_PREFIX.match, keys))
     )
+
+
+def _fitting(sets: list[WeightSet], needed: Tensors, parameters: list[str]) -> dict[str, Tensors]:
+    """The sets that could be loaded, by name. An average often leaves out the buffers or the
+    frozen layers, and then takes those of the first whole set.
+    """
+    fitting: dict[str, Tensors] = {}
+    for one in sets:
+        is_copy = _AVERAGE.search(one.name) or one.tensors.keys() >= needed.keys() & parameters
+        tensors = (next(iter(fitting.values()), {}) if is_copy else {}) | one.tensors
+        if one.tensors and all(
+            name in tensors and tensors[name].shape == needed[name].shape for name in needed
+        ):
+            fitting[one.name] = tensors
+    return fitting
+
+
+def _same(first: Tensors, second: Tensors, needed: Tensors) -> bool:
+    return first is second or all(
+        torch.equal(first[name].to(own.dtype), second[name].to(own.dtype))
+        for name, own in needed.items()
+    )
+
+
+def _check_fit(
+    chosen: WeightSet, tensors: Tensors, needed: Tensors, path: Path, key_option: str | None
+) -> None:
+    """Tensors outside the set's prefix may be layers that the model lacks, so they are passed
+    over only if the user named the set, and `key_option` is None. A counter there always is.
+    """
+    inside = [name for name in chosen.strays if name.startswith(chosen.prefix)]
+    outside = [name for name, t in chosen.strays.items() if t.ndim and name not in inside]
+    faults = {
+        "missing keys": [name for name in needed if name not in tensors],
+        "extra keys": inside + outside if key_option else inside,
+        "wrong shapes": [
+            f"{name} is {tuple(tensors[name].shape)}, not {tuple(own.shape)}"
+            for name, own in needed.items()
+            if name in tensors and tensors[name].shape != own.shape
+        ],
+    }
+    if listed := [f"{fault}: {some_of(names, 3)}" for fault, names in faults.items() if names]:
+        if faults["extra keys"] and not (inside or listed[1:]):
+            listed.append(f"if '{chosen.name}' is the whole model, name it with {key_option}")
+        raise InputError(f"{path} doesn't fit the model: {'; '.join(listed)}")
 
 
 def _read_file(path: Path) -> Any:

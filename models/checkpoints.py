@@ -1,0 +1,67 @@
+"""Finding the sets of weights in a checkpoint, such as a model's and its moving average's."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+Tensors = dict[str, Tensor]
+
+_OPTIMISER = re.compile(r"optim|^opt($|_)", re.IGNORECASE)
+_DEEPEST = 8  # a pickle can hold itself
+
+
+@dataclass(frozen=True)
+class WeightSet:
+    """The tensors of one dict whose keys are one prefix and then a key of the model's."""
+
+    place: str
+    """The keys that lead to the dict, joined by dots."""
+    prefix: str
+    tensors: Tensors
+    """By the model's keys."""
+    strays: Tensors
+    """The dict's tensors that are in no set."""
+
+    @property
+    def name(self) -> str:
+        """What `source.weights_key` calls it."""
+        return f"{self.place}.{self.prefix}".strip(".") or "."
+
+
+def find_sets(content: object, keys: Sequence[str], parameters: Sequence[str]) -> list[WeightSet]:
+    """The largest first. `keys` are the model's, and `parameters` those of them that are learnt."""
+    # An average that is kept among a model's buffers can't have dots in its names.
+    spellings = {key.replace(".", dot): key for dot in ("", "_", ".") for key in keys}
+    sets = []
+    for place, stored in _tensor_dicts(content, (), parameters):
+        by_prefix: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for name in stored:
+            for cut in (0, *(match.end() for match in re.finditer("[._]", name))):
+                if key := spellings.get(name[cut:]):
+                    by_prefix[name[:cut]][key] = name
+        free, found = dict(stored), {}
+        for prefix, names in sorted(by_prefix.items(), key=lambda item: -len(item[1])):
+            if all(name in free for name in names.values()):  # else it is part of a larger set
+                found[prefix] = {key: free.pop(name) for key, name in names.items()}
+        for prefix, tensors in (found or {"": {}}).items():
+            sets.append(WeightSet(place, prefix, tensors, free))
+    return sorted(sets, key=lambda one: -len(one.tensors))
+
+
+def _tensor_dicts(
+    content: object, path: tuple[str, ...], parameters: Sequence[str]
+) -> Iterator[tuple[str, Tensors]]:
+    if isinstance(content, list | tuple):
+        # Some averages are a bare list, in the order of the model's parameters.
+        in_order = len(content) == len(parameters) and all(isinstance(t, Tensor) for t in content)
+        content = dict(zip(parameters, content, strict=True) if in_order else enumerate(content))
+    if not isinstance(content, Mapping) or len(path) > _DEEPEST:
+        return
+    if tensors := {str(key): item for key, item in content.items() if isinstance(item, Tensor)}:
+        yield ".".join(path), tensors
+    for key, item in content.items():
+        if not _OPTIMISER.search(str(key)):
+            yield from _tensor_dicts(item, (*path, str(key)), parameters)
