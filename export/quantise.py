@@ -13,6 +13,7 @@ from cabinbench.core.errors import ExportError
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clips
 from cabinbench.export.graphs import names_read_by, set_nodes
+from cabinbench.export.residuals import residual_inputs
 from cabinbench.runtime.backends.onnx_runtime import open_session, run_session
 
 CLIPPED_SHARE = 1e-4
@@ -20,27 +21,33 @@ CLIPPED_SHARE = 1e-4
 
 
 def to_int8(model: onnx.ModelProto, clips: Clips, progress: Progress) -> onnx.ModelProto:
-    """Symmetric ranges: one for each layer's input, and one for each output channel's weights."""
+    """Symmetric ranges: one for each layer's input and each residual, and one for each output
+    channel's weights.
+    """
     quantised = onnx.ModelProto()
     quantised.CopyFrom(model)
     graph = quantised.graph
     weights = _weights_by_name(graph)
     nodes = [(node, _channel_axis(node, weights)) for node in graph.node]
-    inputs = list({node.input[0]: None for node, axis in nodes if axis is not None})
-    if not inputs:
+    slots = {index: 0 for index, (_, axis) in enumerate(nodes) if axis is not None}
+    if not slots:
         raise ExportError("it has no convolution or linear layer to quantise to int8")
+    slots |= residual_inputs(graph, set(slots))
+    inputs = list({graph.node[index].input[slot]: None for index, slot in slots.items()})
     reach = _calibrate(model, inputs, clips, progress)
 
     placed: list[onnx.NodeProto] = []
     for index, (node, axis) in enumerate(nodes):
-        if axis is not None:
-            data, kernel = node.input[0], numpy_helper.to_array(weights[node.input[1]])
+        if index in slots:
+            data = node.input[slots[index]]
             if data in reach:  # layers that read the same tensor share its pair
                 placed += _pair(graph, data, f"{data}/int8", np.array(reach.pop(data)))
+            node.input[slots[index]] = f"{data}/int8"
+        if axis is not None:
+            kernel = numpy_helper.to_array(weights[node.input[1]])
             largest = np.abs(np.moveaxis(kernel, axis, 0)).reshape(kernel.shape[axis], -1).max(1)
             source, node.input[1] = weights[node.input[1]].name, f"weights/{index}/int8"
             placed += _pair(graph, source, node.input[1], largest, axis=axis)
-            node.input[0] = f"{data}/int8"
         placed.append(node)
     used = set().union(*map(names_read_by, placed))
     set_nodes(graph, (n for n in placed if n.op_type != "Identity" or n.output[0] in used))
