@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from cabinbench.cli.arguments import Fps
+from cabinbench.cli.arguments import Fps, SkipMissing, Track
 from cabinbench.cli.messages import printable
 from cabinbench.cli.progress import show_progress
 from cabinbench.core.architectures import ARCHITECTURES
@@ -25,6 +25,9 @@ def train(
     ] = None,
     init: Annotated[
         str | None, Option(help="Start from a checkpoint file, or from timm/NAME on the hub.")
+    ] = None,
+    init_key: Annotated[
+        str | None, Option(metavar="KEY", help="Which of that checkpoint's sets of weights.")
     ] = None,
     backbone: Annotated[str | None, Option(help="For lrcn.  [default: inception_v3]")] = None,
     freeze: Annotated[int, Option(help="Keep this many of the first stages as they are.")] = 0,
@@ -46,6 +49,8 @@ def train(
     ] = None,
     seed: int = 0,
     fps: Fps = None,
+    track: Track = None,
+    skip_missing: SkipMissing = False,
 ) -> None:
     """Train one of the papers' architectures, and write its model.yaml."""
     from cabinbench import workflows
@@ -56,6 +61,7 @@ def train(
         out=out,
         alarm=alarm,
         init=init,
+        init_key=init_key,
         backbone=backbone,
         freeze=freeze,
         epochs=epochs,
@@ -69,6 +75,8 @@ def train(
         device=device,
         seed=seed,
         fps=fps,
+        track=track,
+        skip_missing=skip_missing,
         progress=show_progress,
     )
     best, clips = training.best, training.clips

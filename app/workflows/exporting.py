@@ -20,6 +20,8 @@ def export(
     calibration: str | Path | None = None,
     calibration_split: str | None = None,
     fps: float | None = None,
+    track: int | None = None,
+    skip_missing: bool = False,
     progress: Progress = no_progress,
 ) -> Manifest:
     """Export the model of a `model.yaml` to a bundle in the folder `out`."""
@@ -27,7 +29,7 @@ def export(
         raise InputError(f"{model} is a folder; give the model.yaml to export")
     options = ExportOptions(
         parse_precisions(precision),
-        calibration_data(calibration, calibration_split, fps),
+        calibration_data(calibration, calibration_split, fps, track, skip_missing),
         choose_profile(profile, for_tensorrt=False).tensorrt,
     )
     subject = Subject(model, options=options, progress=progress)

@@ -38,11 +38,15 @@ def choose_profile(named: str | Path | None, *, for_tensorrt: bool) -> Profile:
 
 
 def calibration_data(
-    data: str | Path | None, split: str | None, fps: float | None
+    data: str | Path | None,
+    split: str | None,
+    fps: float | None,
+    track: int | None = None,
+    skip_missing: bool = False,
 ) -> CalibrationData | None:
     if data is None and split is not None:
         raise InputError("--calibration-split needs --calibration DATA")
-    return None if data is None else CalibrationData(Path(data), split, fps)
+    return None if data is None else CalibrationData(Path(data), split, fps, track, skip_missing)
 
 
 def parse_size(text: str | None) -> tuple[int, int] | None:

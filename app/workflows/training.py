@@ -40,6 +40,7 @@ def train(
     out: str | Path,
     alarm: str | None = None,
     init: str | Path | None = None,
+    init_key: str | None = None,
     backbone: str | None = None,
     freeze: int = 0,
     epochs: int = 200,
@@ -53,6 +54,8 @@ def train(
     device: str | None = None,
     seed: int = 0,
     fps: float | None = None,
+    track: int | None = None,
+    skip_missing: bool = False,
     progress: Progress = no_progress,
 ) -> "Training":
     """Train an architecture on labelled clips, and write `out/model.yaml`. The same call goes on
@@ -71,7 +74,9 @@ def train(
     from cabinbench.models.training.trainer import Trainer
 
     folder, adversary, where = TrainingFolder(Path(out)), _adversary(adversarial), _device(device)
-    labels, entries = load_for_training(Path(data), seed=seed)
+    labels, entries = load_for_training(
+        Path(data), seed=seed, track=track, skip_missing=skip_missing
+    )
     usual = ARCHITECTURES[recipe.arch]
     width, height = parse_size(size) or (usual.side, usual.side)
     clip = {"frames": usual.frames if frames is None else frames, "height": height, "width": width}
@@ -84,7 +89,7 @@ def train(
 
     with torch.random.fork_rng(devices=[0] if where == "cuda" else []):
         torch.manual_seed(seed)
-        model, form, recipe, frozen = _start(recipe, len(labels), init)
+        model, form, recipe, frozen = _start(recipe, len(labels), init, init_key)
         _check_takes(model, card, recipe.arch)
         examples = [
             Example(entry, entry.timeline(card.clip, fps))
@@ -102,7 +107,9 @@ def train(
             | {
                 "clip": card.clip.model_dump(),
                 "init": origin,
+                "init_key": init_key,
                 "fps": fps,
+                "track": track,
                 "data": _data_hash(entries),
             }
             | {"adversarial": adversary and asdict(adversary)},
@@ -137,7 +144,7 @@ def train(
 
 
 def _start(
-    recipe: Recipe, classes: int, init: str | Path | None
+    recipe: Recipe, classes: int, init: str | Path | None, init_key: str | None
 ) -> tuple["nn.Module", InputFormat, Recipe, list["nn.Module"]]:
     """The model, what it takes, the recipe with its backbone filled in, and the frozen stages."""
     from cabinbench.models.architectures import (
@@ -154,6 +161,8 @@ def _start(
         raise InputError("--freeze would keep random weights; add --init")
     if init and not Path(init).is_file() and not str(init).startswith("timm/"):
         raise InputError(f"--init {init}: no such file; a model on the hub starts with timm/")
+    if init_key is not None and not (init and Path(init).is_file()):
+        raise InputError("--init-key needs --init with a checkpoint file")
     image = imagenet.download(str(init)) if init and not Path(init).is_file() else None
     if image and recipe.arch == "lrcn":
         if recipe.backbone not in (None, image.backbone):
@@ -164,7 +173,10 @@ def _start(
         imagenet.start_from(image, model, recipe.arch)
         form = InputFormat(layout="NCTHW", mean=image.mean, std=image.std)
     elif init:
-        load_weights(model, Path(init), except_for=classifier_of(model))
+        classifier = classifier_of(model)
+        load_weights(
+            model, Path(init), key=init_key, key_option="--init-key", except_for=classifier
+        )
     stages = stages_of(model)
     if recipe.freeze > len(stages):
         raise InputError(

@@ -1,8 +1,10 @@
 """Dividing labelled clips so that no source is on two sides."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cabinbench.core.clip_sets import ClipEntry, load_clip_set, splits_in
@@ -11,9 +13,12 @@ from cabinbench.core.hashes import hash_json
 
 HELD_OUT = 0.15
 _TRIES = 200
+_log = logging.getLogger(__name__)
 
 
-def load_for_training(data: Path, *, seed: int) -> tuple[tuple[str, ...], list[ClipEntry]]:
+def load_for_training(
+    data: Path, *, seed: int, track: int | None = None, skip_missing: bool = False
+) -> tuple[tuple[str, ...], list[ClipEntry]]:
     """The labels in alphabetical order, and every clip with its split. What is missing of `val`
     and `test` is made here: both if the data has no splits, and only `val` if it has.
     """
@@ -21,13 +26,21 @@ def load_for_training(data: Path, *, seed: int) -> tuple[tuple[str, ...], list[C
     if present and "train" not in present:
         raise InputError(f"{data} has the splits {some_of(sorted(present))}, and none is 'train'")
     chosen = sorted(present) if present else [None]
-    names = {e.label_name for split in chosen for e in load_clip_set(data, None, split=split)}
+    missing: set[str] = set()
+    load = partial(
+        load_clip_set, data, track=track, on_missing=missing.update if skip_missing else None
+    )
+    names = {entry.label_name for split in chosen for entry in load(None, split=split)}
+    if missing:
+        _log.warning(
+            "%s: missing videos left out: %d (%s)", data, len(missing), some_of(sorted(missing), 3)
+        )
     labels = tuple(
         sorted({name.casefold(): name for name in sorted(names)}.values(), key=str.casefold)
     )
     if len(labels) < 2 or "" in labels:
         raise InputError(f"{data} needs two classes or more, with every clip in one")
-    entries = [entry for split in chosen for entry in load_clip_set(data, labels, split=split)]
+    entries = [entry for split in chosen for entry in load(labels, split=split)]
     if not present:
         entries = _carve([replace(entry, split="train") for entry in entries], "test", seed, data)
     if "val" not in present:
