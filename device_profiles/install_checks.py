@@ -14,7 +14,7 @@ _OPENCV_WHEELS = [
     for headless in ("", "-headless")
 ]
 LIBRARIES = ["cabinbench", "numpy", "av", "onnx", "onnxruntime", "onnxruntime-gpu", "torch"]
-LIBRARIES += ["tensorrt", "pycuda", *_OPENCV_WHEELS]
+LIBRARIES += ["tensorrt", "tensorrt-cu12", "tensorrt-cu13", "pycuda", *_OPENCV_WHEELS]
 _SHARE_SYSTEM = "make the environment again with: python3 -m venv --system-site-packages"
 
 

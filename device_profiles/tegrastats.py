@@ -7,6 +7,8 @@ _OFFLINE = -256
 _WHOLE_MODULE = ("VDD_IN", "VIN", "POM_5V_IN")
 # An AGX Orin has no rail for its whole input. Its memory rail is a part of the last of these.
 _AGX_ORIN = ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0")
+# A Thor's VIN is measured on the carrier board, and not every carrier has the sensor.
+_THOR = ("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0")
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Reading:
     @property
     def watts(self) -> float | None:
         """The whole module's draw, where the rails give it."""
-        for rails in (*((rail,) for rail in _WHOLE_MODULE), _AGX_ORIN):
+        for rails in (*((rail,) for rail in _WHOLE_MODULE), _AGX_ORIN, _THOR):
             if all(rail in self.milliwatts for rail in rails):
                 parts = [self.milliwatts[rail] for rail in rails]
                 return sum(parts) / 1000 if min(parts) >= 0 else None

@@ -1,6 +1,8 @@
 """Building a TensorRT engine. One path serves 8.6, 10 and 11, by asking what each has."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import tensorrt as trt
 
@@ -40,7 +42,10 @@ def build_engine(
     config = builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_mb << 20)
     config.builder_optimization_level = options.optimisation_level
-    config.clear_flag(trt.BuilderFlag.TF32)  # on by default; it keeps 10 bits of 23
+    # TF32 is on by default, and keeps 10 bits of 23. Beside INT8's 7 that loses nothing, and it
+    # keeps the layers with no Q/DQ on the tensor cores.
+    if precision != "int8":
+        config.clear_flag(trt.BuilderFlag.TF32)
     if not typed_by_graph and precision != "fp32":
         _allow_precision(config, network, precision)
     dims = sizes(network.get_input(0).shape)[1:]
@@ -61,15 +66,42 @@ def build_engine(
 def _allow_precision(
     config: "trt.IBuilderConfig", network: "trt.INetworkDefinition", precision: str
 ) -> None:
-    """TensorRT 8.6 chooses each layer's type itself, among those that flags allow."""
+    """TensorRT 8.6 chooses each layer's type itself, among those that flags allow. This gives
+    it the graph's types, as later versions take them.
+    """
     flags = trt.BuilderFlag.__members__
-    config.set_flag(flags[precision.upper()])
-    if precision == "fp16":  # hold it to the graph's float32 sums, which overflow in half
-        config.set_flag(flags["PREFER_PRECISION_CONSTRAINTS"])
-        for layer in map(network.get_layer, range(network.num_layers)):
-            is_sum = layer.type in (trt.LayerType.REDUCE, trt.LayerType.POOLING)
-            if is_sum and layer.get_input(0).dtype == trt.DataType.FLOAT:
-                setattr(layer, "precision", trt.DataType.FLOAT)  # noqa: B010 - gone in 11
+    layers = [network.get_layer(index) for index in range(network.num_layers)]
+    if precision == "int8":
+        config.set_flag(flags["INT8"])
+    if any(tensor.dtype == trt.DataType.HALF for layer in layers for tensor in _outputs(layer)):
+        config.set_flag(flags["FP16"])
+        config.set_flag(flags["OBEY_PRECISION_CONSTRAINTS"])
+        layer: Any  # these two are gone in 11
+        for layer in _float32_layers(layers):
+            layer.precision = trt.DataType.FLOAT
+            for index in range(layer.num_outputs):
+                layer.set_output_type(index, trt.DataType.FLOAT)
+
+
+def _float32_layers(layers: "list[trt.ILayer]") -> "Iterator[trt.ILayer]":
+    """Those that the graph keeps in float32. Layers behind a dequantisation only look so: they
+    are fused with it and run in INT8, up to the next cast or sum over a feature map.
+    """
+    kinds = trt.LayerType
+    quantised: set[str] = set()
+    for layer in layers:
+        inputs = [t for t in map(layer.get_input, range(layer.num_inputs)) if t is not None]
+        ends_fusion = layer.type in (kinds.CAST, kinds.REDUCE, kinds.POOLING)
+        if layer.type in (kinds.QUANTIZE, kinds.DEQUANTIZE) or (
+            not ends_fusion and any(tensor.name in quantised for tensor in inputs)
+        ):
+            quantised.update(tensor.name for tensor in _outputs(layer))
+        elif inputs and all(t.dtype == trt.DataType.FLOAT for t in (inputs[0], *_outputs(layer))):
+            yield layer
+
+
+def _outputs(layer: "trt.ILayer") -> "list[trt.ITensor]":
+    return [layer.get_output(index) for index in range(layer.num_outputs)]
 
 
 def _attach_timings(config: "trt.IBuilderConfig", stored: bytes) -> "trt.ITimingCache":

@@ -91,6 +91,7 @@ def open_checked(bundle: Bundle, graph: GraphEntry, plan: bytes) -> Iterator[Jud
         # One more than fits, so that a batch in two parts, the second partial, is tried too.
         batch = backend.largest_batch + 1
         check_agreement(backend, bundle.probes, graph, against="the bundle", batch=batch)
+        backend.release_bulk()
         yield Judge(
             backend,
             bundle.card,
@@ -114,6 +115,7 @@ def open_own(subject: Subject, description: ModelDescription) -> Iterator[Judge]
     with OwnEngineBackend(file.read_bytes(), description) as backend:
         batch, precision = backend.largest_batch + 1, stated or "fp16"
         check_consistency(backend, make_probes(description.clip), precision, batch=batch)
+        backend.release_bulk()
         if reference is None:
             caution = (
                 "it was checked only against itself. Add --source to check it against its model."

@@ -5,13 +5,17 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from cabinbench import workflows
 from cabinbench.core.description import PRECISIONS
 from cabinbench.core.hashes import hash_path
+from cabinbench.device_profiles.profiles import BuildOptions
 from cabinbench.export.engine_cache import cache_root
-from tests.support import read_records, read_run, write_model
+from cabinbench.runtime.backends.tensorrt.gpu import find_gpu, on_gpu
+from tests.stand_ins.tensorrt import BYTES_A_CLIP
+from tests.support import opened, random_clips, read_records, read_run, write_model
 
 VERSIONS = ["8.6.2", "10.3.0", "11.4.1"]
 
@@ -48,18 +52,56 @@ def test_each_version_gets_the_flags_that_it_needs(trt, cli, bundle):
     lines = [line.split() for line in done.out.splitlines()]
     assert [line[0] for line in lines] == list(PRECISIONS)
     assert all(digest == hash_path(Path(path)) for _, digest, path in lines)
-    needed = [set(), {"FP16", "PREFER_PRECISION_CONSTRAINTS"}, {"INT8"}]
-    assert [build.flags for build in trt.builds] == (needed if trt.major == 8 else [set()] * 3)
+    needed = [set(), {"FP16", "OBEY_PRECISION_CONSTRAINTS"}, {"INT8", "TF32"}]
+    typed = [set(), set(), {"TF32"}]
+    assert [build.flags for build in trt.builds] == (needed if trt.major == 8 else typed)
     for build in trt.builds:
         assert (build.config.batches, build.config.workspace) == ([[1, 1], [1, 4]], 1 << 30)
 
 
 @pytest.mark.parametrize("trt", VERSIONS[:1], indirect=True)
-def test_on_8_6_averages_are_held_to_float32(trt, tmp_path):
-    workflows.export(write_model(tmp_path, "framewise"), out=tmp_path / "b", precision="fp16")
-    workflows.build(tmp_path / "b")
-    held = [layer.type.name for layer in trt.builds[0].network.layers if "precision" in vars(layer)]
-    assert held == ["POOLING", "REDUCE"]
+@pytest.mark.parametrize(
+    ("precision", "convolution"),
+    [
+        ("fp16", "half = Cast<to = 10>(scaled) features = Conv(half, kernel)"),
+        (
+            "int8",
+            """q = QuantizeLinear(scaled, step, zero) dq = DequantizeLinear(q, step, zero)
+            fused = Conv(dq, weights) positive = Relu(fused) half = Cast<to = 10>(positive)
+            features = Conv(half, kernel)""",
+        ),
+    ],
+)
+def test_on_8_6_the_graphs_float32_layers_stay_in_float32(trt, precision, convolution):
+    from cabinbench.export.engine_builder import build_engine
+
+    text = f"""<ir_version: 8, opset_import: ["": 17]>
+        mixed (uint8[N, 1, 2, 2] clips) => (float[N, 1] logits)
+        <float step = {{2}}, int8 zero = {{0}}, float[1, 1, 1, 1] weights = {{1}},
+         float16[1, 1, 1, 1] kernel = {{1}}> {{
+            pixels = Cast<to = 1>(clips) scaled = Mul(pixels, step) {convolution}
+            wide = Cast<to = 1>(features) squares = Pow(wide, step)
+            mean = ReduceMean<axes = [2, 3], keepdims = 0>(squares) logits = Log(mean)
+        }}"""
+    find_gpu()
+    with on_gpu():
+        build_engine(onnx.parser.parse_model(text).SerializeToString(), precision, BuildOptions())
+    (build,) = trt.builds
+    held = [each.operator for each in build.network.layers if not each.may_run_in_half(build.flags)]
+    assert held == ["Mul", "Pow", "ReduceMean", "Log"]
+
+
+@pytest.mark.parametrize(
+    ("trt", "for_one", "for_both"), [("8.6.2", 16, 32), ("10.3.0", 1, 17)], indirect=["trt"]
+)
+def test_memory_for_batches_is_held_only_once_a_batch_comes(trt, bundle, for_one, for_both):
+    with opened(bundle, "tensorrt") as engine:
+        engine.run(random_clips(1))
+        assert trt.reserved_bytes == for_one * BYTES_A_CLIP
+        engine.run(random_clips(2))
+        assert trt.reserved_bytes == for_both * BYTES_A_CLIP
+        buffers = sum(block.bytes.size for block in trt.cuda.allocations)
+        assert engine.peak_gpu_bytes == trt.reserved_bytes + buffers + len(trt.loaded[-1])
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

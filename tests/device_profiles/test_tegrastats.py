@@ -22,6 +22,13 @@ def test_the_first_value_counts_and_offline_zones_do_not():
     assert parse_line("Error: permission denied") is None
 
 
+def test_a_thor_with_no_sensor_on_its_input_adds_up_its_rails():
+    rails = "VDD_GPU 2000mW/1mW VDD_CPU_SOC_MSS 6000mW/1mW VIN_SYS_5V0 5500mW/1mW"
+    assert parse_line(rails).watts == 13.5
+    assert parse_line(f"{rails} VIN 20000mW/1mW").watts == 20
+    assert parse_line(rails.rpartition(" VIN")[0]).watts is None
+
+
 def test_every_published_line_parses(shared):
     lines = (shared / "data/tegrastats.txt").read_text().splitlines()
     readings = [parse_line(line) for line in lines if line and not line.startswith("#")]

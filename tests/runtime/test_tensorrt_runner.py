@@ -1,5 +1,6 @@
 """The back end's logic, on the stand-ins."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -105,6 +106,7 @@ def test_running_out_of_memory_frees_what_was_taken(trt, backend):
 def test_an_error_in_the_block_frees_everything(trt, backend):
     with pytest.raises(KeyError), backend() as engine:
         engine.run(CLIPS)
+        engine.run(CLIPS[:1])
         assert len(trt.alive) == 4  # the runtime, the engine and two contexts
         raise KeyError
     assert (len(trt.alive), trt.cuda.allocations) == (0, [])
@@ -128,4 +130,13 @@ def test_a_driver_that_will_not_start_is_named(trt):
 
     trt.cuda.init = init
     with pytest.raises(MissingPartError, match="CUDA won't start: cuInit failed"):
+        find_gpu()
+
+
+def test_a_missing_dla_compiler_gets_its_package(board, tmp_path, monkeypatch):
+    missing = "libnvdla_compiler.so: cannot open shared object file: No such file or directory"
+    (tmp_path / "tensorrt.py").write_text(f"raise ImportError({missing!r})")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "tensorrt", raising=False)
+    with pytest.raises(MissingPartError, match=r"sudo apt install nvidia-l4t-dla-compiler$"):
         find_gpu()

@@ -1,6 +1,7 @@
 """TensorRT 8.6, 10 or 11, computing with ONNX Runtime on the bytes at the addresses it is given.
 
-As in the real one, a refusal is a False or a None, with its reason in the log.
+As in the real one, a refusal is a False or a None, with its reason in the log. Only
+`set_optimization_profile_async` raises.
 """
 
 import json
@@ -17,10 +18,15 @@ from cabinbench.runtime.backends.onnx_runtime import open_session
 _NETWORK_FLAGS = {8: ["EXPLICIT_BATCH"], 10: ["EXPLICIT_BATCH", "STRONGLY_TYPED"]}
 _NETWORK_FLAGS[11] = ["STRONGLY_TYPED"]
 _DTYPES = {"float32": "FLOAT", "float16": "HALF", "uint8": "UINT8", "int64": "INT64"}
+_DTYPES |= {"int8": "INT8", "int32": "INT32", "bool": "BOOL"}
+BYTES_A_CLIP = 100 << 20
+"""What a context reserves for each clip of a profile's largest batch."""
 DataType = IntEnum("DataType", list(_DTYPES.values()))
-LayerType = IntEnum("LayerType", ["REDUCE", "POOLING", "OTHER"])
+LayerType = IntEnum("LayerType", ["REDUCE", "POOLING", "CAST", "QUANTIZE", "DEQUANTIZE", "OTHER"])
 _LAYERS = {"ReduceMean": LayerType.REDUCE, "GlobalAveragePool": LayerType.REDUCE}
-_LAYERS["AveragePool"] = LayerType.POOLING
+_LAYERS |= {"AveragePool": LayerType.POOLING, "Cast": LayerType.CAST}
+_LAYERS |= {"QuantizeLinear": LayerType.QUANTIZE, "DequantizeLinear": LayerType.DEQUANTIZE}
+Strategy = IntEnum("Strategy", ["STATIC", "ON_PROFILE_CHANGE"], start=0)
 
 
 class ILogger:
@@ -49,12 +55,18 @@ class TensorRt:
     def __init__(self, version, cuda):
         self.__version__, self.cuda, self.major = version, cuda, int(version.split(".")[0])
         self.NetworkDefinitionCreationFlag = IntEnum("Flag", _NETWORK_FLAGS[self.major], start=0)
-        precisions = ["FP16", "INT8", "PREFER_PRECISION_CONSTRAINTS"] * (self.major < 11)
+        precisions = ["FP16", "INT8", "OBEY_PRECISION_CONSTRAINTS"] * (self.major < 11)
         self.BuilderFlag = IntEnum("BuilderFlag", ["TF32", *precisions])
         self.Builder, self.Runtime = partial(Builder, self), partial(Runtime, self)
         self.OnnxParser = Parser
+        if self.major > 8:
+            self.ExecutionContextAllocationStrategy = Strategy
         self.refused, self.on_input, self.on_output = set(), lambda x: x, lambda y: y
         self.builds, self.loaded, self.batches, self.alive = [], [], [], weakref.WeakSet()
+
+    @property
+    def reserved_bytes(self):
+        return sum(each.reserved_bytes for each in self.alive if isinstance(each, Context))
 
     def init_libnvinfer_plugins(self, logger, namespace):
         return True
@@ -73,24 +85,34 @@ class TensorRt:
         return json.dumps(header).encode() + b"\n" + graph
 
 
+class Layer:
+    def __init__(self, node, types):
+        def tensors(names):
+            return [SimpleNamespace(name=n, dtype=types.get(n)) if n else None for n in names]
+
+        self.operator, self.type = node.op_type, _LAYERS.get(node.op_type, LayerType.OTHER)
+        self.num_inputs, self.get_input = len(node.input), tensors(node.input).__getitem__
+        self.num_outputs, self.get_output = len(node.output), tensors(node.output).__getitem__
+        self.precision, self._output_types = None, {}
+        self.set_output_type = self._output_types.__setitem__
+
+    def may_run_in_half(self, flags):
+        """On 8.6, whatever the graph's types say."""
+        held = {self.precision, self._output_types.get(0)} == {DataType.FLOAT}
+        return "FP16" in flags and not (held and "OBEY_PRECISION_CONSTRAINTS" in flags)
+
+
 class Parser:
     def __init__(self, network, logger):
         self._network, network.parser = network, weakref.ref(self)
 
     def parse(self, graph):
         model, network = onnx.shape_inference.infer_shapes(graph), self._network
-        half = {v.name for v in model.graph.value_info if v.type.tensor_type.elem_type == 10}
+        values = (*model.graph.input, *model.graph.value_info, *model.graph.output)
+        types = {v.name: _describe(v).dtype for v in values if v.type.tensor_type.elem_type}
         network.graph, network.num_inputs = graph, len(model.graph.input)
         network.get_input = lambda index: _describe(model.graph.input[index])
-        network.layers = [
-            SimpleNamespace(
-                type=_LAYERS.get(node.op_type, LayerType.OTHER),
-                get_input=lambda index, node=node: SimpleNamespace(
-                    dtype=DataType.HALF if node.input[index] in half else DataType.FLOAT
-                ),
-            )
-            for node in model.graph.node
-        ]
+        network.layers = [Layer(node, types) for node in model.graph.node]
         network.num_layers, network.get_layer = len(network.layers), network.layers.__getitem__
         return True
 
@@ -168,7 +190,12 @@ class Engine:
         self.tensors = {value.name: _describe(value) for value in (*ends.input, *ends.output)}
         self.input, *self.outputs = self.tensors
         self.num_io_tensors, self.num_optimization_profiles = len(self.tensors), len(batches)
-        self.profiles_in_use = set()
+        self.profile_users = weakref.WeakValueDictionary()
+        self._sizes = [BYTES_A_CLIP * largest for _, largest in batches]
+        if trt.major > 8:
+            self.get_device_memory_size_for_profile_v2 = self._sizes.__getitem__
+        if trt.major < 11:
+            self.device_memory_size = max(self._sizes)
         trt.alive.add(self)
 
     def get_tensor_name(self, index):
@@ -190,21 +217,28 @@ class Engine:
         smallest, largest = (Dims([n, *self.tensors[name].shape[1:]]) for n in self.batches[index])
         return [smallest, largest, largest]
 
-    def create_execution_context(self):
-        return Context(self) if self.trt.accepts("create_execution_context", self.logger) else None
+    def create_execution_context(self, *strategy):
+        assert self.trt.major > 8 or not strategy
+        by_profile = strategy == (Strategy.ON_PROFILE_CHANGE,)
+        sizes = self._sizes if by_profile else [max(self._sizes)] * len(self._sizes)
+        accepted = self.trt.accepts("create_execution_context", self.logger)
+        return Context(self, sizes) if accepted else None
 
 
 class Context:
-    def __init__(self, engine):
+    def __init__(self, engine, sizes):
         self._engine, self._trt, self._logger = weakref.ref(engine), engine.trt, engine.logger
         self._batches, self._shape, self._addresses = engine.batches[0], None, {}
+        self._sizes, self.reserved_bytes = sizes, sizes[0]
         engine.trt.alive.add(self)
 
     def set_optimization_profile_async(self, index, stream):
         engine = self._engine()
-        free, self._batches = index not in engine.profiles_in_use, engine.batches[index]
-        engine.profiles_in_use.add(index)
-        return self._trt.accepts("set_optimization_profile_async", self._logger, free)
+        free = engine.profile_users.setdefault(index, self) is self
+        if not self._trt.accepts("set_optimization_profile_async", self._logger, free):
+            raise RuntimeError("Error in set optimization profile async.")
+        self._batches, self.reserved_bytes = engine.batches[index], self._sizes[index]
+        return True
 
     def set_input_shape(self, name, shape):
         assert isinstance(shape, Dims)

@@ -28,6 +28,14 @@ class TensorRtBackend(CheckedBackend):
         """More clips than this are run in parts."""
         return self._runner.largest_batch
 
+    @property
+    def peak_gpu_bytes(self) -> int:
+        return self._runner.peak_gpu_bytes
+
+    def release_bulk(self) -> None:
+        """Free the memory that only batches need, until the next batch."""
+        self._runner.release_bulk()
+
     def _open(self) -> None:
         gpu = find_gpu()
         versions = {"tensorrt": gpu.tensorrt, "cuda": gpu.cuda}

@@ -39,6 +39,8 @@ class Lane:
     smallest: int
     largest: int
     context: "trt.IExecutionContext | None" = None
+    """Made when it is first needed, since it reserves the memory for the layers' outputs."""
+    reserved_bytes: int = 0
 
 
 class LoadedEngine:
@@ -66,26 +68,25 @@ class LoadedEngine:
         lanes = [self._lane(index) for index in range(self._engine.num_optimization_profiles)]
         self._single = min(lanes, key=lambda lane: (lane.smallest, lane.largest))
         self._bulk = max(self._single, *lanes, key=lambda lane: lane.largest)
+        self.peak_reserved_bytes = 0
 
     @property
     def largest_batch(self) -> int:
         return self._bulk.largest
 
     def prepare(self, dims: tuple[int, ...], stream: int) -> list[int]:
-        """Make the contexts, for inputs of `dims` each. Returns each output's values per input."""
-        self._dims = dims
-        for lane in (self._single, self._bulk):
-            if lane.context is None:
-                lane.context = self._engine.create_execution_context()
-                if lane.context is None:
-                    raise failure("make an execution context")
-                if not lane.context.set_optimization_profile_async(lane.index, stream):
-                    raise failure(f"select optimisation profile {lane.index}")
-        context = self._shaped(self.largest_batch)
-        shapes = [sizes(context.get_tensor_shape(output.name)) for output in self.outputs]
+        """Get ready for inputs of `dims` each. Returns each output's values per input."""
+        self._dims, self._stream = dims, stream
+        shapes = self._output_shapes(self.largest_batch)
+        self.release_bulk()
         if any(size < 0 for shape in shapes for size in shape):
             raise EngineError("the size of an output of the engine depends on its data")
         return [math.ceil(math.prod(shape) / self.largest_batch) for shape in shapes]
+
+    def release_bulk(self) -> None:
+        """Free the context for batches, which a camera never needs. No work may be queued."""
+        if self._bulk is not self._single:
+            self._bulk.context = None
 
     def padded(self, count: int) -> int:
         """The batch that the engine runs for `count` inputs."""
@@ -109,9 +110,39 @@ class LoadedEngine:
     def _lane_for(self, count: int) -> Lane:
         return self._single if count <= self._single.largest else self._bulk
 
+    def _output_shapes(self, batch: int) -> list[tuple[int, ...]]:
+        context = self._shaped(batch)
+        return [sizes(context.get_tensor_shape(output.name)) for output in self.outputs]
+
+    def _make_context(self, lane: Lane) -> "trt.IExecutionContext":
+        """By default, and always on 8.6, a context reserves what the largest profile needs."""
+        engine: Any = self._engine  # what it has differs between versions
+        if strategy := getattr(trt, "ExecutionContextAllocationStrategy", None):
+            context = engine.create_execution_context(strategy.ON_PROFILE_CHANGE)
+            size_for = getattr(engine, "get_device_memory_size_for_profile_v2", None)  # from 10.1
+            lane.reserved_bytes = (size_for or engine.get_device_memory_size_for_profile)(
+                lane.index
+            )
+        else:
+            context = engine.create_execution_context()
+            lane.reserved_bytes = engine.device_memory_size
+        if context is None:
+            raise failure("make an execution context")
+        lane.context = made = cast("trt.IExecutionContext", context)
+        try:
+            made.set_optimization_profile_async(lane.index, self._stream)
+        except RuntimeError:  # unlike its neighbours, it raises
+            lane.context = None
+            raise failure(f"select optimisation profile {lane.index}") from None
+        held = {
+            each.index: each.reserved_bytes for each in (self._single, self._bulk) if each.context
+        }
+        self.peak_reserved_bytes = max(self.peak_reserved_bytes, sum(held.values()))
+        return made
+
     def _shaped(self, batch: int) -> "trt.IExecutionContext":
-        context, shape = self._lane_for(batch).context, [batch, *self._dims]
-        assert context is not None, "prepare() comes first"
+        lane, shape = self._lane_for(batch), [batch, *self._dims]
+        context = lane.context or self._make_context(lane)
         if not context.set_input_shape(self.input.name, trt.Dims(shape)):
             raise failure(f"take an input of shape {shape}")
         return context

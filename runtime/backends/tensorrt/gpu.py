@@ -14,13 +14,15 @@ from cabinbench.device_profiles.host import describe_host
 _MENDS = {
     "tensorrt": (
         "JetPack supplies it, so make the environment with: python3 -m venv --system-site-packages",
-        'on a machine with an NVIDIA GPU, run in the cabinbench checkout: pip install ".[gpu]"',
+        'with an NVIDIA GPU, run in the cabinbench checkout: pip install ".[tensorrt]"',
     ),
     "pycuda.driver": (
         'with /usr/local/cuda/bin on PATH, run in the checkout: pip install ".[jetson]"',
-        'with the NVIDIA driver installed, run in the cabinbench checkout: pip install ".[gpu]"',
+        'with the CUDA toolkit\'s nvcc on PATH, run in the checkout: pip install ".[tensorrt]"',
     ),
 }
+# JetPack's TensorRT links to this library, which some flashed images lack.
+_DLA_COMPILER = "libnvdla_compiler"
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ def _load(module: str) -> Any:
         return import_module(module)
     except (ImportError, OSError) as error:
         mend = _MENDS[module][0 if describe_host().jetson else 1]
+        if _DLA_COMPILER in str(error):
+            mend = "run: sudo apt install nvidia-l4t-dla-compiler"
         raise MissingPartError(
             f"the tensorrt back end can't import {module} ({cause_of(error, 120)}); {mend}"
         ) from None

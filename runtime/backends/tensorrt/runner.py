@@ -37,6 +37,7 @@ class Runner:
     def __init__(self, plan: bytes, dims_of: Callable[[Tensor], tuple[int, ...]]) -> None:
         self._owner = threading.get_ident()
         self.stage_ms: dict[str, float] = {}
+        self._fixed_bytes = len(plan)  # nearly all of it is weights, which go to the GPU
         with on_gpu(), ExitStack() as held:
             self._engine = LoadedEngine(plan)
             held.callback(self._engine.close)
@@ -73,6 +74,15 @@ class Runner:
                 raise
         return scores
 
+    @property
+    def peak_gpu_bytes(self) -> int:
+        """The weights, the buffers and the contexts. CUDA's own memory isn't in it."""
+        return self._fixed_bytes + self._engine.peak_reserved_bytes
+
+    def release_bulk(self) -> None:
+        with on_gpu():
+            self._engine.release_bulk()
+
     def close(self) -> None:
         with on_gpu():
             self._held.close()
@@ -83,6 +93,7 @@ class Runner:
         host_in = cuda.pagelocked_zeros((batch, *dims), self.input.dtype)
         host_out = cuda.pagelocked_zeros((batch, widths[0]), outputs[0].dtype)
         sizes = [batch * w * out.dtype.itemsize for w, out in zip(widths, outputs, strict=True)]
+        self._fixed_bytes += host_in.nbytes + sum(sizes)
         device = []
         for size in (host_in.nbytes, *sizes):
             device.append(cuda.mem_alloc(size))
