@@ -71,6 +71,8 @@ class Manifest(BaseModel):
     graphs: list[GraphEntry] = Field(min_length=1)
     probes: StoredFile
     source_logits: list[list[float]]
+    source_precision: Precision = "fp32"
+    """Lower if the source was already quantised or in half precision."""
     calibrated_on: list[str] = []
     """The hashes of the calibration clips' files."""
     checked_for_tensorrt: str | None = None

@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import numpy_helper
+from onnx import numpy_helper, shape_inference
 
 from cabinbench.core.errors import EngineError, cause_of
 
@@ -18,6 +18,12 @@ def dims_of(value: onnx.ValueInfoProto) -> list[int | None]:
     """None stands for a size that isn't fixed."""
     shape = value.type.tensor_type.shape
     return [dim.dim_value if dim.dim_value > 0 else None for dim in shape.dim]
+
+
+def element_types(model: onnx.ModelProto) -> dict[str, int]:
+    """Of the tensors between nodes, by name."""
+    inferred = shape_inference.infer_shapes(model).graph
+    return {value.name: value.type.tensor_type.elem_type for value in inferred.value_info}
 
 
 def opset_of(model: onnx.ModelProto) -> int:

@@ -4,7 +4,7 @@ import warnings
 
 import onnx
 
-from cabinbench.export.graphs import sort_nodes
+from cabinbench.export.graphs import drop_unused, element_types, sort_nodes
 
 # Sums over a whole feature map overflow in half precision, as X3D's do.
 _WIDE_SUMS = [
@@ -39,4 +39,23 @@ def to_half(model: onnx.ModelProto) -> onnx.ModelProto:
         )
     sort_nodes(half.graph)
     half.graph.ClearField("value_info")
+    _skip_round_trips(half)
     return half
+
+
+def _skip_round_trips(half: onnx.ModelProto) -> None:
+    """The converter casts to half and back between two float32 nodes. That would overflow a
+    square before its sum, and round a small probability to 0 before its logarithm.
+    """
+    types = element_types(half)
+    casts = [node for node in half.graph.node if node.op_type == "Cast"]
+    before: dict[str, str] = {}
+    for node in casts:
+        source = before.get(node.input[0], node.input[0])
+        if types.get(source) != onnx.TensorProto.FLOAT:
+            continue
+        if types.get(node.output[0]) == onnx.TensorProto.FLOAT16:
+            before[node.output[0]] = source
+        else:
+            node.input[0] = source
+    drop_unused(half.graph)

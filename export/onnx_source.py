@@ -9,11 +9,12 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from cabinbench.core.description import InputFormat, ModelDescription
-from cabinbench.core.errors import InputError, cause_of
+from cabinbench.core.description import InputFormat, ModelDescription, Precision
+from cabinbench.core.errors import ExportError, InputError, cause_of
 from cabinbench.core.outputs import Head, Squash, identify_head, model_input, probing_inputs
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.export.graphs import dims_of
+from cabinbench.export.precision import precision_of
 from cabinbench.runtime.backends.onnx_runtime import open_session, run_session
 
 _SQUASHES: dict[str, Squash] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
@@ -46,13 +47,26 @@ def load_onnx_source(file: Path, description: ModelDescription) -> OnnxSource:
     return OnnxSource(model, head, description.input)
 
 
-def _read(file: Path) -> onnx.ModelProto:
+def precision_in(file: Path) -> Precision:
+    try:
+        return precision_of(_read_graph(file))
+    except ExportError as error:
+        raise InputError(f"{file}: {error}") from None
+
+
+def _read_graph(file: Path) -> onnx.ModelProto:
+    """Without any weights that it keeps in another file."""
     try:
         model = onnx.load(file, format="protobuf", load_external_data=False)
     except Exception as error:
         raise InputError(f"{file} is not an ONNX file: {cause_of(error)}") from None
     if not model.graph.node:
         raise InputError(f"{file} is not an ONNX file: it holds no graph")
+    return model
+
+
+def _read(file: Path) -> onnx.ModelProto:
+    model = _read_graph(file)
     try:
         onnx.load_external_data_for_model(model, str(file.parent))
     except Exception as error:
@@ -122,7 +136,7 @@ def _last_squash(model: onnx.ModelProto) -> onnx.NodeProto | None:
 
 def _outputs(model: onnx.ModelProto, inputs: Iterable[NDArray[np.float32]]) -> NDArray[np.float32]:
     """The graph's answer to each input alone, as a row. A fixed batch is filled with copies."""
-    session = open_session(model.SerializeToString())
+    session = open_session(model.SerializeToString(), half=precision_of(model) == "fp16")
     value, output = model.graph.input[0], model.graph.output[0].name
     copies = next(iter(dims_of(value)), None) or 1
     dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)

@@ -1,4 +1,4 @@
-"""A source model as a float32 graph with the bundle's ends, checked against that model."""
+"""A source model as a graph with the bundle's ends, checked against that model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import onnx
 
 from cabinbench.core.bundle import OPSET
-from cabinbench.core.description import ModelCard, ModelDescription
+from cabinbench.core.description import ModelCard, ModelDescription, Precision
 from cabinbench.core.errors import EngineError, ExportError
 from cabinbench.core.outputs import Head
 from cabinbench.core.probes import make_probes
@@ -16,6 +16,7 @@ from cabinbench.export.batch import free_batch
 from cabinbench.export.graphs import dims_of, opset_of, serialise
 from cabinbench.export.onnx_source import load_onnx_source
 from cabinbench.export.opset import convert_opset
+from cabinbench.export.precision import precision_of
 from cabinbench.export.wrapping import wrap
 from cabinbench.runtime.agreement import check_agreement, expect, run_singly
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
@@ -35,9 +36,14 @@ class SourceGraph:
     precise_within: float | None
     libraries: tuple[str, ...] = ()
 
+    @property
+    def precision(self) -> Precision:
+        return precision_of(self.graph)
+
     def check(self) -> None:
-        with OnnxRuntimeBackend(serialise(self.graph), self.card) as engine:
-            expectation = expect(self.probe_logits, within=self.precise_within)
+        precision = self.precision
+        with OnnxRuntimeBackend(serialise(self.graph), self.card, precision=precision) as engine:
+            expectation = expect(self.probe_logits, precision, within=self.precise_within)
             check_agreement(engine, self.probes, expectation, against="the source model")
 
 

@@ -21,6 +21,7 @@ _FEEDING_FAULTS: dict[str, Callable[[Clips], Clips]] = {
     "reversed frames": lambda clips: clips[:, ::-1],
 }
 _LEAST_NOISE = 0.003  # of the largest logit: half precision keeps about 3 digits
+_NOTICEABLE = 0.01  # logits
 
 
 def run_singly(backend: Backend, clips: Clips) -> Logits:
@@ -94,26 +95,33 @@ def check_agreement(
     backend: Backend, probes: Clips, expectation: Expectation, *, against: str, batch: int = 3
 ) -> None:
     """Run the probes singly and in batches, and raise unless the answers are as expected."""
-    within, allowed = expectation.compared_within, np.array(expectation.tolerance)
-    expected = _clipped(expectation.expected_logits, within)
     for size in sorted({1, batch}):
         how = "one clip at a time" if size == 1 else f"in a batch of {size}"
         starts = range(0, len(probes), size)
         logits = np.concatenate([backend.run(probes[start : start + size]) for start in starts])
-        logits = _clipped(logits, within)
-        errors = np.abs(logits - expected).max(axis=0)
-        misses = {
-            name: np.linalg.norm(logits - _clipped(np.array(answers), within))
-            for name, answers in expectation.fault_logits.items()
-        }
-        nearest = min(misses, key=misses.__getitem__, default=None)
-        failure = f"{backend.info.name} disagrees with {against} {how}"
-        if nearest and misses[nearest] < np.linalg.norm(logits - expected):
-            raise EngineError(f"{failure}: its logits are nearer to those of {nearest}")
-        worst = np.argmax(errors - allowed)
-        if errors[worst] > allowed[worst]:
-            found, limit = errors[worst], allowed[worst]
-            raise EngineError(f"{failure}: logits differ by {found:.3g}, past {limit:.3g}")
+        if fault := disagreement(logits, expectation):
+            raise EngineError(f"{backend.info.name} disagrees with {against} {how}: {fault}")
+
+
+def disagreement(logits: Logits, expectation: Expectation) -> str | None:
+    """How an engine's logits on the probes fail to be as expected."""
+    within, allowed = expectation.compared_within, np.array(expectation.tolerance)
+    expected, found = _clipped(expectation.expected_logits, within), _clipped(logits, within)
+    misses = {
+        name: np.linalg.norm(found - _clipped(np.array(answers), within))
+        for name, answers in expectation.fault_logits.items()
+    }
+    nearest = min(misses, key=misses.__getitem__, default=None)
+    if nearest and misses[nearest] < np.linalg.norm(found - expected):
+        return f"its logits are nearer to those of {nearest}"
+    errors = np.abs(found - expected).max(axis=0)
+    worst = np.argmax(errors - allowed)
+    if errors[worst] > allowed[worst]:
+        return f"logits differ by {errors[worst]:.3g}, past {allowed[worst]:.3g}"
+    # A tolerance can be wider than all that the logits vary by, and must not excuse this.
+    if np.ptp(expected, axis=0).max() > _NOTICEABLE and not np.ptp(logits, axis=0).any():
+        return "it gives the same answer to every clip"
+    return None
 
 
 def measure_agreement(logits: Logits, expected: Logits, rule: DecisionRule) -> Agreement:

@@ -128,7 +128,9 @@ def _open_graph(
         spare_cores=spare_cores,
     ) as backend:
         check_agreement(backend, bundle.probes, graph, against="the bundle")
-        cautions = () if precision == "fp32" else simulated
+        cautions: tuple[str, ...] = () if precision == "fp32" else simulated
+        if bundle.manifest.source_precision == "int8":
+            cautions += ("its calibration clips are unknown, and may be among these.",)
         yield Judge(
             backend,
             bundle.card,

@@ -13,7 +13,13 @@ from cabinbench.core.errors import EngineError, InputError
 from cabinbench.core.extras import require
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.export.calibration import CalibrationData
-from cabinbench.runtime.agreement import check_agreement, expect
+from cabinbench.runtime.agreement import (
+    check_agreement,
+    disagreement,
+    expect,
+    expect_of_another_build,
+    record_expectation,
+)
 
 if TYPE_CHECKING:
     from cabinbench.models.network import Network
@@ -22,7 +28,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class ExportOptions:
     precisions: tuple[Precision, ...] | None = None
-    """None is fp32, or whatever a bundle has first."""
+    """None is the model's own precision, or whatever a bundle has first."""
     calibration: CalibrationData | None = None
     tensorrt: str | None = None
 
@@ -70,7 +76,23 @@ class Subject:
     def precisions(self) -> tuple[Precision, ...]:
         if isinstance(self.model, Bundle):
             return self.options.precisions or (self.model.manifest.graphs[0].precision,)
-        return self.options.precisions or ("fp32",)
+        return self.options.precisions or (self._onnx_precision,)
+
+    @property
+    def needs_calibration(self) -> bool:
+        """Whether an INT8 graph is to be made here, as opposed to one that came ready."""
+        if isinstance(self.model, Bundle) or self.own_engine:
+            return False
+        return "int8" in self.precisions and self._onnx_precision == "fp32"
+
+    @cached_property
+    def _onnx_precision(self) -> Precision:
+        """fp32 if the model is no ONNX file."""
+        if isinstance(self.model, Bundle) or not self.model.source.onnx:
+            return "fp32"
+        from cabinbench.export.onnx_source import precision_in
+
+        return precision_in(self.model.source.onnx)
 
     def require_network(self, purpose: str) -> None:
         """Raise at once, saying why, if there is no PyTorch model to be had."""
@@ -115,8 +137,6 @@ class Subject:
         if self.source:
             return Subject(self.path, options=self.options, progress=self.progress).bundle
         data = self.options.calibration
-        if data is None and "int8" in self.precisions:
-            raise InputError("int8 needs clips to calibrate on; export it with --calibration DATA")
         require("onnxruntime", "exporting")
         from cabinbench.export import sources
         from cabinbench.export.exporter import Exporter
@@ -129,6 +149,13 @@ class Subject:
                 if network is not None
                 else sources.from_onnx(description)
             )
+        if (own := graph.precision) != "fp32" and self.precisions != (own,):
+            raise InputError(
+                f"{self.path}: the model is {own} already, and has no other precision; "
+                f"give --precision {own}, or name the float32 model under 'source'"
+            )
+        if data is None and own == "fp32" and "int8" in self.precisions:
+            raise InputError("int8 needs clips to calibrate on; export it with --calibration DATA")
         exporter = Exporter(graph, calibration, self.options.tensorrt, self.progress)
         return exporter.bundle(self.precisions)
 
@@ -139,11 +166,19 @@ class Subject:
     def _check_same_model(self, network: "Network") -> None:
         from cabinbench.models.torch_backend import TorchBackend
 
+        probes, precision = self.bundle.probes, self.bundle.manifest.source_precision
         logits = np.array(self.bundle.manifest.source_logits, np.float32)
-        expectation = expect(logits, within=network.body.head.precise_within)
+        within = network.body.head.precise_within
         try:
             with TorchBackend(network) as backend:
-                check_agreement(backend, self.bundle.probes, expectation, against="it", batch=1)
+                if precision == "fp32":
+                    expectation = expect(logits, within=within)
+                    check_agreement(backend, probes, expectation, against="it", batch=1)
+                else:  # someone else lowered its precision, in an unknown way
+                    known = record_expectation(backend, probes, "fp32", within=within)
+                    expectation = expect_of_another_build(known, logits, precision, within=within)
+                    if fault := disagreement(logits, expectation):
+                        raise EngineError(f"the {precision} graph disagrees with it: {fault}")
         except EngineError as error:
             raise InputError(f"{self._not_its_source}: {error}") from None
         # The deployed model's alarm rule and clip rule hold, whatever the source's file says.

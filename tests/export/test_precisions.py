@@ -3,7 +3,9 @@ import shutil
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx import numpy_helper
+from torch import nn
 
 from cabinbench import workflows
 from cabinbench.core.bundle import load_bundle
@@ -41,6 +43,36 @@ def test_int8_ranges_come_from_the_clips_and_the_weights(tmp_path):
     assert values[pixels[1]] == pytest.approx(102 / 255 / 127)
     assert values[weights[1]] == pytest.approx(np.abs(values[weights[0]]).max(1) / 127)
     assert all(values[name].dtype == np.int8 for name in (pixels[2], weights[2]))
+
+
+class Skips(nn.Module):
+    """A plain skip, one with a convolution of its own, and a last one that only a mean reads."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        for name in ("stem", "plain", "long1", "long2", "short", "last"):
+            self.add_module(name, nn.Conv3d(3, 3, 1))
+
+    def forward(self, x):
+        x = self.stem(x)
+        x = (self.plain(x) + x).relu()
+        x = self.short(x) + self.long2(self.long1(x).relu())
+        return 9 * (self.last(x) + x).mean((2, 3, 4))[:, :2]
+
+
+def test_int8_quantises_the_residual_and_not_the_convolution_beside_it(tmp_path, scenes):
+    model = write_model(tmp_path, source={"factory": f"{__file__}:Skips"})
+    workflows.export(model, out=tmp_path / "b", precision="int8", calibration=scenes)
+    nodes = onnx.load(tmp_path / "b/model-int8.onnx").graph.node
+    maker = {node.output[0]: node for node in nodes}
+    adds = [node for node in nodes if node.op_type == "Add"]
+    assert [[maker[name].op_type for name in add.input] for add in adds] == [
+        ["Conv", "DequantizeLinear"],
+        ["DequantizeLinear", "Conv"],
+        ["Conv", "Add"],
+    ]
+    assert maker[adds[0].input[0]].input[0] == adds[0].input[1]  # one pair, and so one scale
 
 
 def test_in_fp16_a_sum_past_65504_stays_in_float32(tmp_path):

@@ -1,0 +1,66 @@
+"""Whether a lower-precision graph still follows its source model.
+
+Every limit here comes from the source's logits, so a broken graph can't widen its own.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cabinbench.core.decision import DecisionRule
+from cabinbench.core.description import Precision
+from cabinbench.core.protocols import Logits
+
+_FLOOR, _SHARE = 0.01, 0.1  # an error within this many logits and this share of a margin is free
+_OF_SPREAD = 0.5  # a graph that always gives the mean answer is off by one whole spread
+_FLAT = 0.1  # of the source's spread
+_ENOUGH_CLIPS = 8  # to have a spread of their own
+# Past these margins a verdict is settled, and half precision can't hold the probability.
+_SETTLED, _SETTLED_SIGMOID = 15.0, 5.0
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    rule: DecisionRule
+    expected: Logits
+    """The source's logits on the probes, and then on any calibration clips."""
+    probes: int
+    from_sigmoid: bool
+    """The logits are recovered from a sigmoid's output."""
+
+    def fault(self, logits: Logits, precision: Precision) -> str | None:
+        """How `logits`, on the same clips as `expected`, fail to follow them."""
+        if not np.isfinite(logits).all():
+            return "it gives NaN or infinity"
+        ours, theirs = self._margins(logits), self._margins(self.expected)
+        if _spread(theirs) > _FLOOR and _spread(ours) < _FLAT * _spread(theirs):
+            return "it gives nearly the same answer to every clip"
+        limit = _SETTLED_SIGMOID if self.from_sigmoid else _SETTLED
+        ours, theirs = np.clip(ours, -limit, limit), np.clip(theirs, -limit, limit)
+        # INT8's ranges are for the user's footage, and the probes may well lie outside them.
+        first = self.probes if precision == "int8" and len(logits) > self.probes else 0
+        spread = _spread(theirs[first:] if len(logits) - first >= _ENOUGH_CLIPS else theirs)
+        errors = np.abs(ours - theirs)[first:]
+        excess = np.maximum(errors - _FLOOR - _SHARE * np.abs(theirs[first:]), 0)
+        # INT8 may clip an outlier. Half precision has no excuse on any clip.
+        if (_rms(excess) if precision == "int8" else excess.max()) <= _OF_SPREAD * spread:
+            return None
+        return (
+            f"its logits are up to {errors.max():.2g} from the source model's, which vary by "
+            f"only {spread:.2g} between clips"
+        )
+
+    def _margins(self, logits: Logits) -> NDArray[np.float64]:
+        """Of the verdicts that matter. Logits would count a masked class, or a shift of all."""
+        given = {self.rule.verdict(row) for row in self.expected} | {self.rule.alarm}
+        verdicts = [verdict for verdict in given if verdict is not None]
+        return np.array([[self.rule.margin(row, one) for one in verdicts] for row in logits])
+
+
+def _spread(margins: NDArray[np.float64]) -> float:
+    return _rms(margins - margins.mean(axis=0))
+
+
+def _rms(values: NDArray[np.float64]) -> float:
+    return float(np.sqrt(np.mean(values**2)))
