@@ -1,24 +1,25 @@
-"""Clip lists: CSV files with `path` and `label`, and lines of `path label`."""
+"""Clip lists: tables with `path` and `label`, and lines of `path label`."""
 
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from pathlib import Path, PurePosixPath
 
+from cabinbench.core.columns import LABEL, PATH, SPLIT, find_column, has_column, label_column
 from cabinbench.core.description import find_label, read_label_names
 from cabinbench.core.errors import InputError
+from cabinbench.core.excerpts import WHOLE, read_clip_times
+from cabinbench.core.groups import read_groups
 from cabinbench.core.reading import local_path, read_text
 from cabinbench.core.tables import read_table
-from cabinbench.core.timeline import Excerpt
+from cabinbench.core.time_columns import Interval
+from cabinbench.core.tracks import video_exists
 
 MAX_LINES = 1_000_000
 COMMON_VIDEOS = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".ts", ".webm"}
 
-_COLUMNS = ("path", "label", "split", "group", "start", "end")
-_TIME = re.compile(r"((\d{1,4}:)?\d{1,4}:[0-5]\d|\d{1,9})([.,]\d{1,20})?|\.\d{1,20}", re.ASCII)
 _VIDEO_LINE = re.compile(
-    rf'"?(.+\.(?:{"|".join(s[1:] for s in COMMON_VIDEOS)}))"?(?:\s+(.+))?', re.I
+    rf'"?(.+\.(?:{"|".join(s[1:] for s in COMMON_VIDEOS)})(?:#\d+)?)"?(?:\s+(.+))?', re.I
 )
 _MAX_LINE = 5000
 
@@ -31,7 +32,7 @@ class Row:
     label: str
     split: str = ""
     group: str = ""
-    excerpt: Excerpt | None = None
+    times: Interval = WHOLE
 
 
 def read_list_text(file: Path) -> str:
@@ -43,9 +44,29 @@ def read_list_text(file: Path) -> str:
     return text
 
 
-def rows_under_header(text: str, file: Path) -> list[Row] | None:
-    table = read_table(text, file, known=_COLUMNS, is_header={"path", "label"}.issubset)
-    return [_row(values, place) for place, values in table.rows] if table else None
+def rows_under_header(file: Path, text: str | None = None) -> list[Row] | None:
+    """None if no line is a header with a path and a label."""
+    table = read_table(
+        file, lambda names: has_column(names, PATH) and has_column(names, LABEL), text=text
+    )
+    if table is None:
+        return None
+    if len(table.rows) > MAX_LINES:
+        raise InputError(f"{file} is over the limit of {MAX_LINES:,} lines; divide it")
+    known = [find_column(table, PATH), label_column(table), find_column(table, SPLIT)]
+    times, groups = read_clip_times(table, but=known), read_groups(table, but=known)
+    rows = []
+    for (place, cells), interval, group in zip(table.rows, times, groups, strict=True):
+        path, label, split = (cells[column] if column else "" for column in known)
+        if not path or not label:
+            raise InputError(f"{place}: the {'label' if path else 'path'} is empty")
+        is_cut = _is_cut_already(path, interval)
+        rows.append(Row(place, path, label, split.casefold(), group, WHOLE if is_cut else interval))
+    return rows
+
+
+def no_header(file: Path) -> InputError:
+    return InputError(f"{file} has no header with 'path' and 'label'; start it with: path,label")
 
 
 def numbered_lines(text: str, file: Path) -> list[tuple[str, str]]:
@@ -60,9 +81,9 @@ def rows_in_lines(text: str, file: Path, labels: tuple[str, ...] | None) -> list
     videos = [_VIDEO_LINE.fullmatch(line[:_MAX_LINE]) for _, line in lines]
     rows = [_line(*line, video) for line, video in zip(lines, videos, strict=True)]
     if rows[1:] and not videos[0] and all(videos[1:]):  # a title, unless it is a clip
-        rows = rows[not local_path(file.parent, rows[0].path).exists() :]
-    if rows and not any(videos) and not local_path(file.parent, rows[-1].path).exists():
-        raise InputError(f"{file} has no header with 'path' and 'label'; start it with: path,label")
+        rows = rows[not video_exists(local_path(file.parent, rows[0].path)) :]
+    if rows and not any(videos) and not video_exists(local_path(file.parent, rows[-1].path)):
+        raise no_header(file)
     for row in rows:
         if not row.label:
             raise InputError(f"{row.place}: the label is empty")
@@ -112,18 +133,7 @@ def _folder_of(path: str) -> str:
     return PurePosixPath(path.replace("\\", "/")).parent.name
 
 
-def _row(values: dict[str, str], place: str) -> Row:
-    path, label, split, group, start, end = (values.get(name, "") for name in _COLUMNS)
-    if not path or not label:
-        raise InputError(f"{place}: the {'label' if path else 'path'} is empty")
-    excerpt = Excerpt(_seconds(start or "0", place), _seconds(end, place) if end else None)
-    if excerpt.end is not None and excerpt.end <= excerpt.start:
-        raise InputError(f"{place}: the end, {end}, isn't after the start")
-    return Row(place, path, label, split.casefold(), group, excerpt if any(excerpt) else None)
-
-
-def _seconds(written: str, place: str) -> Fraction:
-    if not _TIME.fullmatch(written):
-        raise InputError(f"{place}: '{written[:40]}' is no time; give seconds, or as in 1:02:30.5")
-    parts = written.replace(",", ".").split(":")[::-1]
-    return sum((Fraction(part) * 60**power for power, part in enumerate(parts)), Fraction(0))
+def _is_cut_already(path: str, times: Interval) -> bool:
+    """Kinetics names a clip by its times in the source video, as in ID_000417_000427.mp4."""
+    named = times.start and times.end and re.search(r"_(\d{6})_(\d{6})\.\w+$", path)
+    return bool(named and [int(named[1]), int(named[2])] == [t and t.value for t in times[:2]])

@@ -1,7 +1,7 @@
 """Labelled sets of clips, from a clip list or a folder of classes."""
 
 import os
-import unicodedata
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,16 +14,21 @@ from cabinbench.core import clips, public_lists
 from cabinbench.core.clip_lists import (
     COMMON_VIDEOS,
     Row,
+    no_header,
     read_list_text,
     rows_in_lines,
     rows_under_header,
 )
 from cabinbench.core.description import ClipShape, find_label
 from cabinbench.core.errors import InputError, some_of, suggest
+from cabinbench.core.excerpts import Excerpts
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.protocols import Clip
 from cabinbench.core.reading import local_path
+from cabinbench.core.tables import is_spreadsheet
+from cabinbench.core.text import letters_of, safe_text
 from cabinbench.core.timeline import Excerpt, Timeline
+from cabinbench.core.tracks import split_track, video_exists, with_track
 from cabinbench.core.video import IMAGE_SUFFIXES, frame_files, has_timestamps
 
 # What lies beside videos. Any other file counts as a clip, so none is dropped unseen.
@@ -35,7 +40,7 @@ _SIDE_FILES = IMAGE_SUFFIXES | _NOTES
 class ClipEntry:
     id: str
     path: str
-    """As the clip list gives it."""
+    """As the clip list gives it. Like `id` and `group`, it is safe text; only `file` opens."""
     file: Path
     label: int
     group: str
@@ -67,11 +72,13 @@ def load_clip_set(
     split: str | None = None,
     track: int | None = None,
     on_missing: Callable[[list[str]], None] | None = None,
+    fps: float | None = None,
 ) -> list[ClipEntry]:
     """Labels are matched by name; with None, any label will do.
 
     `track` applies to each video that names none. A missing video is refused, unless there is an
-    `on_missing`: then it is left out, and `on_missing` is given the paths of all such.
+    `on_missing`: then it is left out, and `on_missing` is given the paths of all such. `fps` times
+    frame numbers in videos that have no timestamps.
     """
     if not data.exists():
         raise InputError(f"{data}: no such clip list or folder")
@@ -82,7 +89,8 @@ def load_clip_set(
         raise InputError(f"{data} holds no clips; give a clip list, or a folder for each class")
     labels = labels or tuple({row.label: None for row in rows})
     indices = {name: find_label(name, labels) for name in {row.label for row in rows}}
-    entries: dict[tuple[str, Excerpt | None], ClipEntry] = {}
+    entries: dict[tuple[str, int, Excerpt | None], ClipEntry] = {}
+    excerpts = Excerpts(fps)
     for row in rows:
         if not row.label and "" not in labels:
             raise InputError(f"{row.place} is in no class folder; move it into one")
@@ -92,22 +100,32 @@ def load_clip_set(
             )
         if "://" in row.path:
             raise InputError(f"{row.place}: the path is a URL; list local files only")
-        name = normpath(row.path.replace("\\", "/"))
-        file = local_path(folder, row.path) if listed else folder / row.path
-        if (key := (os.path.realpath(file), row.excerpt)) in entries:
-            raise InputError(f"{row.place}: {row.path} is listed twice; keep one row")
-        entries[key] = ClipEntry(
-            f"{name}@{row.excerpt}" if row.excerpt else name,
-            row.path,
-            file,
-            label,
-            row.group or name,
-            row.split,
-            label_name=labels[label],
-            excerpt=row.excerpt,
-            grouped=bool(row.group),
-        )
+        file = with_track(local_path(folder, row.path) if listed else folder / row.path, track)
+        excerpt = excerpts.find(row.place, file, row.times)
+        entry = _entry(row, file, excerpt, label, labels[label])
+        video, own_track = split_track(file)
+        if (key := (os.path.realpath(video), own_track or 0, excerpt)) in entries:
+            raise InputError(f"{row.place}: {entry.path} is listed twice; keep one row")
+        entries[key] = entry
     return _present(list(entries.values()), data, folder, on_missing)
+
+
+def _entry(row: Row, file: Path, excerpt: Excerpt | None, label: int, label_name: str) -> ClipEntry:
+    name, (video, track) = normpath(row.path.replace("\\", "/")), split_track(file)
+    if track is not None and not name.endswith(f"/{video.name}") and name != video.name:
+        name = re.sub(r"#\d+$", "", name)
+    clip_id = name + (f"#{track}" if track is not None else "") + (f"@{excerpt}" if excerpt else "")
+    return ClipEntry(
+        safe_text(clip_id),
+        safe_text(row.path),
+        file,
+        label,
+        safe_text(row.group or name),
+        safe_text(row.split),
+        label_name=safe_text(label_name),
+        excerpt=excerpt,
+        grouped=bool(row.group),
+    )
 
 
 def with_hashes(entries: Iterable[ClipEntry]) -> list[ClipEntry]:
@@ -126,13 +144,16 @@ def _read_list(data: Path, labels: tuple[str, ...] | None) -> public_lists.Found
     """None for a folder of classes."""
     if (found := public_lists.read_hmdb(data)) or data.is_dir():
         return found
-    text = read_list_text(data)
-    if (rows := rows_under_header(text, data)) is not None:
+    text = None if is_spreadsheet(data) else read_list_text(data)
+    if (rows := rows_under_header(data, text)) is not None:
         return data.parent, rows
-    return (
-        public_lists.read_kinetics(text, data)
-        or public_lists.read_ucf(text, data, labels)
-        or (data.parent, rows_in_lines(text, data, labels))
+    if found := public_lists.read_kinetics(text, data):
+        return found
+    if text is None:
+        raise no_header(data)
+    return public_lists.read_ucf(text, data, labels) or (
+        data.parent,
+        rows_in_lines(text, data, labels),
     )
 
 
@@ -143,7 +164,7 @@ def _present(
     on_missing: Callable[[list[str]], None] | None,
 ) -> list[ClipEntry]:
     files = {entry.path: entry.file for entry in entries}
-    missing = {path: None for path, file in files.items() if not file.exists()}
+    missing = {path: None for path, file in files.items() if not video_exists(file)}
     if not missing:
         return entries
     some_left = len(missing) < len(files)
@@ -181,10 +202,6 @@ def _in_split(rows: list[Row], split: str | None, data: Path) -> list[Row]:
     return [row for row in rows if row.split == split.casefold()]
 
 
-def letters_of(text: str) -> str:
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
-
-
 def _folder_rows(data: Path, split: str | None) -> Iterator[Row]:
     root = data
     if split is not None:
@@ -201,7 +218,7 @@ def _folder_rows(data: Path, split: str | None) -> Iterator[Row]:
                 "be a clip; move one kind out, or use a clip list"
             )
         for clip in found:
-            yield Row(str(item), clip.relative_to(data).as_posix(), label, split or "")
+            yield Row(safe_text(str(item)), clip.relative_to(data).as_posix(), label, split or "")
 
 
 def _clips_under(folder: Path) -> Iterator[Path]:

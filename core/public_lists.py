@@ -48,14 +48,15 @@ def read_hmdb(data: Path) -> Found | None:
     return _where_videos_are(folder, [rows])
 
 
-def read_kinetics(text: str, file: Path) -> Found | None:
+def read_kinetics(text: str | None, file: Path) -> Found | None:
     table = read_table(
-        text, file, known=_KINETICS_COLUMNS, is_header=set(_KINETICS_COLUMNS).issubset
+        file, lambda names: set(_KINETICS_COLUMNS) <= set(map(str.casefold, names)), text=text
     )
     if table is None:
         return None
     rows = []
-    for place, values in table.rows:
+    for place, cells in table.rows:
+        values = {name.casefold(): cell for name, cell in cells.items()}
         label, video, start, end = (values[name] for name in _KINETICS_COLUMNS)
         if not (label and video and start.isdecimal() and end.isdecimal()):
             raise InputError(f"{place}: give a label, a youtube_id and two whole seconds")

@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +10,27 @@ import yaml
 
 from cabinbench.core.errors import InputError, cause_of
 from cabinbench.core.settings import Model, validate
+from cabinbench.core.tracks import video_exists
 
 MAX_YAML_BYTES = 1 << 20
 MAX_YAML_VALUES = 50_000
 MAX_TEXT_BYTES = 256 << 20
 
 
-def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
+def check_file(path: Path, *, limit: int = MAX_TEXT_BYTES) -> None:
     if not path.is_file():
         raise InputError(f"{path}: {'is a folder, not a' if path.is_dir() else 'no such'} file")
     if path.stat().st_size > limit:
         raise InputError(f"{path} is larger than the limit of {limit >> 20} MB for such a file")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} isn't UTF-8 text; save it as UTF-8") from None
+
+
+def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
+    check_file(path, limit=limit)
+    with suppress(UnicodeDecodeError):
+        text = path.read_text(encoding="utf-8-sig")
+        if "\0" not in text[:100]:  # UTF-16 with no byte-order mark decodes, with many of these
+            return text
+    raise InputError(f"{path} isn't UTF-8 text; save it as UTF-8 (a table in Excel: as CSV UTF-8)")
 
 
 def local_path(folder: Path, written: str) -> Path:
@@ -31,7 +38,7 @@ def local_path(folder: Path, written: str) -> Path:
     plain = written.strip().replace("\\", "/")
     if not plain.isascii():  # macOS keeps an accent apart from its letter, and others don't
         for spelt in (plain, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD"))):
-            if (folder / spelt).exists():
+            if video_exists(folder / spelt):
                 return folder / spelt
     return folder / plain
 

@@ -1,61 +1,176 @@
-"""CSV files as spreadsheets save them, with a header that names the columns."""
+"""Tables with a header, as people save them: CSV, spreadsheets and JSON lines."""
 
 import csv
 import io
-from collections.abc import Callable, Collection
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
-from cabinbench.core.errors import InputError
+from cabinbench.core.errors import InputError, cause_of, some_of
+from cabinbench.core.reading import check_file, read_text
+from cabinbench.core.text import letters_of
 
+SPREADSHEETS = frozenset({".ods", ".xls", ".xlsb", ".xlsm", ".xlsx"})
+_DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
+
+Cells = dict[str, str]
+IsHeader = Callable[[list[str]], bool]
+Objects = list[tuple[str, dict[str, Any]]]
+"""JSON lines, each with where it was read."""
 
 
 @dataclass(frozen=True)
 class Table:
+    file: Path
     columns: list[str]
-    """In lower case."""
-    rows: list[tuple[str, dict[str, str]]]
-    """Each with where it was read, for messages."""
+    """As they are written."""
+    rows: list[tuple[str, Cells]]
+    """Each with where it was read, for messages. Every row has every column."""
+
+    def values(self, column: str) -> list[str]:
+        """Those that aren't empty."""
+        return [row[column] for _, row in self.rows if row[column]]
+
+    def check_once(self, column: str) -> None:
+        if sum(letters_of(name) == letters_of(column) for name in self.columns) > 1:
+            raise InputError(f"{self.file}: the column '{column}' stands twice; keep one")
 
 
-def read_table(
-    text: str, file: Path, *, known: Collection[str], is_header: Callable[[list[str]], bool]
-) -> Table | None:
-    """None if there is no header. A title may stand above it. `known` columns must be unique."""
-    found = _find_header(text, is_header)
-    if found is None:
-        return None
-    header_line, delimiter, header = found
-    for name in known:
-        if header.count(name) > 1:
-            raise InputError(f"{file}: the column '{name}' stands twice; keep one")
-    lines = io.StringIO(text).readlines()[header_line:]
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows = []
-    try:
-        for raw in reader:
-            cells, place = [c.strip() for c in raw], f"{file}, line {header_line + reader.line_num}"
-            if any(cells[len(header) :]):
-                raise InputError(f"{place}: more cells than the header has; quote any with a comma")
-            if any(cells) and [cell.casefold() for cell in cells] != header:
-                rows.append(
-                    (place, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False)))
-                )
-    except csv.Error as error:
-        line = header_line + reader.line_num
-        raise InputError(f"{file}, line {line}: {error}; check the quotation marks") from None
-    return Table(header, rows)
+def is_spreadsheet(file: Path) -> bool:
+    return file.suffix.lower() in SPREADSHEETS
 
 
-def _find_header(
-    text: str, is_header: Callable[[list[str]], bool]
-) -> tuple[int, str, list[str]] | None:
-    """Its line number, its delimiter and its names."""
-    for number, line in enumerate(text.split("\n", _TITLE_LINES)[:_TITLE_LINES], start=1):
-        for delimiter in ",;\t":
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            names = [cell.strip().casefold() for cell in cells]
-            if is_header(names):
-                return number, delimiter, names
+def read_table(file: Path, is_header: IsHeader, *, text: str | None = None) -> Table | None:
+    """None if there is no header. A title may stand above it. `text` spares reading it again."""
+    if is_spreadsheet(file):
+        return _read_spreadsheet(file, is_header)
+    lines = io.StringIO(read_text(file) if text is None else text).readlines()
+    for number, line in enumerate(lines[:_TITLE_LINES]):
+        splits = {
+            delimiter: next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
+            for delimiter in _DELIMITERS
+        }
+        for delimiter in sorted(splits, key=lambda delimiter: -len(splits[delimiter])):
+            if _is_header(splits[delimiter], is_header):
+                return _table(file, _csv_rows(file, lines, number, delimiter))
     return None
+
+
+def read_json_lines(file: Path, text: str) -> Objects | None:
+    """None if the text is no JSON."""
+    if not text.lstrip().startswith(("{", "[")):
+        return None
+    objects, lines = [], text.split("\n")
+    for number, line in enumerate(lines, start=1):
+        try:
+            row = json.loads(line) if line.strip() else {}
+        except (ValueError, RecursionError):
+            if number == len(lines) > 1:  # its writer was cut off
+                break
+            row = None
+        if not isinstance(row, dict):
+            raise InputError(f"{file}, line {number}: it isn't one JSON object")
+        if row:
+            objects.append((f"{file}, line {number}", row))
+    return objects
+
+
+def table_of(file: Path, objects: Objects) -> Table:
+    keys = dict.fromkeys(key for _, row in objects for key in row)
+    rows = [(place, {key: _text(row.get(key)) for key in keys}) for place, row in objects]
+    return Table(file, list(keys), rows)
+
+
+def _is_header(cells: Sequence[str], is_header: IsHeader) -> bool:
+    """A line such as `Start time:,10:00` belongs to the title."""
+    names = [cell.strip() for cell in cells]
+    has_a_value = any(name[:1].isdigit() and not name.isalnum() for name in names[1:2])
+    return not has_a_value and is_header(names)
+
+
+def _table(file: Path, lines: Iterable[tuple[str, list[str]]]) -> Table:
+    """The first line is the header. Where files were joined, it comes again."""
+    lines, rows = iter(lines), []
+    header = [name.strip() for name in next(lines)[1]]
+    again, empty = [name.casefold() for name in header], dict.fromkeys(header, "")
+    for place, raw in lines:
+        cells = [cell.strip() for cell in raw]
+        if any(cells[len(header) :]):
+            raise InputError(f"{place}: more cells than the header has; quote any with a comma")
+        if any(cells) and [cell.lstrip("\ufeff").casefold() for cell in cells] != again:
+            rows.append((place, empty | dict(zip(header, cells, strict=False))))
+    return Table(file, header, rows)
+
+
+def _csv_rows(
+    file: Path, lines: list[str], skipped: int, delimiter: str
+) -> Iterator[tuple[str, list[str]]]:
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            yield f"{file}, line {skipped + reader.line_num}", cells
+    except csv.Error as error:
+        line = skipped + reader.line_num
+        raise InputError(f"{file}, line {line}: {error}; check the quotation marks") from None
+
+
+def _read_spreadsheet(file: Path, is_header: IsHeader) -> Table | None:
+    tables = {}
+    for name, cells in _visible_sheets(file).items():
+        lines = ((f"{file}, row {n}", [*map(_text, row)]) for n, row in enumerate(cells, start=1))
+        for line in islice(lines, _TITLE_LINES):
+            if _is_header(line[1], is_header):
+                tables[name] = _table(file, chain([line], lines))
+                break
+    filled = [name for name, table in tables.items() if table.rows] or list(tables)[:1]
+    if filled[1:]:
+        raise InputError(
+            f"{file} has such a table on each of the sheets {some_of(filled)}; join them, or hide "
+            "all but one"
+        )
+    return tables[filled[0]] if filled else None
+
+
+def _visible_sheets(file: Path) -> dict[str, list[list[Any]]]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    check_file(file)
+    sheets: dict[str, list[list[Any]]] = {}
+    has_merges = file.suffix.lower() != ".ods"  # the library doesn't read those of ODS
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(file.read_bytes()))
+        for about in book.sheets_metadata:
+            if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
+                sheet = book.get_sheet_by_name(about.name, load_merged_cells=has_merges)
+                sheets[about.name] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+                if has_merges:
+                    _fill_merged(sheets[about.name], sheet.merged_cell_ranges)
+    except CalamineError as error:
+        raise InputError(
+            f"{file} isn't a readable spreadsheet ({cause_of(error)}); save it again as .xlsx or "
+            "as CSV"
+        ) from None
+    return sheets
+
+
+def _fill_merged(
+    cells: list[list[Any]], ranges: list[tuple[tuple[int, int], tuple[int, int]]]
+) -> None:
+    """A cell that is merged down a column, such as a camera's name, holds for each of its rows."""
+    for (top, left), (bottom, _) in ranges:
+        for row in cells[top + 1 : bottom + 1]:
+            row[left : left + 1] = cells[top][left : left + 1]
+
+
+def _text(value: object) -> str:
+    """A spreadsheet's cell or a JSON value, as a CSV file would have it."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds()} s"
+    return "" if value is None else str(getattr(value, "value", value)).strip()  # as of #N/A

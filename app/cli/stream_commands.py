@@ -17,7 +17,9 @@ from cabinbench.cli.arguments import (
     Profile,
     Rate,
     Seconds,
+    SkipMissing,
     Source,
+    Track,
 )
 from cabinbench.cli.messages import INCONCLUSIVE
 from cabinbench.cli.progress import show_progress
@@ -90,7 +92,7 @@ def replay(
     attack: Annotated[Path | None, Option(help="A file from craft.")] = None,
     during: Annotated[
         list[str] | None,
-        Option(metavar="START-END", help="Attack only in these seconds. May be repeated."),
+        Option(metavar="START-END", help="Attack only then, as in 1:30-2:00. May be repeated."),
     ] = None,
     loop: Annotated[bool, Option("--loop", help="Start again at the end.")] = False,
     seconds: Seconds = None,
@@ -104,7 +106,9 @@ def replay(
     crf: Annotated[int | None, Option(help="H.264 quality, 1 to 51.  [default: 23]")] = None,
     profile: Profile = None,
     fps: Fps = None,
-) -> None:
+    track: Track = None,
+    skip_missing: SkipMissing = False,
+) -> int:
     """Play video, with or without an attack, into a file or a pipeline."""
     with stop_on_signals() as stop:
         from cabinbench import workflows
@@ -127,15 +131,18 @@ def replay(
             crf=crf,
             profile=profile,
             fps=fps,
+            track=track,
+            skip_missing=skip_missing,
             stop=stop,
         )
     print_replayed(replayed)
+    return INCONCLUSIVE if replayed.unreadable else 0
 
 
 @app.command()
 def score(
     alarms: Annotated[
-        Path, Argument(metavar="ALARMS", help="A pipeline's log: CSV or JSON lines.")
+        Path, Argument(metavar="ALARMS", help="A pipeline's log: CSV, .xlsx or JSON lines.")
     ],
     events: Annotated[Path, Argument(metavar="EVENTS", help="The real events, or replay's log.")],
     out: Annotated[Path | None, Option(help="A run to add it to, or a new folder.")] = None,
@@ -149,6 +156,13 @@ def score(
     offset: Annotated[float, Option(help="Seconds to add to the alarms' times.")] = 0,
     alarm: Alarm = None,
     camera: Annotated[str | None, Option(help="Score only this source of the log.")] = None,
+    window_frames: Annotated[
+        int | None, Option(help="The frames in its window. They matter at a replay's joins.")
+    ] = None,
+    hold: Annotated[
+        float | None, Option(help="The seconds that it holds an alarm, if its log doesn't.")
+    ] = None,
+    fps: Annotated[float | None, Option(help="The rate, if times are frame numbers.")] = None,
 ) -> int:
     """Compare any pipeline's alarms with what really happened."""
     from cabinbench import workflows
@@ -163,6 +177,9 @@ def score(
         offset=offset,
         alarm=alarm,
         camera=camera,
+        window_frames=window_frames,
+        hold=hold,
+        fps=fps,
     )
     if as_json:
         print(results.model_dump_json())
@@ -191,6 +208,8 @@ def round_trip(
     profile: Profile = None,
     pins: Pins = None,
     fps: Fps = None,
+    track: Track = None,
+    skip_missing: SkipMissing = False,
 ) -> int:
     """Score our own loop on a stream: clean and attacked, lossless and after H.264."""
     from cabinbench import workflows
@@ -213,6 +232,8 @@ def round_trip(
         profile=profile,
         pins=pins or (),
         fps=fps,
+        track=track,
+        skip_missing=skip_missing,
         progress=show_progress,
     )
     print_scores(results, out)

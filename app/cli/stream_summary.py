@@ -71,6 +71,9 @@ def print_replayed(replayed: Replayed) -> None:
         )
     if replayed.encoded and replayed.late > 0.01 * replayed.frames:
         print("Note: to spare this CPU, replay into a .mp4 file first, and then replay that.")
+    unreadable = [findings.left_out(replayed.unreadable)] if replayed.unreadable else []
+    for note in (*replayed.cautions, *unreadable):
+        print(printable(f"Note: {note}"))
 
 
 def print_scores(results: StreamResults, out: Path | None) -> None:

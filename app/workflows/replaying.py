@@ -9,6 +9,10 @@ from pathlib import Path
 from cabinbench.bench.streams.attack_file import load_attack
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
+from cabinbench.core.secrets import keeps_secrets
+from cabinbench.core.text import safe_text
+from cabinbench.core.tracks import split_track, with_track
+from cabinbench.core.video import check_fps
 from cabinbench.core.writing import check_new
 from cabinbench.runtime.live.settings import check_seconds
 from cabinbench.runtime.replay import reels
@@ -24,6 +28,7 @@ from cabinbench.workflows.options import choose_profile, parse_size
 from cabinbench.workflows.playlists import FootageChoice, check_crf, parse_spans
 
 
+@keeps_secrets
 def replay(
     source: str | Path,
     *,
@@ -42,10 +47,14 @@ def replay(
     crf: int | None = None,
     profile: str | Path | None = None,
     fps: float | None = None,
+    track: int | None = None,
+    skip_missing: bool = False,
     stop: threading.Event | None = None,
 ) -> Replayed:
     """Play the source into `to`, until it ends, `seconds` have been played or `stop` is set."""
     _check_numbers(seconds, rate, crf)
+    check_fps(fps)
+    attack_spans = parse_spans(during)
     _check_destinations(str(source), str(to), log)
     if during and attack is None:
         raise InputError("--during says when an attack is on; add --attack")
@@ -54,7 +63,15 @@ def replay(
     crafted = load_attack(Path(attack)) if attack else None
     alarm = alarm or (crafted.alarm if crafted else None)
     choice = FootageChoice(
-        str(source), Path(events) if events else None, split, condition, alarm, fps=fps
+        str(source),
+        Path(events) if events else None,
+        split,
+        condition,
+        alarm,
+        fps=fps,
+        track=track,
+        skip_missing=skip_missing,
+        seconds=seconds,
     )
     footage = choice.load(choose_profile(profile, for_tensorrt=False).camera)
     playlist = Playlist(footage.parts, loop, seconds)
@@ -66,23 +83,30 @@ def replay(
     shape = crafted.overlay.clip if crafted else footage.card.clip if footage.card else None
     treatment = Treatment(
         crafted.overlay.apply if crafted else None,
-        parse_spans(during),
+        attack_spans,
         parse_size(size),
         shape.fit if shape else "crop",
         Fraction(rate).limit_denominator(1001) if rate else None,
     )
     open_reel, encoded = partial(reels.encoded, playlist, treatment, sink), True
-    as_it_is = not (attack or size or rate or crf) and footage.files == [Path(source)]
-    if as_it_is and sink.for_h264 and can_pass_through(Path(source)):
-        open_reel = partial(reels.passed_through, playlist, Path(source), sink.for_h264)
+    file = with_track(Path(source), track)
+    as_it_is = not (attack or size or rate or crf) and footage.files == [file]
+    if as_it_is and sink.for_h264 and can_pass_through(file):
+        open_reel = partial(reels.passed_through, playlist, file, sink.for_h264)
         encoded = False
     heading = {
-        "source": footage.parts[0].source.name if playlist.live else str(source),
-        "sink": sink.name,
+        "source": footage.parts[0].source.name if playlist.live else safe_text(str(source)),
+        "sink": safe_text(sink.name),
         "attack": crafted.spec if crafted else footage.attack,
         "incidents_known": footage.incidents_known,
+        "unreadable": footage.unreadable,
     }
-    totals = Replayed(encoded=encoded, paced=sink.live and not playlist.live)
+    totals = Replayed(
+        encoded=encoded,
+        paced=sink.live and not playlist.live,
+        unreadable=footage.unreadable,
+        cautions=footage.cautions,
+    )
     with (
         replay_log(Path(log) if log else None, heading, live=sink.live) as on_sent,
         opencv_on_one_thread(),
@@ -98,7 +122,7 @@ def _check_numbers(seconds: float | None, rate: float | None, crf: int | None) -
 
 
 def _check_destinations(source: str, to: str, log: str | Path | None) -> None:
-    if Path(source).resolve() == Path(to).resolve():
+    if split_track(Path(source))[0].resolve() == Path(to).resolve():
         raise InputError("--to is the source itself, which is never overwritten")
     if log is not None:
         check_new(Path(log), "--log")

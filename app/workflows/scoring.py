@@ -5,20 +5,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from cabinbench.bench.findings import counted
 from cabinbench.bench.results import timestamp
 from cabinbench.bench.run_folder import add_stream, check_takes_streams
-from cabinbench.bench.streams.alarm_logs import AlarmLog, read_alarm_log
+from cabinbench.bench.streams.alarm_logs import AlarmLog
+from cabinbench.bench.streams.alarm_tables import read_alarm_log
 from cabinbench.bench.streams.attack_file import load_attack
+from cabinbench.bench.streams.logs import at_rate
 from cabinbench.bench.streams.results import Score, StreamResults
 from cabinbench.bench.streams.round_trip import RoundTrip
-from cabinbench.bench.streams.scoring import events_of, same_source, score_log
+from cabinbench.bench.streams.scoring import events_of, score_log
+from cabinbench.bench.streams.source_names import same_source, shown, some_shown
 from cabinbench.bench.streams.truth import read_truth
-from cabinbench.core.errors import InputError, some_of
+from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_path
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.text import safe_text
+from cabinbench.core.video import check_fps
 from cabinbench.runtime.live.settings import RATE, LoopSettings, faults_named
 from cabinbench.runtime.replay.h264 import CRF
 from cabinbench.runtime.replay.pictures import Treatment
@@ -38,21 +44,34 @@ def score(
     offset: float = 0,
     alarm: str | None = None,
     camera: str | None = None,
+    window_frames: int | None = None,
+    hold: float | None = None,
+    fps: float | None = None,
 ) -> StreamResults:
     """Score any pipeline's alarm log. With `out`, add the result to that run and its report."""
-    for option, value in (("--hours", hours), ("--window", window)):
+    for option, value in (
+        ("--hours", hours),
+        ("--window", window),
+        ("--window-frames", window_frames),
+    ):
         if value is not None and not 0 < value < 1e7:
             raise InputError(f"{option} must be above 0, not {value}")
+    if hold is not None and not 0 <= hold < 1e7:
+        raise InputError(f"--hold must be 0 or more seconds, not {hold}")
+    check_fps(fps)
     if not math.isfinite(offset):
         raise InputError(f"--offset must be a number of seconds, not {offset}")
     if out is not None:
         check_takes_streams(Path(out))
-    log = _narrowed(read_alarm_log(Path(alarms), alarm), camera, window)
-    happened = read_truth(Path(events), alarm or log.alarm_label)
+    log = read_alarm_log(Path(alarms), alarm, fps=fps)
+    log = _narrowed(
+        _with_settings(log, window=window, window_frames=window_frames, hold=hold), camera
+    )
+    happened = read_truth(Path(events), alarm or log.alarm_label, at_rate(fps))
     if camera is not None:
         own = {base: events_of(camera, truths) for base, truths in happened.truths.items()}
         if not all(own.values()):
-            raise InputError(f"{events} has no event for --camera {camera}")
+            raise InputError(f"{events} has no event for --camera {shown(camera)}")
         happened = replace(happened, truths=own)
     results = StreamResults(
         finished=timestamp(),
@@ -62,6 +81,7 @@ def score(
         window_seconds=log.window,
         scores=score_log(log, happened, hours=hours, offset=offset),
         cautions=[*log.cautions, *happened.cautions],
+        unreadable=happened.unreadable,
     )
     if out is not None:
         add_stream(Path(out), results)
@@ -86,6 +106,8 @@ def round_trip(
     profile: str | Path | None = None,
     pins: Sequence[str] = (),
     fps: float | None = None,
+    track: int | None = None,
+    skip_missing: bool = False,
     progress: Progress = no_progress,
 ) -> StreamResults:
     """Play the source through our own loop, clean and under each attack, lossless and after
@@ -103,7 +125,9 @@ def round_trip(
     check_takes_streams(Path(out))
     events = Path(events) if events else None
     clean = Treatment(size=parse_size(size), fit=card.clip.fit)
-    choice = FootageChoice(str(source), events, split, condition, card.alarm, card.labels, fps)
+    choice = FootageChoice(
+        str(source), events, split, condition, card.alarm, card.labels, fps, track, skip_missing
+    )
     footage = choice.load(engine.choice.profile.camera)
     if not (footage.files and footage.incidents_known):
         raise InputError(
@@ -127,7 +151,7 @@ def round_trip(
             _check_all_played(found, footage)
             for each in found:
                 own = each.name if found[1:] else name
-                each.name = f"{own}, {'H.264' if quality else 'lossless'}"
+                each.name = safe_text(f"{own}, {'H.264' if quality else 'lossless'}")
             scores += found
         results = StreamResults(
             finished=timestamp(),
@@ -137,6 +161,7 @@ def round_trip(
             window_seconds=float(settings.window),
             scores=scores,
             cautions=cautions + [f"{judge.engine.info.name}: {c}" for c in judge.cautions],
+            unreadable=footage.unreadable,
         )
     add_stream(Path(out), results)
     return results
@@ -148,15 +173,24 @@ def _check_all_played(scores: list[Score], footage: Footage) -> None:
         raise InputError(f"{counted(lost, 'event')} can't be found in the video; check the times")
 
 
-def _narrowed(log: AlarmLog, camera: str | None, window: float | None) -> AlarmLog:
-    if window is not None:
-        if log.engine:
-            raise InputError("this log states its own window; leave out --window")
-        log = replace(log, window=window)
+def _with_settings(log: AlarmLog, **settings: Any) -> AlarmLog:
+    """What a table of verdicts can't say of its pipeline."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    if given and log.engine:
+        option = next(iter(given)).replace("_", "-")
+        raise InputError(f"this log states its own window and hold; leave out --{option}")
+    if given.get("hold") and log.step is None:
+        raise InputError("--hold needs a log of every verdict, and this one has alarms alone")
+    return replace(log, **given)
+
+
+def _narrowed(log: AlarmLog, camera: str | None) -> AlarmLog:
     if camera is None:
         return log
     names = {name: None for by_source in log.ticks.values() for name in by_source}
     found = [camera] if camera in names else [name for name in names if same_source(camera, name)]
     if len(found) != 1:
-        raise InputError(f"--camera {camera}: the log has {some_of(names) or 'no sources'}")
+        raise InputError(
+            f"--camera {shown(camera)}: the log has {some_shown(names) or 'no sources'}"
+        )
     return replace(log, ticks={base: {found[0]: by[found[0]]} for base, by in log.ticks.items()})

@@ -4,6 +4,7 @@ from cabinbench.bench.findings import counted, percent
 from cabinbench.bench.streams.results import Score, StreamResults
 
 _LONG_ALARM = 0.05
+_NAMED = 20
 
 
 def duration(hours: float) -> str:
@@ -34,8 +35,15 @@ def headline(results: StreamResults) -> str:
     return f"On a stream: {', and '.join(said) or 'no window could be scored'}."
 
 
+def left_out(unreadable: list[str]) -> str:
+    reasons = "; ".join(unreadable[:_NAMED]) + ("; and more" if unreadable[_NAMED:] else "")
+    return f"{counted(len(unreadable), 'clip')} couldn't be read, and went unplayed: {reasons}."
+
+
 def cautions(results: StreamResults) -> list[str]:
     found = list(results.cautions)
+    if results.unreadable:
+        found.append(left_out(results.unreadable))
     if short := max(score.too_short for score in results.scores):
         found.append(
             f"{counted(short, 'incident')} had no window clear of a join, and went unscored."

@@ -1,47 +1,60 @@
-"""Timed logs from any program, in CSV or JSON lines."""
+"""Timed logs from any program, in CSV, a spreadsheet or JSON lines."""
 
-import json
-import re
-from collections.abc import Iterable, Mapping
-from datetime import datetime, timezone
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
+from cabinbench.core import tables
+from cabinbench.core.columns import STREAM_WORDS, looks_like_a_source, source_word, words_of
 from cabinbench.core.errors import InputError
+from cabinbench.core.frame_times import FrameTime, in_seconds
 from cabinbench.core.reading import read_text
-from cabinbench.core.secrets import redact
-from cabinbench.core.tables import read_table
+from cabinbench.core.tables import Table
+from cabinbench.core.text import letters_of
+from cabinbench.core.time_columns import (
+    Timing,
+    find_timing,
+    how_to_rename,
+    is_surely_a_time,
+    read_intervals,
+    role_hinted_by,
+    time_column,
+)
+from cabinbench.core.times import CLOCK, RELATIVE, UNZONED, Base, is_date_alone, is_time_of_day
+from cabinbench.runtime.replay.playlist import Span
 
-Base = Literal["seconds from the start", "Unix or zoned time", "dates with no time zone"]
-RELATIVE: Base = "seconds from the start"
-CLOCK: Base = "Unix or zoned time"
-UNZONED: Base = "dates with no time zone"
-
-Rows = list[tuple[str, dict[str, Any]]]
-"""Each with where it was read, for messages."""
-
-_SPELLINGS = {
-    "start": ("start", "start_time", "time", "timestamp"),
-    "end": ("end", "end_time", "stop"),
-    "source": ("source", "camera", "drive", "video", "path"),
-    "alarm": ("alarm",),
-    "label": ("label",),
-    "latency_ms": ("latency_ms",),
-}
-KNOWN_COLUMNS = {name for names in _SPELLINGS.values() for name in names}
-_DATE = TypeAdapter(datetime)
+Rows = tables.Objects
 
 
-def read_rows(file: Path) -> Rows:
-    text = read_text(file)
-    if text.lstrip().startswith(("{", "[")):
-        return _json_lines(text, file)
-    table = read_table(text, file, known=KNOWN_COLUMNS, is_header=_names_a_time)
+@dataclass(frozen=True)
+class Timed:
+    """A table's rows, as when and where each happened."""
+
+    spans: dict[Base, list[Span]]
+    """In each kind of time that the table has. A row with no end is a moment."""
+    sources: list[str]
+    has_ends: bool
+    used: set[str]
+    cautions: list[str]
+
+
+def read_log(file: Path) -> Table | Rows:
+    """JSON lines are left as they are, since cabinbench may have written them."""
+    text = None if tables.is_spreadsheet(file) else read_text(file)
+    if text is not None and (objects := tables.read_json_lines(file, text)) is not None:
+        return objects
+    table = tables.read_table(file, _names_a_time, text=text) or tables.read_table(
+        file, lambda names: any(map(role_hinted_by, names)), text=text
+    )
     if table is None:
         raise InputError(f"{file} has no header with 'time' or 'start'; start it with: start,end")
-    return list(table.rows)
+    return table
+
+
+def as_table(file: Path, log: Table | Rows) -> Table:
+    return log if isinstance(log, Table) else tables.table_of(file, log)
 
 
 def heading_of(rows: Rows, event: str, *, newest_format: int) -> dict[str, Any] | None:
@@ -54,84 +67,141 @@ def heading_of(rows: Rows, event: str, *, newest_format: int) -> dict[str, Any] 
     return heading
 
 
-def known_values(place: str, row: Mapping[str, Any]) -> dict[str, Any]:
-    """The values that the row has, each under one name however its column is spelt."""
-    found = {}
-    for meaning, names in _SPELLINGS.items():
-        present = [name for name in names if name in row]
-        if present[1:]:
-            raise InputError(f"{place}: '{present[0]}' and '{present[1]}' mean the same; keep one")
-        if present:
-            found[meaning] = row[present[0]]
-    return found
+def at_rate(fps: float | None) -> FrameTime:
+    """For frame numbers where there is no video to time them by."""
+
+    def time_of(frame: int) -> Fraction:
+        if fps is None:
+            raise InputError("the times are frame numbers; give the frame rate with --fps")
+        return frame / Fraction(str(fps))
+
+    return time_of
 
 
-def source_of(values: Mapping[str, Any]) -> str:
-    return redact(str(values.get("source") or ""))
+def read_timed(
+    table: Table,
+    time_of: FrameTime,
+    *,
+    but: list[str | None],
+    of_verdicts: bool = False,
+    in_video: bool = False,
+) -> Timed:
+    """`but` are the columns that mean something else. `in_video` is for one video's events."""
+    days = [name for name in table.columns if _holds_days(table, name)]
+    timing = _chosen(table, find_timing(table, but=[*but, *days]), of_verdicts=of_verdicts)
+    used = {column.name for column in (*timing.columns.values(), *timing.spare)}
+    source, cautions = _source_column(table, but=[*but, *used, *timing.unknown])
+    sources = [row[source] if source else "" for _, row in table.rows]
+    cautions += [f"{how_to_rename(table, name)}." for name in timing.unknown]
 
-
-def read_span(place: str, values: Mapping[str, Any]) -> tuple[float, float, Base]:
-    """With no `end` it is a moment."""
-    start, base = parse_time(place, values.get("start"))
-    if values.get("end") in (None, ""):
-        return start, start, base
-    end, end_base = parse_time(place, values["end"])
-    if end < start or end_base != base:
-        raise InputError(f"{place}: it ends before it starts, or its times are of two kinds")
-    return start, end, base
-
-
-def one_base(file: Path, bases: Iterable[Base]) -> list[Base]:
-    """Every base, if the file has no rows to tell by."""
-    found = sorted(set(bases))
-    if found[1:]:
-        raise InputError(f"{file} mixes {found[0]} and {found[1]}; use one")
-    return found or [RELATIVE, CLOCK, UNZONED]
-
-
-def parse_time(place: str, value: object) -> tuple[float, Base]:
-    text = str(value).strip()
-    if re.match(r"\d{4}-\d\d-\d\d[T ]\d", text):
-        try:
-            moment = _DATE.validate_python(text)
-        except ValidationError:
-            pass
-        else:
-            zoned = moment.replace(tzinfo=moment.tzinfo or timezone.utc)
-            return zoned.timestamp(), CLOCK if moment.tzinfo else UNZONED
-    if match := re.fullmatch(r"(\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)", text):
-        return 3600 * int(match[1]) + 60 * int(match[2]) + float(
-            match[3].replace(",", ".")
-        ), RELATIVE
-    # 1,234 may be either a thousand or a fraction; 12,5 can only be a fraction.
-    if re.fullmatch(r"\d+([.,]\d*)?([eE][+-]?\d{1,2})?", text) and not re.fullmatch(
-        r"[1-9]\d?\d?,\d{3}", text
-    ):
-        seconds = float(text.replace(",", "."))
-        if seconds < 1e11:
-            return seconds, CLOCK if seconds >= 1e9 else RELATIVE
-    fault = "a time is missing" if value in (None, "") else f"the time '{text[:40]}' isn't clear"
-    raise InputError(
-        f"{place}: {fault}; give seconds (754.5), H:MM:SS, Unix seconds or a date "
-        "such as 2026-03-01T14:05:09Z"
-    )
+    readings: list[tuple[Timing, str | None]] = [(timing, None)]
+    first = timing.columns.get("start") or timing.columns.get("time")
+    day = days[0] if days and not in_video else None
+    several_days = day and not _decides(sources, [row[day] for _, row in table.rows])
+    if first and day and all(map(is_time_of_day, table.values(first.name))):
+        # On one day they may as well count from the drive's start; the other file decides.
+        readings = [(timing, day)] if several_days else [(timing, day), *readings]
+    for column in timing.spare:  # as in a table of what `run` printed
+        if words_of(column.name) == ("clock",) and all(row[column.name] for _, row in table.rows):
+            readings.append((Timing({"time": column}), None))
+    spans: dict[Base, list[Span]] = {}
+    for each, dated_by in readings:
+        found = _spans(table, each, time_of, in_video=in_video, day=dated_by)
+        spans |= {base: own for base, own in found.items() if base not in spans}
+    if several_days and list(spans) == [RELATIVE]:
+        raise InputError(
+            f"{table.file}: the seconds may start again with each '{day}'; if so, rename that "
+            "column to 'source', and otherwise to 'notes'"
+        )
+    has_ends = bool({"end", "duration"} & timing.columns.keys())
+    return Timed(spans, sources, has_ends, {*used, *days, *timing.unknown, source or ""}, cautions)
 
 
 def _names_a_time(names: list[str]) -> bool:
-    return not set(names).isdisjoint(_SPELLINGS["start"])
+    return any(column and column.role != "duration" for column in map(time_column, names))
 
 
-def _json_lines(text: str, file: Path) -> Rows:
-    rows, lines = [], text.split("\n")
-    for number, line in enumerate(lines, start=1):
-        try:
-            row = json.loads(line) if line.strip() else {}
-        except (ValueError, RecursionError):
-            if number == len(lines) > 1:  # its writer was cut off
-                break
-            row = None
-        if not isinstance(row, dict):
-            raise InputError(f"{file}, line {number}: it isn't one JSON object")
-        if row:
-            rows.append((f"{file}, line {number}", {k.strip().casefold(): row[k] for k in row}))
-    return rows
+def _holds_days(table: Table, name: str) -> bool:
+    values = table.values(name) if {"date", "day"}.intersection(words_of(name)) else []
+    return bool(values) and all(map(is_date_alone, values))
+
+
+def _chosen(table: Table, timing: Timing, *, of_verdicts: bool) -> Timing:
+    """Without the columns that aren't to be read. One that may be a missing time is refused."""
+    columns = dict(timing.columns)
+    unknown = list(timing.unknown)
+    if "start" in columns and (moment := columns.pop("time", None)):
+        unknown.append(moment.name)
+    if "time" in columns and of_verdicts:  # beside a verdict's time, it may be the engine's
+        unknown += [columns.pop("duration").name] if "duration" in columns else []
+    if of_verdicts and columns.keys() == {"end"}:
+        columns = {"time": replace(columns["end"], role="time")}
+    has_start = bool({"start", "time"} & columns.keys())
+    has_end = bool({"end", "duration"} & columns.keys()) or (of_verdicts and "time" in columns)
+    for name in timing.unknown:
+        role = role_hinted_by(name)
+        if not has_start or (not has_end and (role == "duration" or is_surely_a_time(name))):
+            raise InputError(how_to_rename(table, name))
+    if table.rows and not has_start:
+        raise InputError(f"{table.file} has no times in a column 'time' or 'start'; add one")
+    return Timing(columns, timing.spare, unknown)
+
+
+def _spans(
+    table: Table, timing: Timing, time_of: FrameTime, *, in_video: bool, day: str | None
+) -> dict[Base, list[Span]]:
+    """Every base, if the table has no rows to tell by."""
+    spans, bases = [], set()
+    intervals = read_intervals(table, timing, in_video=in_video, date_column=day)
+    for (place, _), interval in zip(table.rows, intervals, strict=True):
+        start, end = in_seconds(interval, time_of)
+        if start is None:
+            raise InputError(f"{place}: a time is missing")
+        if end and (end.value < start.value or end.base != start.base):
+            raise InputError(f"{place}: it ends before it starts, or its times are of two kinds")
+        spans.append((float(start.value), float((end or start).value)))
+        bases.add(start.base)
+    if len(bases) > 1:
+        raise InputError(f"{table.file} mixes {' and '.join(sorted(bases))}; use one")
+    return dict.fromkeys(bases or (RELATIVE, CLOCK, UNZONED), spans)
+
+
+def _source_column(table: Table, *, but: list[str | None]) -> tuple[str | None, list[str]]:
+    """The one that tells most sources apart, and cautions on those that may tell more."""
+    values = {
+        name: [row[name] for _, row in table.rows]
+        for name in table.columns
+        if name not in but and (source_word(name) or looks_like_a_source(name))
+        if table.values(name)
+    }
+    order = {word: index for index, word in enumerate(STREAM_WORDS)}
+    named = sorted(filter(source_word, values), key=lambda n: order.get(source_word(n) or "", 99))
+    rivals = (
+        [name for name in named if letters_of(name) == "source"]
+        or [name for name in named if source_word(name) in order]
+        or named
+    )
+    finest = [n for n in rivals if all(_decides(values[n], values[other]) for other in rivals)]
+    if rivals and not finest:
+        raise InputError(
+            f"{table.file}: '{rivals[0]}' and '{rivals[1]}' each tell some sources apart; add a "
+            "column 'source' that tells them all apart"
+        )
+    source = finest[0] if finest else None
+    if source:
+        table.check_once(source)
+    chosen = values[source] if source else [""] * len(table.rows)
+    return source, [
+        f"{table.file}: rows count as one source whatever their '{name}'; if it tells drives or "
+        "cameras apart, rename it to 'source'."
+        for name in values
+        if not _decides(chosen, values[name])
+    ]
+
+
+def _decides(keys: list[str], values: list[str]) -> bool:
+    """Whether each key goes with one value only."""
+    found = defaultdict(set)
+    for key, value in zip(keys, values, strict=True):
+        found[key].add(value)
+    return all(len(each) == 1 for each in found.values())

@@ -1,7 +1,6 @@
 """One source's alarms against its incidents.
 
-Ticks are moved back to the moment of their window's newest frame. A window then sees `reach`
-seconds into the past, and that is how long after an incident or a join it still shows in one.
+A tick's time is the end of its window, so an incident still shows in one a window after it ends.
 """
 
 import math
@@ -62,16 +61,21 @@ class Spans:
 class Matcher:
     def __init__(self, source: str, ticks: Sequence[Tick], log: AlarmLog, truth: Truth) -> None:
         self._source, self._log, self._truth = source, log, truth
-        self._reach = reach = log.window - 2 * log.margin
+        # A window's first and last frames are this far inside its ends. That matters only at
+        # joins, where a clip hardly longer than a window would otherwise get no verdict.
+        self._margin = log.window / (2 * log.window_frames) if log.window_frames else _TINY
+        self._reach = reach = log.window - 2 * self._margin
         self._starts = [start for start, _ in truth.parts]
         joins = [(start, start + reach - 2 * _TINY) for start in self._starts]
         if truth.parts:
             joins += [(-math.inf, self._starts[0]), (truth.parts[-1][1], math.inf)]
         self._uncounted = Spans(joins)
-        self._excused = Spans(self._around(span, SLACK, reach + SLACK) for span in truth.incidents)
-        self._attacked = Spans(self._around(span, 0, reach) for span in truth.attacked)
-        self._times = sorted(tick.time for tick in ticks)
-        self._ticks = sorted(filter(None, map(self._counted, ticks)), key=lambda tick: tick.time)
+        after = log.window
+        self._excused = Spans(self._around(span, SLACK, after + SLACK) for span in truth.incidents)
+        self._attacked = Spans(self._around(span, 0, after) for span in truth.attacked)
+        self._every_tick = sorted(ticks, key=lambda tick: tick.time)
+        counted = sorted(filter(None, map(self._counted, ticks)), key=lambda tick: tick.time)
+        self._ticks = list(self._held(counted))
 
     def add_to(self, findings: defaultdict[bool, Findings]) -> None:
         """`findings` are kept apart by whether an attack was on."""
@@ -94,20 +98,42 @@ class Matcher:
         return max(first[0], span[0] - before), min(last[1], span[1] + after)
 
     def _counted(self, tick: Tick) -> Tick | None:
-        time = tick.time - self._log.margin + _TINY / 2
-        if not self._uncounted.touch(time, time):
-            return tick._replace(time=time, until=tick.until and max(time, tick.until))
-        clear = self._starts[max(0, self._part_at(time))] + self._reach
-        if tick.until and time < clear < tick.until and not self._uncounted.touch(clear, clear):
+        """None if its window spans a join. Otherwise its time is kept inside its part."""
+        newest_frame = tick.time - self._margin + _TINY / 2
+        part = max(0, self._part_at(newest_frame))
+        if not self._uncounted.touch(newest_frame, newest_frame):
+            part_end = self._truth.parts[part][1] if self._truth.parts else math.inf
+            time = min(tick.time + _TINY / 2, part_end - _TINY / 2)
+            until, delay = tick.until and max(time, tick.until), tick.delay + tick.time - time
+            return tick._replace(time=time, until=until, delay=delay)
+        clear = self._starts[part] + self._reach
+        if (
+            tick.until
+            and tick.time < clear < tick.until
+            and not self._uncounted.touch(clear, clear)
+        ):
             return tick._replace(time=clear)  # it outlasted the join
         return None
+
+    def _held(self, ticks: list[Tick]) -> Iterator[Tick]:
+        """As the loop holds its alarm. A join starts it afresh, and is marked as a restart."""
+        last_raised, part = -math.inf, -1
+        for tick in ticks:
+            before, part = part, self._part_at(tick.time)
+            if part != before or tick.restart:
+                last_raised, tick = -math.inf, tick._replace(restart=True)
+            if tick.raised:
+                last_raised = tick.time
+            elif tick.raised is False and tick.time - last_raised < self._log.hold - _TINY:
+                tick = tick._replace(raised=True)
+            yield tick
 
     def _match_incidents(self, findings: defaultdict[bool, Findings]) -> None:
         times = [tick.time for tick in self._ticks]
         lasting = Spans((tick.time, tick.until) for tick in self._ticks if tick.until)
         attacked = Spans(self._truth.attacked)
         for number, span in enumerate(self._truth.incidents):
-            start, end = self._around(span, 0, self._reach + 2 * self._log.margin)
+            start, end = self._around(span, 0, self._log.window)
             inside = self._ticks[bisect_left(times, start) : bisect_left(times, end)]
             into = findings[attacked.touch(span[0] + _TINY, max(span[0], span[1] - _TINY))]
             countable = end - start - self._uncounted.within(start, end)
@@ -115,37 +141,32 @@ class Matcher:
                 into.too_short += 1
                 continue
             first = next((tick for tick in inside if tick.raised), None)
-            delay = first and first.time + self._log.margin + first.delay - start
+            delay = first and max(0, first.time + first.delay - start)
             watched = self._log.step is None or any(tick.raised is not None for tick in inside)
             group = self._group(self._part_at(start)) or f"{self._source} {number}"
             delay = 0 if lasting.touch(start, start) else delay
             into.outcomes.append(Outcome(self._source, span, group, delay, watched))
 
     def _find_false_alarms(self, findings: defaultdict[bool, Findings]) -> None:
-        step, last_raised, part = self._log.step or 0, None, -1
+        step, is_on = self._log.step or 0, False
         for tick in self._ticks:
-            before, part = part, self._part_at(tick.time)
             into = findings[self._attacked.touch(tick.time, tick.time)]
-            quiet = not self._excused.touch(tick.time, tick.time)
-            if part != before or self._log.step is None:
-                last_raised = None
+            is_on = is_on and not tick.restart and self._log.step is not None
             if tick.raised is None:
                 into.blind_seconds += step
                 continue
-            if tick.raised and last_raised is None and quiet:
-                into.false_alarms.append((self._source, tick.time + self._log.margin))
-            if tick.raised:
-                last_raised = tick.time
-            elif last_raised is not None and tick.time - last_raised >= self._log.hold - _TINY:
-                last_raised = None
-            if quiet:
+            if not self._excused.touch(tick.time, tick.time):
+                if tick.raised and not is_on:
+                    into.false_alarms.append((self._source, tick.time))
                 into.quiet_seconds += step
-                into.alarm_seconds += step * (last_raised is not None)
-                self._note_part(into, part, tick.raised)
+                into.alarm_seconds += step * tick.raised
+                self._note_part(into, self._part_at(tick.time), tick.raised)
+            is_on = tick.raised
 
     def _time_silences(self, findings: defaultdict[bool, Findings], step: float) -> None:
-        for before, after in pairwise(self._times):
-            if after - before > 2.5 * step:
+        for earlier, later in pairwise(self._every_tick):
+            before, after = earlier.time, later.time
+            if after - before > 2.5 * step and not later.restart:
                 silent = after - before - step - self._uncounted.within(before + step, after)
                 if silent > _TINY:
                     findings[self._attacked.touch(before, after)].blind_seconds += silent

@@ -1,19 +1,31 @@
 """What `score` and `round-trip` store."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from cabinbench.bench.results import Rate
 from cabinbench.core.protocols import EngineInfo
+from cabinbench.core.text import safe_text
 
 FORMAT = 1
 
 
-class Moment(BaseModel):
+class _SafeText(BaseModel):
+    """Names come from users' files, and go into pages and terminals."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _spell_out(cls, value: object) -> object:
+        if isinstance(value, list):
+            return [safe_text(item) if isinstance(item, str) else item for item in value]
+        return safe_text(value) if isinstance(value, str) else value
+
+
+class Moment(_SafeText):
     source: str
     time: float
 
 
-class Score(BaseModel):
+class Score(_SafeText):
     """One condition. A figure that nothing supports is None."""
 
     name: str
@@ -35,7 +47,7 @@ class Score(BaseModel):
     false_at: list[Moment]
 
 
-class StreamResults(BaseModel):
+class StreamResults(_SafeText):
     format: int = FORMAT
     finished: str
     title: str
@@ -44,7 +56,10 @@ class StreamResults(BaseModel):
     window_seconds: float
     scores: list[Score]
     cautions: list[str]
+    unreadable: list[str] = []
+    """Why each clip that was left out couldn't be read."""
 
     @property
     def inconclusive(self) -> bool:
-        return any(not (score.missed_alarms or score.quiet_hours) for score in self.scores)
+        empty = any(not (score.missed_alarms or score.quiet_hours) for score in self.scores)
+        return empty or bool(self.unreadable)

@@ -2,19 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from statistics import median
 
 from scipy.special import gammaincinv
 
 from cabinbench.bench.metrics import rate_of
 from cabinbench.bench.streams.alarm_logs import AlarmLog, Tick
-from cabinbench.bench.streams.logs import CLOCK, RELATIVE, Base
 from cabinbench.bench.streams.matching import Findings, Matcher
 from cabinbench.bench.streams.results import Moment, Score
+from cabinbench.bench.streams.source_names import same_source, shown, some_shown
 from cabinbench.bench.streams.truth import Happened, Truth
-from cabinbench.core.clip_sets import letters_of
-from cabinbench.core.errors import InputError, some_of
+from cabinbench.core.errors import InputError
+from cabinbench.core.text import letters_of
+from cabinbench.core.times import CLOCK, RELATIVE, Base
 
 
 def score_log(
@@ -52,7 +52,7 @@ def _shared_base(log: AlarmLog, happened: Happened) -> Base:
         theirs, ours = (" or ".join(bases) for bases in (happened.truths, log.ticks))
         ours = CLOCK if log.live else ours or "seconds that start again"
         raise InputError(f"the alarms are timed in {ours}, but the events in {theirs}; use one")
-    return CLOCK if log.live and CLOCK in shared else shared[0]
+    return CLOCK if log.live is not False and CLOCK in shared else shared[0]
 
 
 def _paired(
@@ -65,7 +65,7 @@ def _paired(
             happened.replayed or (base == RELATIVE and truths[""].incidents)
         ):
             raise InputError(
-                f"the alarms come from {some_of(by_source)}; pick one with --camera, or give "
+                f"the alarms come from {some_shown(by_source)}; pick one with --camera, or give "
                 "the events a 'source' column"
             )
         yield from ((source, ticks, truths[""]) for source, ticks in by_source.items())
@@ -79,12 +79,14 @@ def _paired(
         if not found and log.step is None and "" not in by_source:
             for other in (*by_source, *truths):
                 if other != name and letters_of(other) == letters_of(name):
-                    raise InputError(f"are '{name}' and '{other}' one source? Spell them alike")
+                    raise InputError(
+                        f"are '{shown(name)}' and '{shown(other)}' one source? Spell them alike"
+                    )
             found = [name]  # a drive with no alarm has no row
         if len(found) != 1 or found[0] in paired:
             raise InputError(
-                f"the events name the source '{name}', and the alarms have "
-                f"{some_of(by_source) or 'no source column'}"
+                f"the events name the source '{shown(name)}', and the alarms have "
+                f"{some_shown(by_source) or 'no source column'}; name each source alike in both"
             )
         paired[found[0]] = truth
     for source in by_source | paired:
@@ -94,14 +96,6 @@ def _paired(
 def events_of(source: str, truths: dict[str, Truth]) -> dict[str, Truth]:
     """Those that name this source, or none."""
     return {name: truth for name, truth in truths.items() if not name or same_source(name, source)}
-
-
-def same_source(short: str, long: str) -> bool:
-    """A file goes by its path, its name or its name less the suffix."""
-    first, second = (PurePosixPath(name.replace("\\", "/").casefold()) for name in (short, long))
-    folders = zip(first.parts[-2::-1], second.parts[-2::-1], strict=False)
-    same_file = first.name in (second.name, second.stem) or first.stem == second.name
-    return same_file and all(ours == theirs or ".." in (ours, theirs) for ours, theirs in folders)
 
 
 def _check_overlap(ticks: list[Tick], truth: Truth, log: AlarmLog) -> None:
@@ -138,6 +132,10 @@ def _score(name: str, found: Findings) -> Score:
         quiet_time_in_alarm=min(1, found.alarm_seconds / found.quiet_seconds) if hours else None,
         quiet_clips_alarmed=rate_of([raised for _, raised in parts], [group for group, _ in parts]),
         blind_hours=found.blind_seconds / 3600,
-        missed_at=[Moment(source=outcome.source, time=outcome.span[0]) for outcome in missed],
-        false_at=[Moment(source=source, time=round(t, 3)) for source, t in found.false_alarms],
+        missed_at=[
+            Moment(source=shown(outcome.source), time=outcome.span[0]) for outcome in missed
+        ],
+        false_at=[
+            Moment(source=shown(source), time=round(t, 3)) for source, t in found.false_alarms
+        ],
     )

@@ -1,7 +1,7 @@
 """What really happened: a list of events, or the log of a replay."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -9,10 +9,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from cabinbench.bench.streams import logs
-from cabinbench.bench.streams.alarm_logs import is_label, labels_in
-from cabinbench.bench.streams.logs import CLOCK, RELATIVE, Base, Rows
+from cabinbench.bench.streams.alarm_tables import ALARM, is_label
+from cabinbench.bench.streams.logs import Rows
+from cabinbench.core.columns import find_column, label_column
 from cabinbench.core.errors import InputError, some_of, suggest
+from cabinbench.core.frame_times import FrameTime
 from cabinbench.core.settings import validate
+from cabinbench.core.tables import Table
+from cabinbench.core.times import CLOCK, RELATIVE, Base
 from cabinbench.runtime.replay.log import FORMAT
 from cabinbench.runtime.replay.playlist import Span
 
@@ -26,6 +30,8 @@ class Truth:
     parts: Sequence[Span] = ()
     """The videos that a replay joined. Empty where only the events are known."""
     groups: Sequence[str | None] = ()
+    places: Mapping[float, str] = field(default_factory=dict)
+    """Where the incident with each start was read, for messages."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Happened:
     attack: str | None = None
     cautions: list[str] = field(default_factory=list)
     incidents_known: bool = True
+    unreadable: list[str] = field(default_factory=list)
+    """Why each clip that a replay left out couldn't be read."""
 
 
 class _Frame(BaseModel):
@@ -48,31 +56,40 @@ class _Frame(BaseModel):
     group: str | None
 
 
-def read_truth(file: Path, alarm_label: str | None) -> Happened:
-    rows = logs.read_rows(file)
-    if logs.heading_of(rows, "replay", newest_format=FORMAT):
-        return from_replay(rows)
-    if logs.heading_of(rows, "start", newest_format=1 << 30):
-        raise InputError(f"{file} is the log of a run; give a list of events, or replay's log")
-    known = [(place, logs.known_values(place, row)) for place, row in rows]
-    labels = labels_in(known)
+def read_truth(
+    file: Path, alarm_label: str | None, time_of: FrameTime, *, in_video: bool = False
+) -> Happened:
+    log = logs.read_log(file)
+    if not isinstance(log, Table):
+        if logs.heading_of(log, "replay", newest_format=FORMAT):
+            return from_replay(log)
+        if logs.heading_of(log, "start", newest_format=1 << 30):
+            raise InputError(f"{file} is the log of a run; give a list of events, or replay's log")
+    table = logs.as_table(file, log)
+    label, flag = label_column(table), find_column(table, ALARM[:1])
+    labels = sorted(set(table.values(label))) if label else []
     if labels[1:] and alarm_label is None:
         raise InputError(f"{file} has the labels {some_of(labels)}; name one with --alarm")
-    others = [label for label in labels if not is_label(label, alarm_label)]
+    others = [name for name in labels if not is_label(name, alarm_label)]
     if labels and others == labels:
         mend = suggest(str(alarm_label), labels)
         raise InputError(f"{file} has no label '{alarm_label}'; with --alarm, {mend}")
-    spans, bases = defaultdict(list), []
-    for place, values in known:
-        start, end, base = logs.read_span(place, values)
-        bases.append(base)
-        if "alarm" in values or (labels and not values.get("label")):
+    for place, row in table.rows:
+        if flag or (label and labels and not row[label]):
             raise InputError(f"{place}: list only real events, each with a label or none with one")
-        if not labels or is_label(values["label"], alarm_label):
-            spans[logs.source_of(values)].append((start, end))
-    truths = {source: Truth(merged(own)) for source, own in spans.items()} or {"": Truth(())}
+    timed = logs.read_timed(table, time_of, but=[label], in_video=in_video)
+    truths = {}
+    for base, spans in timed.spans.items():
+        by_source: dict[str, dict[Span, str]] = defaultdict(dict)
+        for (place, row), source, span in zip(table.rows, timed.sources, spans, strict=True):
+            if not (label and labels) or is_label(row[label], alarm_label):
+                by_source[source][span] = place
+        truths[base] = {
+            source: Truth(merged(own), places={span[0]: place for span, place in own.items()})
+            for source, own in by_source.items()
+        } or {"": Truth(())}
     cautions = [f"Events labelled {some_of(others)} count as quiet time."] if others else []
-    return Happened(dict.fromkeys(logs.one_base(file, bases), truths), cautions=cautions)
+    return Happened(truths, cautions=[*timed.cautions, *cautions])
 
 
 def from_replay(rows: Rows) -> Happened:
@@ -86,7 +103,8 @@ def from_replay(rows: Rows) -> Happened:
     known, cautions = bool(heading.get("incidents_known")), []
     if not known:
         cautions.append("The replay was given no events, so every alarm counts as false.")
-    return Happened(truths, True, heading.get("attack"), cautions, known)
+    unreadable = [str(why) for why in heading.get("unreadable") or ()]
+    return Happened(truths, True, heading.get("attack"), cautions, known, unreadable)
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:

@@ -43,6 +43,9 @@ class Replayed(BaseModel):
     late: int = 0
     """Frames that went out over 5 ms after their time."""
     latest_ms: float = 0
+    unreadable: list[str] = []
+    """Why each clip that was left out couldn't be read."""
+    cautions: list[str] = []
 
 
 OnSent = Callable[[Cue, float, float], None]

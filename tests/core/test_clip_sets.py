@@ -62,7 +62,7 @@ def test_a_list_as_people_save_it(load, text):
         (CLEAN, "tset", "no split 'tset'; did you mean 'test'"),
         ("path,label\nv/2.mp4,fight\n", "test", "no 'split' column"),
         ("path,label,start,end\nv/2.mp4,fight,2,1\n", None, "the end, 1, isn't after the start"),
-        ("path,label,start\nv/2.mp4,fight,-1\n", None, "line 2: '-1' is no time"),
+        ("path,label,start\nv/2.mp4,fight,-1\n", None, "line 2: the time '-1' isn't clear"),
         ("path,label\nrtsp://127.0.0.1/2.mp4,fight\n", None, "line 2: the path is a URL"),
         ("v/2.mp4 1\nv/é 1.mp4 0\n", None, "labels as numbers; write their names"),
         ("v/2.mp4 fight\n3.mp4\n", None, "line 2: the label is empty"),

@@ -1,3 +1,5 @@
+import json
+import os
 import threading
 from contextlib import contextmanager
 from fractions import Fraction
@@ -11,7 +13,7 @@ from cabinbench.core.clips import read_clip
 from cabinbench.core.playback import play
 from cabinbench.runtime.replay import player
 from cabinbench.runtime.replay.playlist import Cue
-from tests.footage import only, picture, pictures, read_lines, write_frames
+from tests.footage import only, picture, pictures, read_lines, write_drive, write_frames
 from tests.rtsp_server import free_port
 from tests.support import SHAPE, read_run, write_video
 
@@ -175,3 +177,72 @@ def test_nothing_is_overwritten_and_nothing_is_left_after_a_refusal(cli, drive, 
     cli("replay", tmp_path / "cut.mkv", "--to", out, "--log", tmp_path / "log").refused("cut off")
     assert drive.read_bytes() == before
     assert sorted(file.name for file in tmp_path.iterdir()) == ["cut.mkv", "link.mkv"]
+
+
+def test_an_event_past_the_end_is_refused_before_anything_is_written(cli, watcher, drive, tmp_path):
+    events, out = tmp_path / "events.csv", tmp_path / "out"
+    events.write_text("start,end\n2,4\n6,8\n")
+    replay = ["replay", drive, "--events", events, "--to", out / "a.mkv", "--log", out / "log"]
+    for arguments in (
+        replay,
+        [*replay, "--seconds", 1],
+        [*replay, "--loop", "--seconds", 20],
+        ["round-trip", watcher, drive, "--events", events, "--out", out],
+    ):
+        cli(*arguments).refused("line 3: the event at 6-8 s is past the end", "6.00 s")
+    assert not out.exists()
+    events.write_text("start,end\n5.97,9\n")
+    done = cli(*replay, "--seconds", 1)
+    assert (done.status, "cut short" in done.out) == (0, True)
+
+
+def test_events_and_attacks_are_timed_as_in_any_table(flicker, drive, tmp_path):
+    (tmp_path / "events.csv").write_text("Start Frame,End Frame\n50,60\n")
+    options = {"events": tmp_path / "events.csv", "log": tmp_path / "log", "seconds": 3}
+    workflows.replay(
+        drive, to=tmp_path / "a.mkv", attack=flicker, during=["0:01-1200ms"], **options
+    )
+    log = only(read_lines(tmp_path / "log"), "frame")
+    assert [n for n, line in enumerate(log) if line["incident"] == 0] == [*range(50, 60)]
+    assert [n for n, line in enumerate(log) if line["attacked"]] == [*range(25, 30)]
+
+
+def test_unreadable_and_missing_clips_are_left_out_and_named(cli, watcher, tmp_path):
+    whole = write_drive(tmp_path / "calm.mkv", "cc").read_bytes()
+    write_drive(tmp_path / "fight.mkv", "ff")
+    (tmp_path / "cut.mkv").write_bytes(whole[: len(whole) * 3 // 4])
+    (tmp_path / "empty.mkv").touch()
+    clips, log = tmp_path / "clips.csv", tmp_path / "log"
+    readable = "path,label\ncalm.mkv,calm\nfight.mkv,fight\ngone.mkv,calm\n"
+    clips.write_text(readable.replace("\n", "\ncut.mkv,calm\nempty.mkv,fight\n", 1))
+    replay = ["replay", clips, "--alarm", "fight", "--to", tmp_path / "a.mkv", "--log", log]
+    cli(*replay).refused("gone.mkv", "--skip-missing")
+    trip = ["round-trip", watcher, clips, "--skip-missing", "--out"]
+    for done in (cli(*replay, "--skip-missing"), cli(*trip, tmp_path / "run")):
+        assert done.status == 3
+        for words in ("2 clips couldn't be read", "cut.mkv", "empty.mkv", "1 missing video: gone"):
+            assert words in done.out
+    assert len(only(read_lines(log), "frame")) == 100
+    (tmp_path / "alarms").write_text("time\n3.5\n")
+    assert cli("score", tmp_path / "alarms", log, "--window", 1).status == 3
+    (stored,) = (tmp_path / "run/streams").iterdir()
+    clips.write_text(readable)
+    without = workflows.round_trip(watcher, clips, skip_missing=True, out=tmp_path / "other")
+    assert not without.inconclusive
+    assert json.loads(stored.read_text())["scores"] == without.model_dump(mode="json")["scores"]
+
+
+def test_the_track_that_is_asked_for_is_played(cli, tmp_path):
+    source = tmp_path / os.fsdecode(b"\xb4.mkv")
+    with av.open(str(tmp_path / "two.mkv"), "w") as container:
+        streams = [container.add_stream("libx264", rate=25, width=16, height=16) for _ in "ab"]
+        for stream, level in zip(streams, (50, 200), strict=True):
+            frame = av.VideoFrame.from_ndarray(np.full((16, 16, 3), level, np.uint8))
+            for frame.pts in range(5):
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+    (tmp_path / "two.mkv").rename(source)
+    cli("replay", source, "--to", tmp_path / "a.mp4").refused("--track")
+    cli("replay", source, "--to", tmp_path / "a.mp4", "--track", 1, "--log", tmp_path / "log")
+    assert frames_of(tmp_path / "a.mp4")[0][1].mean() == pytest.approx(200, abs=3)
+    assert read_lines(tmp_path / "log")[0]["source"].endswith(r"\xb4.mkv")

@@ -1,6 +1,10 @@
 import json
 import math
+import random
+from datetime import datetime, timedelta
 
+import numpy as np
+import openpyxl
 import pytest
 
 from cabinbench import workflows
@@ -123,7 +127,7 @@ def test_drives_are_matched_by_name(files):
     [
         ("time\n12:30\n", EVENTS, "line 2: the time '12:30' isn't clear"),
         ('time\n"1,234"\n', EVENTS, "'1,234' isn't clear"),
-        ("time\n1767225600000\n", EVENTS, "isn't clear"),
+        ("time\n20260101000000\n", EVENTS, "isn't clear"),
         ("time\nnan\n", EVENTS, "isn't clear"),
         ("time\n1767225600\n", EVENTS, "Unix or zoned time, but the events in seconds"),
         ("time\n1767225600\n", "start\n2026-01-01 00:00:00\n", "no time zone"),
@@ -227,22 +231,156 @@ def test_the_round_trip_is_replay_then_run_then_score(
 
 
 def test_a_later_runs_end_says_nothing_of_an_earlier_runs_camera():
-    engine = dict.fromkeys(("backend", "precision", "device", "hash"), "x") | {"versions": {}}
-    start = {"event": "start", "model": "m", "engine": engine, "live": True, "alarm_label": "fight"}
-    start |= {"hold_seconds": 0, "window_seconds": 2, "window_frames": 8, "rate": 5}
     rows = []
     for source, began, lasted in (("front", 1000.0, 1), ("rear", 5000.0, 60)):
-        verdict = {
-            "source": source,
-            "time": 1,
-            "clock": began + 1,
-            "label": "calm",
-            "latency_ms": 1,
-        }
-        rows += [start | {"sources": [source], "clock": began}, {"event": "verdict", **verdict}]
+        rows.append(start_of_run(sources=[source], clock=began, live=True))
+        rows.append(verdict(1, "calm", source=source, clock=began + 1))
         rows.append({"event": "stop", "clock": began + lasted})
     for by_source in from_our_events([("log", row) for row in rows]).ticks.values():
         assert [[tick.raised for tick in own] for own in by_source.values()] == [
             [False],
             [False, None],
         ]
+
+
+def test_a_row_for_each_window_gives_its_verdict_at_the_windows_end(files):
+    rows = "".join(f"{t - 4},{t},{t in (51, 52, 80, 81)}\n" for t in range(4, 101))
+    results = workflows.score(*files("start,end,alarm\n" + rows, "start,end\n50,54\n"))
+    (score,) = results.scores
+    assert (results.window_seconds, score.median_seconds_to_alarm, score.false_alarms) == (4, 1, 1)
+    assert score.quiet_hours * 3600 == pytest.approx(97 - (1 + 4 + 4 + 1))
+    raised = "".join(line + "\n" for line in rows.split() if "True" in line)
+    log = files("start,end,alarm\n" + raised, "start,end\n50,54\n")
+    (score,) = workflows.score(*log, hours=1).scores
+    assert (score.median_seconds_to_alarm, score.false_alarms) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        "Start Time,End Time\n40,54",
+        "start,duration\n40,14",
+        "onset|offset\n0:00:40|0:00:54",
+        "start (mm:ss);length (ms)\n0:40;14000",
+        "frame_start,frame_end\n1000,1350",
+        '{"startTime": 40, "endTime": 54}',
+        "date,start,end\n2026-03-01,0:00:40,0:00:54",
+    ],
+)
+def test_an_event_however_it_is_written(files, events):
+    (score,) = workflows.score(*files("time\n53\n", events), hours=1, fps=25).scores
+    assert (score.median_seconds_to_alarm, score.false_alarms) == (13, 0)
+    assert score.quiet_hours * 3600 == pytest.approx(3600 - 14 - 4)
+
+
+@pytest.mark.parametrize(
+    ("events", "words"),
+    [
+        ("start,end\n46082.5,46082.5002", "spreadsheet's date"),
+        ("start\n03/04/2026 10:00:00", "day or the month"),
+        ("start,fight_end\n1,2", "'fight_end' looks like a time"),
+        ("fight_start,fight_end\n1,2", "'fight_start' looks like a time"),
+        ("start_frame\n100", "--fps"),
+        ("date,start\n2026-03-01,5\n2026-03-02,5", "start again with each 'date'"),
+        ("car,camera,start\na,x,1\na,y,2\nb,x,3", "add a column 'source'"),
+    ],
+)
+def test_unclear_events_are_refused(cli, files, events, words):
+    cli("score", *files(ALARMS, events), "--hours", 1).refused(words)
+
+
+def test_dates_in_a_spreadsheet_and_in_a_column_of_their_own(files, tmp_path):
+    book, midnight = openpyxl.Workbook(), datetime(2026, 3, 2)
+    book.active.append(["From", "To"])
+    book.active.append([midnight, midnight + timedelta(seconds=10)])
+    book.save(tmp_path / "events.xlsx")
+    alarms, _ = files("Date,Time\n2026-03-01,00:00:02\n2026-03-02,00:00:03\n")
+    (score,) = workflows.score(alarms, tmp_path / "events.xlsx", hours=48).scores
+    assert (score.median_seconds_to_alarm, score.false_alarms) == (3, 1)
+
+
+def start_of_run(**changes):
+    engine = dict.fromkeys(("backend", "precision", "device", "hash"), "x") | {"versions": {}}
+    start = {"event": "start", "format": 1, "model": "m", "engine": engine, "alarm_label": "fight"}
+    start |= {"sources": ["cam"], "live": False, "clock": None, "hold_seconds": 0}
+    return start | {"window_seconds": 2, "window_frames": 8, "rate": 5} | changes
+
+
+def verdict(time, label, **more):
+    said = {"event": "verdict", "source": "cam", "time": time, "clock": None, "label": label}
+    return said | {"latency_ms": 30} | more
+
+
+def test_an_alarm_less_than_a_second_early_is_not_false(files):
+    said = [verdict(n / 5, "fight" if n == 50 else "calm") for n in range(10, 100)]
+    log = as_lines([start_of_run(), *said])
+    assert figures(workflows.score(*files(log, "start,end\n10.96,12\n"))) == [(1, 1, 0)]
+    assert figures(workflows.score(*files(log, "start,end\n11.04,12\n"))) == [(1, 1, 1)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_same_verdicts_score_the_same_in_our_log_and_in_a_table(files, seed):
+    rng = random.Random(seed)
+    window, frames, hold = rng.choice([1, 2, 3]), rng.choice([4, 8, 16]), rng.choice([0, 0.5, 2])
+    said, last_raised, label = [], -math.inf, "calm"
+    for time in (n / 5 for n in range(5 * window, 600)):
+        label = rng.choice(["calm", "calm", "fight", None]) if rng.random() < 0.2 else label
+        if label == "fight":
+            last_raised = time
+        elif label and round(time - last_raised, 6) >= hold:
+            last_raised = -math.inf
+        said.append(verdict(time, label, alarm=last_raised > 0 or (label and False)))
+    start = start_of_run(window_seconds=window, window_frames=frames, hold_seconds=hold)
+
+    def table(*keys):
+        cells = ([line[key] if line[key] is not None else "" for key in keys] for line in said)
+        return "\n".join(",".join(map(str, row)) for row in (keys, *cells))
+
+    def scored(alarms, events, **options):
+        (score,) = workflows.score(*files(alarms, events), **options).scores
+        return json.loads(score.model_dump_json(), parse_float=lambda text: round(float(text), 6))
+
+    starts = [round(10 * n + rng.uniform(0, 5), 2) for n in range(12)]
+    events = "start,end\n" + "".join(f"{t},{t + rng.uniform(0, 3):.2f}\n" for t in starts)
+    ours, told = scored(as_lines([start, *said]), events), {"window": window, "alarm": "fight"}
+    assert scored(table(*said[0]), events, **told) == ours
+    assert scored(table("source", "time", "label"), events, hold=hold, **told) == ours
+
+    parts = np.searchsorted(np.cumsum([rng.randrange(20, 120) for _ in range(40)]), range(1200))
+    frame = {"length": 0.1, "clock": None, "attacked": False, "group": None}
+    replayed = [{"event": "replay", "format": 1, "incidents_known": True}] + [
+        frame | {"time": n / 10, "part": part, "incident": None if part % 2 else part}
+        for n, part in enumerate(parts.tolist())
+    ]
+    told |= {"hold": hold, "window_frames": frames}
+    ours = scored(as_lines([start, *said]), as_lines(replayed))
+    assert scored(table("source", "time", "label"), as_lines(replayed), **told) == ours
+
+
+def test_time_between_runs_is_no_gap_but_a_run_with_no_picture_is(files):
+    lines = []
+    for began, verdicts in ((1.8e9, 50), (1.8e9 + 5000, 50), (1.8e9 + 9000, 0)):
+        lines.append(start_of_run(live=True, clock=began))
+        lines += [verdict(2 + n / 5, "fight", clock=began + 2 + n / 5) for n in range(verdicts)]
+        lines.append({"event": "stop", "clock": began + 12})
+    (score,) = workflows.score(*files(as_lines(lines), "start,end\n")).scores
+    assert (score.quiet_hours * 3600, score.false_alarms) == (pytest.approx(20), 2)
+    assert score.blind_hours * 3600 == pytest.approx(12, abs=0.21)
+
+
+def test_cameras_that_differ_only_in_what_is_hidden_stay_apart(files):
+    one, two = (f"rtsp://me:hunter2@127.0.0.1/live?channel={n}&password=hunter2" for n in (1, 2))
+    events = f"camera,start,end\n{one},100,110\n"
+    results = workflows.score(*files(f"camera,time\n{two},103\n", events), hours=1)
+    assert (figures(results), "hunter2" in results.model_dump_json()) == ([(1, 1, 1)], False)
+    stored = "rtsp://***@127.0.0.1/live?channel={}&password=***"
+    alarms = f"camera,time\n{stored.format(1)},103\n{stored.format(2)},103\n"
+    assert figures(workflows.score(*files(alarms, events), hours=1)) == [(0, 1, 1)]
+
+
+def test_a_drives_name_is_kept_but_for_control_characters(files, tmp_path):
+    alarms = "video,time,\x1b[2J\npassengers=2/a.mp4,5,\npassengers=3/\x1b.mp4,5,\n"
+    results = workflows.score(*files(alarms, "start\n"), hours=1, out=tmp_path / "run")
+    names = [moment.source for moment in results.scores[0].false_at]
+    assert names == ["passengers=2/a.mp4", r"passengers=3/\x1b.mp4"]
+    assert "\x1b" not in (tmp_path / "run/report.html").read_text()
