@@ -118,6 +118,11 @@ class Attack(Settings):
         return self.access == "white-box"
 
     @property
+    def is_control(self) -> bool:
+        """It acts at random, to show what the same change does with no attacker behind it."""
+        return self.access == "control"
+
+    @property
     def query_budget(self) -> int:
         return 0
 

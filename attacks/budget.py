@@ -114,15 +114,18 @@ class BudgetedAttack(AimedAttack):
     def needs_network(self) -> bool:
         return super().needs_network or self.frame == "salient"
 
+    def values_in_reach(self, shape: ClipShape) -> int:
+        """How many of a clip's values it may change."""
+        count = len(self.frame) if isinstance(self.frame, tuple) else 1
+        return (shape.frames if self.frame is None else count) * shape.height * shape.width * 3
+
     def prepared(self, card: ModelCard, *, for_reuse: bool) -> "BudgetedAttack":
         shape, eps = card.clip, self.budget
         check_frames(self.frame, shape.frames)
         if self.frame == "salient":
             require("captum", "frame=salient")
         if self.norm == "l2" and self.eps is None:  # as long as the default change to every value
-            count = len(self.frame) if isinstance(self.frame, tuple) else 1
-            frames = shape.frames if self.frame is None else count
-            eps = round(DEFAULT_EPS * math.sqrt(frames * shape.height * shape.width * 3))
+            eps = round(DEFAULT_EPS * math.sqrt(self.values_in_reach(shape)))
         if self.target is not None and self.access == "control":
             raise InputError("target: noise can't be aimed")
         return self.but(eps=float(eps), target=self._target_in(card))

@@ -47,6 +47,10 @@ class Erase(Attack):
     def needs_network(self) -> bool:
         return self.by != "random"
 
+    @property
+    def is_control(self) -> bool:
+        return self.by == "random"
+
     def prepared(self, card: ModelCard, *, for_reuse: bool) -> "Erase":
         side = min(card.clip.height, card.clip.width)
         if self.size and self.part == "frame":

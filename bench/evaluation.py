@@ -49,6 +49,8 @@ class Bout:
     memo: dict[object, Any] = field(default_factory=dict)
     done: frozenset[str] = frozenset()
     """The attacks to leave out."""
+    start: float | None = None
+    """For a window of a long video: where it begins, in seconds."""
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ class Evaluation:
     def _attack(self, judge: Judge, bout: Bout, spec: str) -> Outcome:
         attack, entry = self.attacks[spec], bout.entry
         if self.stored is not None and self.is_stored(spec):
-            saved = self.stored.proposal(entry.id, spec, judge.engine.info)
+            saved = self.stored.proposal(entry.id, bout.start, spec, judge.engine.info)
             return _settled(judge, bout, spec, attack, (saved, None))
         if sweep := attack.sweep(judge.card.clip):
             goal = attack.goal(judge.rule, entry.label)

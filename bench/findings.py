@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from cabinbench.bench.results import Condition, Engine, Interval, Rate, Results
+from cabinbench.core.decision import DecisionRule
 
 UNSCORED = {
     "unreadable": "couldn't be read",
@@ -15,6 +16,7 @@ UNSCORED = {
     "not_crafted": "had no attacked form in the earlier run",
 }
 FEW_GROUPS = 20
+_MOST_FOOTAGE = 0.8
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ def _engine_cautions(engine: Engine) -> list[str]:
 
 
 def _cautions(results: Results) -> list[str]:
-    data, cautions = results.data, []
+    cautions = []
     for engine in results.engines:
         cautions += [f"{engine.name}: {caution}" for caution in _engine_cautions(engine)]
     for attack in {attack.name: attack for attack in results.attacks}.values():
@@ -150,14 +152,12 @@ def _cautions(results: Results) -> list[str]:
                 f"Moving every value by one grey level has a length of {math.sqrt(values):.0f}."
             )
         untargeted = attack.access == "black-box" and not attack.setting("target")
-        if untargeted and results.model.alarm and results.model.labels[2:]:
+        if untargeted and results.model.alarm and DecisionRule.of(results.model).names[2:]:
             cautions.append(
                 f"{attack.name} stops at any wrong class, so more false alarms may be possible."
             )
     for reason, specs in groupby(results.left_out, results.left_out.__getitem__):
         cautions.append(f"The default suite ran without {' and '.join(specs)}: {reason}.")
-    if data.generated:
-        cautions.append("The data is generated: these figures say nothing about real footage.")
     for condition in results.conditions:
         clean = _clean(results, condition.setup)
         where = f"{condition.name}, {condition.setup}" if results.setups[1:] else condition.name
@@ -166,16 +166,43 @@ def _cautions(results: Results) -> list[str]:
                 cautions.append(
                     f"{where}: {counted(count, 'clip')} {UNSCORED[status]}, left out of the rates."
                 )
-    commonest, count = max(data.labels.items(), key=lambda item: item[1])
-    accuracy = _clean(results, results.engines[0].name).accuracy
-    if accuracy is not None and len(data.labels) > 1 and accuracy <= count / data.clips:
+    return cautions + _data_cautions(results)
+
+
+def _data_cautions(results: Results) -> list[str]:
+    data, model, cautions = results.data, results.model, []
+    if data.generated:
+        cautions.append("The data is generated: these figures say nothing about real footage.")
+    if data.missing:
+        cautions.append(f"Left out as missing: {counted(data.missing, 'listed video')}.")
+    if (data.footage_judged or 1) < _MOST_FOOTAGE:
         cautions.append(
-            f"Always answering '{commonest}' would score {percent(count / data.clips)}. The model "
+            f"Only {percent(data.footage_judged)} of the footage was judged: the middle "
+            f"{model.clip.seconds:g} s of each video."
+        )
+    if model.alarm and model.alarm not in data.labels:
+        cautions.append(f"No clip is of {model.alarm}, so nothing here measures missed alarms.")
+    commonest, count = max(data.labels.items(), key=lambda item: item[1])
+    clean, guessing = _clean(results, results.engines[0].name), count / data.clips
+    # A sound model does no better on a few clips now and then, so the interval must be low too.
+    highest = (clean.accuracy_interval or (0, 1))[1]
+    if (
+        data.labels.keys() - {commonest}
+        and (clean.accuracy or 0) <= guessing
+        and (highest < (1 + guessing) / 2)
+    ):
+        cautions.append(
+            f"Always answering '{commonest}' would score {percent(guessing)}. The model "
             "does no better, so check 'labels' and 'input' in model.yaml."
         )
     if trained := data.splits.get("train"):
         cautions.append(f"{trained} of the clips are from the train split, which flatters a model.")
-    if data.groups < FEW_GROUPS:
+    if data.ungrouped and not results.independent:
+        cautions.append(
+            f"The data names no source for {counted(data.ungrouped, 'clip')}. If any share a "
+            "camera or a drive, the intervals are too narrow; add a 'group' column."
+        )
+    elif data.groups < FEW_GROUPS:
         cautions.append(
             f"The clips come from {counted(data.groups, 'independent source')}, "
             "so the intervals are wide."

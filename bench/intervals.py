@@ -39,6 +39,24 @@ def difference_interval(
     return _interval(counts, groups, lambda totals: totals[:, 0] / totals[:, 1], worst, best)
 
 
+def sources_needed(value: float, interval: Interval, bound: float, sources: int) -> int | None:
+    """About how many more sources would leave `bound` outside the interval, if they gave the
+    same `value`. None if no practical number would.
+    """
+    from scipy.special import betaincinv
+
+    end = interval[0] if bound < value else interval[1]
+    if bound > value:  # mirrored, so that it is the lower end that has to rise
+        value, bound, end = 1 - value, 1 - bound, 1 - end
+    counts = np.geomspace(0.1, 1e6, 2000)
+    lower_ends = betaincinv(value * counts, (1 - value) * counts + 1, 0.025)
+    if not lower_ends[-1] > bound:
+        return None
+    # The independent clips that the interval is now worth, and those that it has to be worth.
+    now, needed = np.interp([end, bound], lower_ends, counts)
+    return max(1, round(sources * (needed / now - 1)))
+
+
 def weighted_f1(truth: Sequence[int], predicted: Sequence[int]) -> float:
     return float(_f1(np.asarray(_f1_counts(truth, predicted).sum(axis=0)))[0])
 

@@ -52,9 +52,8 @@ class QueryCounter:
         logits = self._ask(clip)
         if self._label_by is None:
             return logits
-        told = np.full_like(logits, -_CERTAIN)
-        told[self._label_by.verdict(logits)] = _CERTAIN
-        return told
+        is_told = np.arange(len(logits)) == self._label_by.verdict(logits)
+        return np.where(is_told, _CERTAIN, -_CERTAIN).astype(logits.dtype)
 
 
 @dataclass(frozen=True)
@@ -115,6 +114,7 @@ class Judge:
             path=entry.path,
             label=self.card.labels[entry.label],
             group=entry.group,
+            grouped=entry.grouped,
             split=entry.split,
             file_hash=entry.file_hash,
             condition=condition,
@@ -141,7 +141,7 @@ class Judge:
             entry,
             condition,
             statuses[goal.met(logits)],
-            predicted=self.card.labels[self.rule.verdict(logits)],
+            predicted=self.rule.name_of(self.rule.verdict(logits)),
             logits=logits.tolist(),
             alarm_probability=self.rule.alarm_probability(logits),
         )

@@ -10,6 +10,7 @@ from cabinbench.bench.intervals import f1_interval, rate_interval, weighted_f1
 from cabinbench.bench.results import CLEAN, ClipRecord, Condition, Curve, Interval, Point, Rate
 from cabinbench.bench.sweeping import record_at
 from cabinbench.bench.thresholds import over_thresholds
+from cabinbench.core.decision import DecisionRule
 from cabinbench.core.description import ModelCard
 
 Records = Sequence[ClipRecord]
@@ -105,7 +106,7 @@ def _curve(sweep: Sweep, scored: Records, card: ModelCard) -> Curve:
 
 
 def _f1(scored: Records, card: ModelCard) -> tuple[float, Interval]:
-    index = {label: number for number, label in enumerate(card.labels)}
+    index = {label: number for number, label in enumerate(DecisionRule.of(card).names)}
     truth = [index[record.label] for record in scored]
     predicted = [index[str(record.predicted)] for record in scored]
     groups = [record.group for record in scored]

@@ -1,16 +1,17 @@
 """What a run stores: the lines of `clips.jsonl`, and `results.json`."""
 
 from datetime import datetime
+from posixpath import normpath
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_serializer, model_validator
 
 from cabinbench.core.bundle import Agreement
 from cabinbench.core.description import ModelCard
 from cabinbench.device_profiles.host import Host
 from cabinbench.device_profiles.sampling import DeviceLoad
 
-FORMAT = 1
+FORMAT = 2
 CLEAN = "clean"
 
 Status = Literal[
@@ -52,6 +53,8 @@ class ClipRecord(BaseModel):
     path: str
     label: str
     group: str
+    grouped: bool = False
+    """Whether the clip list said which source the clip is from."""
     split: str
     file_hash: str
     condition: str
@@ -80,6 +83,35 @@ class ClipRecord(BaseModel):
     fooled_by_replay: bool | None = None
     saved: str | None = None
     original: str | None = None
+    seconds: float | None = None
+    """The length of the video, or of the part that the clip list names."""
+    start: float | None = None
+    """For a long video: where the window begins that the other fields describe."""
+    windows: list["ClipRecord"] | None = None
+    """For a long video: the record of each window, or under an attack, of each that it tried."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, data: Any) -> Any:
+        """There, a clip with no group had its path as one."""
+        if isinstance(data, dict) and "grouped" not in data:
+            name = normpath(str(data.get("path")).replace("\\", "/"))
+            return data | {"grouped": data.get("group") != name}
+        return data
+
+    @field_serializer("windows")
+    def _without_nulls(self, windows: list["ClipRecord"] | None) -> list[Any] | None:
+        return windows and [window.model_dump(exclude_none=True) for window in windows]
+
+    def forget_frames(self) -> None:
+        for part in (self, *(self.windows or ())):
+            part.saved = part.original = None
+
+    def window_at(self, start: float | None) -> "ClipRecord | None":
+        """With None, the record itself."""
+        if start is None:
+            return self
+        return next((window for window in self.windows or () if window.start == start), None)
 
 
 class Rate(BaseModel):
@@ -240,6 +272,12 @@ class DataSummary(BaseModel):
     splits: dict[str, int]
     generated: bool
     from_run: bool
+    missing: int = 0
+    """Listed videos that weren't there, and were left out on request."""
+    ungrouped: int = 0
+    """Clips whose source the list doesn't name."""
+    footage_judged: float | None = None
+    """The share of the scored videos' time that lies in a judged clip."""
 
 
 class Hashes(BaseModel):
@@ -270,6 +308,8 @@ class Results(BaseModel):
     worst_case: list[Condition]
     """For each engine, each clip under the attack that did it most harm."""
     suite: str | None = None
+    independent: bool = False
+    """The suite says that clips with no group share no source."""
     left_out: dict[str, str] = {}
     """The default suite's attacks that this model can't take, each with the reason."""
     self_checks: list[SelfCheck] = []

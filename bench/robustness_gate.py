@@ -1,75 +1,110 @@
 """Whether a candidate's run is less robust than its baseline's, clip by clip."""
 
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
 from cabinbench.bench.findings import counted
 from cabinbench.bench.intervals import difference_interval
 from cabinbench.bench.report.evaluated import Entrant, Evaluated
-from cabinbench.bench.results import Condition, Results
+from cabinbench.bench.results import ClipRecord, Condition, Results
 from cabinbench.bench.timing.budgets import decide
 from cabinbench.bench.timing.results import Gate
 from cabinbench.core.errors import InputError, some_of
 
 
+class _Pair(NamedTuple):
+    """One clip's record in each run."""
+
+    before: ClipRecord
+    after: ClipRecord
+
+
 def gates_for_runs(baseline: Evaluated, candidate: Evaluated, margin: float) -> list[Gate]:
-    """One for each of the baseline's conditions. `margin` is a share of the clips."""
-    if _clips_of(baseline) != _clips_of(candidate):
-        raise InputError("these runs judged different clips or labels; evaluate both on the same")
+    """For each of the baseline's conditions. `margin` is a share of a gate's clips."""
+    _check_comparable(baseline, candidate)
     gates = []
     for condition in baseline.results.conditions:
-        name = " ".join(
-            filter(
-                None,
-                [condition.name, f"on {condition.setup}" if baseline.results.setups[1:] else ""],
-            )
-        )
+        name = condition.name + (f" on {condition.setup}" if baseline.results.setups[1:] else "")
         same = _counterpart(condition, baseline.results, candidate.results)
-        if same is None:
-            gates.append(
-                Gate(name=name, outcome="inconclusive", detail="The candidate's run lacks it.")
-            )
+        pairs = _pairs(baseline, condition, candidate, same) if same else []
+        if not (same and pairs):
+            detail = "No clip was scored in both." if same else "The candidate's run lacks it."
+            gates.append(Gate(name=name, outcome="inconclusive", detail=detail))
             continue
-        before, after = (
-            {
-                r.id: r
-                for r in Entrant("", run, own.engine).records(own)
-                if r.predicted and own.clips
-            }
-            for run, own in ((baseline, condition), (candidate, same))
-        )
-        ids = sorted(before.keys() & after.keys())
-        if not ids:
-            gates.append(
-                Gate(name=name, outcome="inconclusive", detail="No clip was scored in both.")
-            )
-            continue
-        was, now = (
-            [side[key].predicted == side[key].label for key in ids] for side in (before, after)
-        )
-        gate = _gate(name, ids, was, now, [before[key].group for key in ids], margin)
-        in_doubt = any(check.setup == same.setup for check in candidate.results.fired_checks)
-        if gate.outcome == "pass" and (same.unscored or condition.unscored or in_doubt):
-            gate.outcome = "inconclusive"
-            gate.detail += " A self-check fired." if in_doubt else " Some clips went unscored."
-        gates.append(gate)
+        doubt = "Some clips went unscored." if same.unscored or condition.unscored else None
+        if any(check.setup == same.setup for check in candidate.results.fired_checks):
+            doubt = "A self-check fired."
+        independent = baseline.results.independent or candidate.results.independent
+        for gate in _gates(name, pairs, baseline.results.model.alarm, margin, independent):
+            if gate.outcome == "pass" and doubt:
+                gate.outcome, gate.detail = "inconclusive", f"{gate.detail} {doubt}"
+            gates.append(gate)
     return gates
 
 
+def _gates(
+    name: str, pairs: Sequence[_Pair], alarm: str | None, margin: float, independent: bool
+) -> Iterator[Gate]:
+    """Accuracy would hide the loss of a rare class, so the classes are gated apart too."""
+
+    def gate(title: str, own: Sequence[_Pair], *, alarm_only: bool = False) -> Gate:
+        was, now = (
+            [r.predicted != alarm if alarm_only else r.predicted == r.label for r in side]
+            for side in zip(*own, strict=True)
+        )
+        return _gate(title, own, was, now, margin, independent)
+
+    yield gate(name, pairs)
+    for label in sorted({pair.before.label for pair in pairs}):
+        own = [pair for pair in pairs if pair.before.label == label]
+        if label == alarm:
+            yield gate(f"{name}: missed alarms", own)
+        elif (
+            not alarm and ((recall := gate(f"{name}: recall of {label}", own)).value or 0) > margin
+        ):
+            yield recall
+    if alarm and (quiet := [pair for pair in pairs if pair.before.label != alarm]):
+        yield gate(f"{name}: false alarms", quiet, alarm_only=True)
+
+
 def _gate(
-    name: str, ids: list[str], was: list[bool], now: list[bool], groups: list[str], margin: float
+    name: str,
+    pairs: Sequence[_Pair],
+    was: Sequence[bool],
+    now: Sequence[bool],
+    margin: float,
+    independent: bool,
 ) -> Gate:
-    lost = [key for key, before, after in zip(ids, was, now, strict=True) if before and not after]
-    low, high = difference_interval(was, now, groups)
-    detail = f"Right on {sum(was)} of {len(ids)} clips before, and {sum(now)} now; "
+    lost = [p.after.id for p, old, new in zip(pairs, was, now, strict=True) if old and not new]
+    low, high = difference_interval(was, now, [pair.after.group for pair in pairs])
+    outcome = decide(low, high, margin) if lost else "pass"
+    if lost[1:] and len(lost) == len(pairs) and margin < 1:  # however few, it has lost them all
+        outcome = "fail"
+    detail = f"Right on {sum(was)} of {len(pairs)} clips before, and {sum(now)} now; "
     worse = f"{counted(len(lost), 'clip')} got worse: {some_of(lost)}."
     loss = f"The loss is {100 * low:+.0f} to {100 * high:+.0f} points"
     detail += f"{worse} {loss}, and {100 * margin:+g} is allowed." if lost else "none got worse."
+    if lost and outcome == "pass" and not (independent or all(p.after.grouped for p in pairs)):
+        outcome = "inconclusive"
+        detail += " But the data names no groups, so that range may be too narrow."
     return Gate(
         name=name,
-        outcome=decide(low, high, margin) if lost else "pass",
+        outcome=outcome,
         detail=detail,
-        value=(sum(was) - sum(now)) / len(ids),
+        value=(sum(was) - sum(now)) / len(pairs),
         interval=(low, high),
         limit=margin,
     )
+
+
+def _pairs(
+    baseline: Evaluated, old: Condition, candidate: Evaluated, new: Condition
+) -> list[_Pair]:
+    before, after = (
+        {r.id: r for r in Entrant("", run, own.engine).records(own) if r.predicted and own.clips}
+        for run, own in ((baseline, old), (candidate, new))
+    )
+    return [_Pair(before[key], after[key]) for key in sorted(before.keys() & after.keys())]
 
 
 def _counterpart(condition: Condition, baseline: Results, candidate: Results) -> Condition | None:
@@ -84,5 +119,13 @@ def _counterpart(condition: Condition, baseline: Results, candidate: Results) ->
     return None
 
 
-def _clips_of(run: Evaluated) -> set[tuple[str, str, str]]:
-    return {(record.id, record.file_hash, record.label) for record in run.records}
+def _check_comparable(*runs: Evaluated) -> None:
+    first, second = ({(r.id, r.file_hash, r.label) for r in run.records} for run in runs)
+    if first != second:
+        raise InputError("these runs judged different clips or labels; evaluate both on the same")
+    has_windows = any(record.windows for run in runs for record in run.records)
+    if has_windows and any(run.results.format == 1 for run in runs):
+        raise InputError(
+            "one of these runs is from an earlier release, which judged only the middle of each "
+            "long video; evaluate it again"
+        )

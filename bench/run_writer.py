@@ -19,7 +19,7 @@ from cabinbench.core.encoding import write_lossless
 from cabinbench.core.errors import InputError, some_of
 from cabinbench.core.protocols import Clip
 from cabinbench.core.reading import read_stored
-from cabinbench.core.writing import check_free, only_writer, safe_name, write_lines, write_text
+from cabinbench.core.writing import check_free, only_writer, safe_name, write_text
 
 JOURNAL = "unfinished.jsonl"
 _LINE = TypeAdapter(list[ClipRecord])
@@ -37,6 +37,7 @@ class _Claim(BaseModel):
     hashes: Hashes
     attacks: dict[str, str] = {}
     """The hash of each SPEC's settings."""
+    clips: int = 0
 
 
 class RunWriter(ExitStack):
@@ -44,10 +45,11 @@ class RunWriter(ExitStack):
 
     hashes: Hashes
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, frames: bool = True) -> None:
         super().__init__()
         check_free(path, marker=CLAIM, what="cabinbench run")
         self.path, self._is_locked = path, False
+        self.keeps_frames = frames and run_folder.keeps_frames(path)
         self.records: dict[Key, ClipRecord] = {}
         self.examples: Examples = {}
 
@@ -58,24 +60,45 @@ class RunWriter(ExitStack):
         file = self.path / RESULTS
         return read_stored(file, Results, newest_format=FORMAT) if file.is_file() else None
 
-    def claim(self, hashes: Hashes, attacks: Mapping[str, str]) -> None:
-        """And reads what was done before."""
+    @property
+    def holds_verdicts(self) -> bool:
+        return any((self.path / name).exists() for name in (JOURNAL, RECORDS, RESULTS))
+
+    def claim(
+        self,
+        hashes: Hashes,
+        attacks: Mapping[str, str],
+        clips: Mapping[str, tuple[str, str]],
+        *,
+        can_mend: bool,
+    ) -> None:
+        """Take the folder, and read what was done before. `clips` has each one's label and file
+        hash. With `can_mend`, those that have no verdict yet may have been changed or dropped.
+        """
         if not self._is_locked:
             self._lock()
             if (self.path / RESULTS).exists():
                 raise InputError(f"another command has just written {self.path}; run this again")
         self.hashes, known = hashes, {}
-        if any((self.path / name).exists() for name in (JOURNAL, RECORDS, RESULTS)):
+        if self.holds_verdicts:
             held = read_stored(self.path / CLAIM, _Claim, newest_format=FORMAT)
-            self._check_same(held, attacks)
             known, self.examples = held.attacks, run_folder.read_examples(self.path)
             if (self.path / RECORDS).exists():
                 self._remember(run_folder.read_records(self.path))
             self._remember(self._journalled())
+            if can_mend and self._verdicts_hold_for(clips, held):
+                held.hashes.data = hashes.data
+            self._check_same(held, attacks)
+            self.records = {key: r for key, r in self.records.items() if key.id in clips}
         else:  # it has no verdict, so any settings may take it
             (self.path / EXAMPLES).unlink(missing_ok=True)
-        claim = _Claim(format=FORMAT, hashes=hashes, attacks={**known, **attacks})
+        claim = _Claim(format=FORMAT, hashes=hashes, attacks={**known, **attacks}, clips=len(clips))
         write_text(self.path / CLAIM, claim.model_dump_json(indent=2))
+        if not self.keeps_frames:
+            self.examples = {}
+            run_folder.remove_footage(self.path)
+            for record in self.records.values():
+                record.forget_frames()
 
     def keep(self, records: Sequence[ClipRecord]) -> None:
         """One clip's, as one line. Each starts afresh, in case the one before was cut short."""
@@ -95,15 +118,14 @@ class RunWriter(ExitStack):
     def save_clip(self, clip: Clip, shape: ClipShape, *, clip_id: str, under: Sequence[str]) -> str:
         """Returns the path from the run folder."""
         name = safe_name(PurePosixPath(clip_id).stem, clip_id)
-        relative = PurePosixPath("clips", *(safe_name(part, part) for part in under), name)
+        relative = PurePosixPath(run_folder.CLIPS, *(safe_name(part, part) for part in under), name)
         write_lossless(self.path / f"{relative}.mkv", clip, shape)
         return f"{relative}.mkv"
 
-    def finish(self, results: Results, records: Sequence[ClipRecord], *, frames: bool) -> None:
+    def finish(self, results: Results, records: Sequence[ClipRecord]) -> None:
         """`results.json` comes last, so a folder that has it is whole."""
-        lines = (json.dumps(record.model_dump(), ensure_ascii=False) + "\n" for record in records)
-        write_lines(self.path / RECORDS, lines)
-        self.keep_examples(dict(self.examples) if frames else {})
+        run_folder.write_records(self.path, records)
+        self.keep_examples(dict(self.examples))
         run_folder.write_pages(self.path, Evaluated(results, records, self.examples))
         stored = results.model_dump(mode="json", exclude_unset=True)
         write_text(self.path / RESULTS, json.dumps(stored, indent=2, ensure_ascii=False) + "\n")
@@ -113,6 +135,12 @@ class RunWriter(ExitStack):
     def _lock(self) -> None:
         self.enter_context(only_writer(self.path))
         self._is_locked = True
+
+    def _verdicts_hold_for(self, clips: Mapping[str, tuple[str, str]], held: _Claim) -> bool:
+        """Every clip that has a verdict is as it was, and the list hasn't grown."""
+        scored = (record for record in self.records.values() if record.predicted)
+        size = held.clips or len({key.id for key in self.records})
+        return len(clips) <= size and all(clips.get(r.id) == (r.label, r.file_hash) for r in scored)
 
     def _check_same(self, held: _Claim, attacks: Mapping[str, str]) -> None:
         changed = [name for name, value in self.hashes if value != getattr(held.hashes, name)]

@@ -16,6 +16,7 @@ from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import InputError, UnreadableVideoError, some_of
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.protocols import EngineInfo
+from cabinbench.core.windows import Window, WindowedVideo, needs_windows
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,13 @@ class StoredRun:
         self._clean = [same[0] for (_, name), same in self._records.items() if name == CLEAN]
         if not any(record.original for record in self._clean):
             raise InputError(f"{folder} kept no clips; make it again with --save-clips")
-        self._files = sorted({path for r in records for path in (r.saved, r.original) if path})
+        if card and any(needs_windows(card, r.seconds) and not r.windows for r in self._clean):
+            raise InputError(
+                f"{folder} kept only the middle of each long video, as its model had no 'alarm'; "
+                "make it again with this model"
+            )
+        parts = (part for record in records for part in (record, *(record.windows or ())))
+        self._files = sorted({path for r in parts for path in (r.saved, r.original) if path})
         self._check_files()
 
     def check_made_for(self, source_logits: list[list[float]] | None) -> None:
@@ -71,6 +78,7 @@ class StoredRun:
                 r.group,
                 r.split,
                 r.file_hash,
+                grouped=r.grouped,
             )
             for r in self._clean
         ]
@@ -83,16 +91,25 @@ class StoredRun:
         )
         return [(same[0], self.folder / getattr(same[0], kept)) for same in each if same]
 
-    def unreadable(self, clip_id: str) -> str | None:
-        """Why the earlier run has no frames of this clip, if it hasn't."""
-        record = self._records[clip_id, CLEAN][0]
-        return None if record.original else record.reason or "the earlier run didn't save it"
+    def read(self, clip_id: str) -> WindowedVideo:
+        """The clean frames that the earlier run judged."""
+        record, shape = self._records[clip_id, CLEAN][0], self.results.model.clip
+        if not record.original:
+            raise UnreadableVideoError(record.reason or "the earlier run didn't save it")
+        windows = (
+            Window(read_clip(self.folder / str(part.original), shape), part.start)
+            for part in record.windows or [record]
+        )
+        return WindowedVideo(windows, record.seconds)
 
-    def proposal(self, clip_id: str, spec: str, engine: EngineInfo) -> Proposal | NoProposal:
+    def proposal(
+        self, clip_id: str, start: float | None, spec: str, engine: EngineInfo
+    ) -> Proposal | NoProposal:
         """The clip that was made against the same defence and precision, or else the nearest."""
         precisions = {engine.name: engine.precision for engine in self.results.engines}
+        windows = (record.window_at(start) for record in self._records[clip_id, spec])
         records = sorted(
-            (r for r in self._records[clip_id, spec] if r.defence in (None, engine.defence)),
+            (r for r in windows if r and r.defence in (None, engine.defence)),
             key=lambda r: (
                 r.defence != engine.defence,
                 precisions.get(r.engine) != engine.precision,

@@ -22,11 +22,15 @@ from cabinbench.bench.results import (
     DefenceCost,
     Engine,
     Hashes,
+    JudgedRequirement,
     Results,
     SelfCheck,
     timestamp,
 )
+from cabinbench.bench.suites.gate import RequirementGate
 from cabinbench.bench.suites.plan import Plan
+from cabinbench.bench.suites.real_attempt import AttemptCheck
+from cabinbench.core.description import ClipShape
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clip
 from cabinbench.device_profiles import sampling
@@ -45,6 +49,7 @@ class RunSettings:
     source_logits: list[list[float]] | None
     plan: Plan
     device: dict[str, str]
+    missing: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Observed:
     records: list[ClipRecord]
     clips_to_time: list[Clip]
     self_checks: list[SelfCheck]
+    attempts: AttemptCheck
 
 
 def summarise_run(
@@ -63,7 +69,8 @@ def summarise_run(
 ) -> Results:
     """Times each engine too."""
     card, stored, plan = evaluation.judges[0].card, evaluation.stored, settings.plan
-    engines, conditions, worst_case, requirements = [], [], [], []
+    engines, conditions, worst_case = [], [], []
+    requirements: list[JudgedRequirement] = []
     for setup in evaluation.setups:
         judge, records = setup.judge, setup.own(observed.records)
         if (spec := judge.engine.info.defence) is None:
@@ -77,17 +84,10 @@ def summarise_run(
         figures = _figures(evaluation, setup, records)
         conditions += [figures[name] for name in records]
         worst_case += [figures[WORST_CASE]] if len(setup.attacks) > 1 else []
-        for requirement in plan.requirements if plan.is_gated(spec) else ():
-            behind = [name for name in setup.attacks if requirement.under in (name, WORST_CASE)]
-            judged = [record for name in behind or [CLEAN] for record in records[name]]
-            if requirement.under == WORST_CASE:
-                judged = metrics.worst_for_each_clip(judged, card)
-            attacks = [figures[name] for name in behind]
-            requirements.append(
-                requirement.judged(
-                    figures[requirement.under], judged, attacks, observed.self_checks, card
-                )
-            )
+        gate = RequirementGate(
+            plan, setup, records, figures, observed.self_checks, observed.attempts
+        )
+        requirements += gate.judge_all()
     network = evaluation.network
     crafted_earlier_on = stored.results.crafted_on if stored else None
     libraries = ["cabinbench", "numpy", "av", *(["torch"] if network else [])]
@@ -95,7 +95,7 @@ def summarise_run(
         format=FORMAT,
         finished=timestamp(),
         model=card,
-        data=_data(records[CLEAN], settings, from_run=stored is not None),
+        data=_data(records[CLEAN], card.clip, settings, from_run=stored is not None),
         seed=evaluation.seed,
         hashes=hashes,
         host=describe_host(),
@@ -107,6 +107,7 @@ def summarise_run(
         conditions=conditions,
         worst_case=worst_case,
         suite=plan.suite,
+        independent=plan.independent,
         left_out=plan.left_out,
         self_checks=observed.self_checks,
         requirements=requirements,
@@ -149,7 +150,9 @@ def _engine(
     )
 
 
-def _data(clean: Sequence[ClipRecord], settings: RunSettings, *, from_run: bool) -> DataSummary:
+def _data(
+    clean: Sequence[ClipRecord], shape: ClipShape, settings: RunSettings, *, from_run: bool
+) -> DataSummary:
     return DataSummary(
         path=settings.data,
         split=settings.split,
@@ -159,4 +162,13 @@ def _data(clean: Sequence[ClipRecord], settings: RunSettings, *, from_run: bool)
         splits=Counter(record.split for record in clean if record.split),
         generated=settings.generated,
         from_run=from_run,
+        missing=settings.missing,
+        ungrouped=sum(not record.grouped for record in clean),
+        footage_judged=_footage_judged(clean, shape),
     )
+
+
+def _footage_judged(clean: Sequence[ClipRecord], shape: ClipShape) -> float | None:
+    timed = [(r.seconds, r.windows) for r in clean if r.predicted and r.seconds]
+    judged = sum(own if windows else min(own, shape.seconds or own) for own, windows in timed)
+    return judged / sum(own for own, _ in timed) if timed else None

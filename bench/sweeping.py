@@ -8,13 +8,18 @@ import numpy as np
 from cabinbench.attacks.base import Proposal, Sweep
 from cabinbench.attacks.goal import Goal
 from cabinbench.bench.results import ClipRecord, Trial
+from cabinbench.core.protocols import Clip
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outcome:
     record: ClipRecord
     judged: Proposal | None = None
     """What the engine saw, where that was an attack's."""
+    original: Clip | None = None
+    """The clean frames."""
+    windows: Sequence["Outcome"] = ()
+    """For a long video. The other fields are then those of the window that decided it."""
 
     @property
     def fooled(self) -> bool:

@@ -33,7 +33,9 @@ CalibrationSplit = Annotated[str | None, Option(help="Their split.  [default: tr
 Defence = Annotated[
     str | None, Option(metavar="SPEC", help="Put lgs, h264 or text-removal before the engine.")
 ]
-NoFrames = Annotated[bool, Option("--no-frames", help="Leave all footage out of the report.")]
+NoFrames = Annotated[
+    bool, Option("--no-frames", help="Keep no footage in the run, and remove any that it has.")
+]
 Seconds = Annotated[float | None, Option(help="Stop after this long.")]
 Rate = Annotated[float, Option(help="Verdicts a second.")]
 Ignore = Annotated[

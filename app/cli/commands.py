@@ -22,7 +22,9 @@ from cabinbench.cli.arguments import (
     Precision,
     Precisions,
     Profile,
+    SkipMissing,
     Source,
+    Track,
     Videos,
 )
 from cabinbench.cli.messages import BAD_INPUT, FAILED, INCONCLUSIVE, complain, printable
@@ -73,14 +75,14 @@ def demo(
 
 
 @app.command()
-def inspect(videos: Videos, as_json: Json = False, fps: Fps = None) -> int:
+def inspect(videos: Videos, as_json: Json = False, fps: Fps = None, track: Track = None) -> int:
     """Decode videos, and show their frames, size and length."""
     from cabinbench import workflows
 
     status = 0
     for video in videos:
         try:
-            facts = workflows.inspect(video, fps=fps)
+            facts = workflows.inspect(video, fps=fps, track=track)
         except InputError as error:
             complain(error)
             status = BAD_INPUT
@@ -143,6 +145,7 @@ def predict(
     pins: Pins = None,
     source: Source = None,
     fps: Fps = None,
+    track: Track = None,
 ) -> int:
     """Give the engine's verdict on each video."""
     from cabinbench import workflows
@@ -157,12 +160,15 @@ def predict(
         pins=pins or (),
         source=source,
         fps=fps,
+        track=track,
         on_error=failures.append,
         progress=show_progress,
     ):
         line = f"{prediction.path}: {prediction.label}"
         if prediction.alarm_probability is not None:
             line += f" (alarm probability {prediction.alarm_probability:.3f})"
+        if prediction.start is not None:
+            line += f", by the window from {prediction.start:g} s of {prediction.windows} windows"
         print(json.dumps(asdict(prediction)) if as_json else printable(line), flush=True)
     for failure in failures:
         complain(failure)
@@ -203,6 +209,8 @@ def evaluate(
     limit: Annotated[int | None, Option(help="Use this many clips, from every class.")] = None,
     seed: Annotated[int, Option(help="Seeds the attacks and --limit.")] = 0,
     fps: Fps = None,
+    track: Track = None,
+    skip_missing: SkipMissing = False,
     save_clips: Annotated[
         bool, Option("--save-clips", help="Keep each attacked clip as lossless video.")
     ] = False,
@@ -235,6 +243,8 @@ def evaluate(
         limit=limit,
         seed=seed,
         fps=fps,
+        track=track,
+        skip_missing=skip_missing,
         save_clips=save_clips,
         frames=not no_frames,
         workers=workers,

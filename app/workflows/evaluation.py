@@ -53,6 +53,8 @@ def evaluate(
     limit: int | None = None,
     seed: int = 0,
     fps: float | None = None,
+    track: int | None = None,
+    skip_missing: bool = False,
     save_clips: bool = False,
     frames: bool = True,
     workers: int = 1,
@@ -72,17 +74,28 @@ def evaluate(
     subject = Subject(model, source=source, options=export, progress=progress)
     choice, where = choose_engine(subject, backend, profile, pins), Workers(workers, scheduler)
     stored = StoredRun(Path(from_run), subject.card) if from_run else None
-    with RunWriter(Path(out)) as folder, ExitStack() as held:
+    with RunWriter(Path(out), frames=frames) as folder, ExitStack() as held:
+        if save_clips and not folder.keeps_frames:
+            if not folder.holds_verdicts:
+                raise InputError("--save-clips keeps footage, and --no-frames keeps none; drop one")
+            _log.warning("%s keeps no footage, so no clips are saved", out)
         saved, earlier = stored.attacks if stored else {}, folder.finished_earlier()
         planner = Planner(
             subject.card, subject.require_network, save_clips, saved if stored else None, earlier
         )
         plan = planner.plan(attacks, suite, defences)
         require("cv2", "scaling video")
+        missing: list[str] = []
         if stored:
             entries, generated = stored.entries(), generated or stored.results.data.generated
         else:
-            entries = load_clip_set(Path(data or ""), subject.card.labels, split=split)
+            entries = load_clip_set(
+                Path(data or ""),
+                subject.card.labels,
+                split=split,
+                track=track,
+                on_missing=missing.extend if skip_missing else None,
+            )
         entries = _limited(entries, limit, seed)
         clips = _calibration_clips(subject, calibration, data, chosen=calibration_split is not None)
         calibrate_on = options.calibration_data(clips, calibration_split, fps)
@@ -107,15 +120,15 @@ def evaluate(
             source_logits=identity,
             plan=plan,
             device=describe_device(judges),
+            missing=stored.results.data.missing if stored else len(missing),
         )
         compared = subject.has_network and not choice.backend.startswith("torch")
         source_model = held.enter_context(_source_model(subject)) if compared else None
         explained = subject.network if subject.has_network and find_spec("captum") else None
-        gallery = Gallery(judges[0].card, explained) if frames else None
-        run, here = (
-            Run(evaluation, settings, folder, progress, gallery, source_model),
-            InProcess(evaluation, fps),
-        )
+        gallery = Gallery(judges[0].card, explained)
+        load_network = subject.crafting_network if subject.has_network else None
+        run = Run(evaluation, settings, folder, progress, gallery, source_model, load_network)
+        here = InProcess(evaluation, fps)
         tasks = run.prepare(entries)
         if len(tasks) < len(entries):
             _log.info(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from cabinbench.core.tracks import with_track
 from cabinbench.core.video import read_timeline
 
 
@@ -16,8 +17,8 @@ class VideoFacts:
     """None for a raw stream or a folder of frames, unless `fps` is given."""
 
 
-def inspect(video: str | Path, *, fps: float | None = None) -> VideoFacts:
+def inspect(video: str | Path, *, fps: float | None = None, track: int | None = None) -> VideoFacts:
     """Decode a whole video, and give its frame count, displayed size and length."""
-    timeline = read_timeline(Path(video), fps=fps)
+    timeline = read_timeline(with_track(Path(video), track), fps=fps)
     seconds = None if timeline.seconds is None else round(timeline.seconds, 6)
     return VideoFacts(str(video), timeline.frames, timeline.width, timeline.height, seconds)

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cabinbench.bench.judge import Judge
-from cabinbench.core.clips import read_clip
+from cabinbench.bench.window_verdicts import deciding_window
 from cabinbench.core.errors import CabinbenchError, EngineError, InputError, some_of
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.tracks import video_exists, with_track
+from cabinbench.core.windows import read_windows
 from cabinbench.workflows.engines import OneEngine
 
 
@@ -17,6 +19,10 @@ class Prediction:
     label: str
     logits: list[float]
     alarm_probability: float | None
+    windows: int = 1
+    """A long video is judged by windows that cover it, and alarms if any of them does."""
+    start: float | None = None
+    """For a long video: where the window that gave these logits begins, in seconds."""
 
 
 def predict(
@@ -29,6 +35,7 @@ def predict(
     pins: Sequence[str] = (),
     source: str | Path | None = None,
     fps: float | None = None,
+    track: int | None = None,
     on_error: Callable[[CabinbenchError], None] | None = None,
     progress: Progress = no_progress,
 ) -> Iterator[Prediction]:
@@ -42,24 +49,30 @@ def predict(
         source=source,
         progress=progress,
     )
-    if missing := [str(video) for video in videos if not Path(video).exists()]:
+    if missing := [str(video) for video in videos if not video_exists(Path(video))]:
         raise InputError(f"{some_of(missing)}: no such file")
     with engine.open() as judge:
         for video in videos:
             try:
-                yield _predict_one(judge, video, fps)
+                yield _predict_one(judge, video, fps, track)
             except (InputError, EngineError) as error:
                 if on_error is None:
                     raise
                 on_error(error)
 
 
-def _predict_one(judge: Judge, video: str | Path, fps: float | None) -> Prediction:
-    clip = read_clip(Path(video), judge.card.clip, fps=fps)
+def _predict_one(
+    judge: Judge, video: str | Path, fps: float | None, track: int | None
+) -> Prediction:
+    windows = read_windows(with_track(Path(video), track), judge.card, fps=fps).windows
     try:
-        logits = judge.engine.run(clip[None])[0]
+        answers = [(judge.engine.run(window.clip[None])[0], window.start) for window in windows]
     except EngineError as error:
         raise EngineError(f"{video}: {error}") from error
     rule = judge.rule
-    label = rule.labels[rule.verdict(logits)]
-    return Prediction(str(video), label, logits.tolist(), rule.alarm_probability(logits))
+    labels = [rule.name_of(rule.verdict(logits)) for logits, _ in answers]
+    chances = [rule.alarm_probability(logits) or 0 for logits, _ in answers]
+    deciding = deciding_window(labels, chances, judge.card.alarm)
+    logits, start = answers[deciding]
+    chance = max(chances) if judge.card.alarm else None
+    return Prediction(str(video), labels[deciding], logits.tolist(), chance, len(answers), start)

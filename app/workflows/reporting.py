@@ -8,7 +8,15 @@ from typing import NamedTuple
 from cabinbench.bench.report.comparison import Comparison, compare
 from cabinbench.bench.report.evaluated import entrants_of
 from cabinbench.bench.report.page import MARK, render_comparison, render_report
-from cabinbench.bench.run_folder import CLAIM, REPORT, read_evaluated, streams_in, write_pages
+from cabinbench.bench.run_folder import (
+    CLAIM,
+    REPORT,
+    forget_saved_clips,
+    read_evaluated,
+    remove_footage,
+    streams_in,
+    write_pages,
+)
 from cabinbench.core.errors import InputError
 from cabinbench.core.writing import holds_mark, only_writer, write_text
 
@@ -21,7 +29,11 @@ class Reported(NamedTuple):
 def report(
     runs: Sequence[str | Path], *, out: str | Path | None = None, frames: bool = True
 ) -> Reported:
-    """Write one run's report again, or several runs side by side."""
+    """Write one run's report again, or several runs side by side.
+
+    `frames=False` leaves footage out of the page. With one run and no `out`, it also removes
+    all footage from the run's folder, for good.
+    """
     folders = list({Path(run).resolve(): Path(run) for run in runs}.values())
     if not folders:
         raise InputError("give at least one run")
@@ -37,7 +49,10 @@ def report(
         write_text(page, render_report(read[0][1], streams_in(folders[0])))
     else:
         with only_writer(folders[0]):
-            write_pages(folders[0], read[0][1])
+            if not frames:
+                remove_footage(folders[0])
+                forget_saved_clips(folders[0])
+            write_pages(folders[0], read_evaluated(folders[0]))
     return Reported(comparison, page)
 
 

@@ -10,7 +10,7 @@ from cabinbench.core.writing import whole_file
 COLUMNS = (
     *("id", "path", "label", "group", "split", "condition", "defence", "engine", "status"),
     *("predicted", "alarm_probability", "queries", "queries_spent", "occluded_area"),
-    *("largest_change", "l2_change", "smallest_eps", "saved", "reason"),
+    *("largest_change", "l2_change", "smallest_eps", "saved", "reason", "seconds", "start"),
 )
 
 

@@ -77,7 +77,6 @@ class Gallery:
         attack: Attack,
         clean: ClipRecord,
         outcome: Outcome,
-        before: Clip,
         places: Mapping[str, int],
     ) -> Examples:
         """The same object, unless this clip is taken."""
@@ -91,11 +90,13 @@ class Gallery:
         if (
             record.defence
             or not outcome.judged
+            or outcome.original is None
             or any(rank(e.attacked) <= rank(record) for e in rivals)
         ):
             return examples
         kept = [example for example in shown if example not in rivals]
-        kept.append(self._example(_Kept(attack, clean, record, before, outcome.judged)))
+        before, after = (r.model_copy(update={"windows": None}) for r in (clean, record))
+        kept.append(self._example(_Kept(attack, before, after, outcome.original, outcome.judged)))
         return examples | {record.condition: sorted(kept, key=lambda e: rank(e.attacked))}
 
     def _example(self, kept: _Kept) -> Example:
@@ -145,7 +146,7 @@ class Gallery:
                 ("clean", kept.before, kept.clean),
                 ("attacked", kept.proposal.clip, kept.attacked),
             ):
-                said = Goal(rule, rule.labels.index(str(record.predicted)))
+                said = Goal(rule, rule.names.index(str(record.predicted)))
                 heat = heat_map(self._network, clip, said, "grad-cam")
                 maps[f"Grad-CAM for {record.predicted}, {name}"] = pictures.heat_over(
                     clip[frame], heat[frame]

@@ -21,6 +21,8 @@ MAX_UNSCORED_ROWS = 500
 MAX_FRAGILE_ROWS = 20
 MAX_PICTURE_BYTES = 14_000_000
 MARK = "cabinbench report</title>"
+FRAME_MARK = "data:image/png"
+"""What only a page that shows footage holds."""
 
 
 def render_report(evaluated: Evaluated | None, streams: Sequence[StreamResults]) -> str:
@@ -39,6 +41,7 @@ def render_report(evaluated: Evaluated | None, streams: Sequence[StreamResults])
         verdict=findings.verdict_of(results),
         rows=[condition for clean in results.setups for condition in results.under(clean.setup)],
         plots=_plots(entrants),
+        windowed=len({record.id for record in evaluated.records if record.windows}),
         tables=paper_tables(entrants),
         fragile=fragile[:MAX_FRAGILE_ROWS],
         examples=examples,

@@ -1,20 +1,18 @@
 """The checks that an evaluation makes on itself, so that a weak attack isn't read as robustness."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from cabinbench.attacks.base import Attack
 from cabinbench.attacks.white_box.attacks import WhiteBox
 from cabinbench.bench.evaluation import Bout, Evaluation, Setup
 from cabinbench.bench.findings import counted
 from cabinbench.bench.results import CLEAN, ClipRecord, SelfCheck
 from cabinbench.bench.self_checks.claims import CLAIMS, Evidence
 from cabinbench.bench.self_checks.from_records import evidence_in
-from cabinbench.bench.self_checks.probing import CLIPS_PROBED, Probe, evidence_from
-from cabinbench.bench.sweeping import margin_of
-from cabinbench.core.clip_sets import ClipEntry
+from cabinbench.bench.self_checks.probing import CLIPS_PROBED, Probe, evidence_from, nearest_held
 from cabinbench.core.progress import Progress
-from cabinbench.core.protocols import Clip
 
 _DETAILS_KEPT = 3
 
@@ -22,15 +20,10 @@ _DETAILS_KEPT = 3
 def run_self_checks(
     evaluation: Evaluation,
     records: Sequence[ClipRecord],
-    entries: Mapping[str, ClipEntry],
-    read: Callable[[ClipEntry], Clip],
+    bout: Callable[[ClipRecord], Bout],
     progress: Progress,
 ) -> Iterator[SelfCheck]:
     """Each claim, for each engine and defence."""
-
-    def bout(record: ClipRecord) -> Bout:
-        return Bout(entries[record.id], read(entries[record.id]))
-
     for setup in evaluation.setups:
         own, info = setup.own(records), setup.judge.engine.info
         clean = {record.id: record for record in own[CLEAN] if record.predicted}
@@ -38,9 +31,13 @@ def run_self_checks(
         repeated = [clean[name] for name in sorted(clean)[:CLIPS_PROBED]]
         evidence.append(_engine_repeats(setup, [(record, bout(record)) for record in repeated]))
         fresh = [spec for spec in setup.attacks if not evaluation.is_stored(spec)]
-        held = [found for spec in fresh if (found := _nearest_held(setup, spec, own[spec]))]
+        probed = [spec for spec in fresh if _has_rivals(setup.attacks[spec])]
+        held = [found for spec in probed if (found := nearest_held(setup, spec, own[spec]))]
         for same in progress(held, "Checking the attacks") if held else ():
-            probes = [Probe(evaluation, setup.judge, bout(r), clean[r.id], r) for r in same]
+            probes = [
+                Probe(evaluation, setup.judge, bout(r), clean[r.id].window_at(r.start) or r, r)
+                for r in same
+            ]
             evidence += evidence_from(probes)
         for name, claim in CLAIMS.items():
             found_for = [item for item in evidence if item.check == name]
@@ -55,16 +52,8 @@ def run_self_checks(
             )
 
 
-def _nearest_held(setup: Setup, spec: str, records: Sequence[ClipRecord]) -> list[ClipRecord]:
-    attack, judge = setup.attacks[spec], setup.judge
-    if not isinstance(attack, WhiteBox) or not attack.budget:
-        return []
-
-    def nearness(record: ClipRecord) -> tuple[float, str]:
-        goal = attack.goal(judge.rule, judge.card.labels.index(record.label))
-        return margin_of(record, goal), record.id
-
-    return sorted((r for r in records if r.status == "held"), key=nearness)[:CLIPS_PROBED]
+def _has_rivals(attack: Attack) -> bool:
+    return isinstance(attack, WhiteBox) and bool(attack.budget)
 
 
 def _engine_repeats(setup: Setup, clips: Sequence[tuple[ClipRecord, Bout]]) -> Evidence:

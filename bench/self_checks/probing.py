@@ -13,7 +13,7 @@ from cabinbench.attacks.budget import BudgetedAttack
 from cabinbench.attacks.noise import Noise
 from cabinbench.attacks.square import Square
 from cabinbench.attacks.white_box.attacks import Fgsm, Iterative, WhiteBox
-from cabinbench.bench.evaluation import Bout, Evaluation
+from cabinbench.bench.evaluation import Bout, Evaluation, Setup
 from cabinbench.bench.findings import counted
 from cabinbench.bench.judge import Judge
 from cabinbench.bench.results import ClipRecord
@@ -62,6 +62,17 @@ class Probe:
         return evaluation.attempt(self.judge, self.bout, self.held.condition, attack).record
 
 
+def nearest_held(setup: Setup, spec: str, records: Sequence[ClipRecord]) -> list[ClipRecord]:
+    """The few clips that came nearest to being fooled."""
+    attack, judge = setup.attacks[spec], setup.judge
+
+    def nearness(record: ClipRecord) -> tuple[float, str]:
+        goal = attack.goal(judge.rule, judge.card.labels.index(record.label))
+        return margin_of(record, goal), record.id
+
+    return sorted((r for r in records if r.status == "held"), key=nearness)[:CLIPS_PROBED]
+
+
 def evidence_from(probes: Sequence[Probe]) -> Iterator[Evidence]:
     """For the probes of one attack. A rival must win on half of them, or win and fool one."""
     wins, flipped = defaultdict(list), set()
@@ -89,13 +100,16 @@ def _rivals(attack: WhiteBox, frames: int) -> dict[str, BudgetedAttack]:
     """One long step overshoots on sound models too, so FGSM has none."""
     if not isinstance(attack, Iterative):
         return {}
-    rivals = {"settled": attack.but(steps=2 * attack.steps), "one_step": _as(Fgsm, attack)}
+    rivals = {
+        "settled": attack.but(steps=2 * attack.steps),
+        "one_step": with_budget_of(attack, Fgsm),
+    }
     if attack.budget >= 2:
         rivals["budget"] = attack.but(eps=attack.budget / 2)
     if attack.frame is None and frames > 1:
         rivals["one_frame"] = attack.but(frame=(frames // 2,))
     if attack.norm == "linf":
-        rivals["black_box"] = _as(Square, attack).but(queries=_QUERIES)
+        rivals["black_box"] = with_budget_of(attack, Square).but(queries=_QUERIES)
     return rivals
 
 
@@ -104,12 +118,15 @@ def _is_like_noise(probe: Probe) -> bool:
     attack = probe.attack
     one_level = 1 if attack.norm == "linf" else math.sqrt(probe.bout.clip.size) / 8
     for eps in sorted({min(one_level, attack.budget), attack.budget}):
-        noise, step = _as(Noise, attack).but(eps=eps), _as(Fgsm, attack).but(eps=eps)
+        noise, step = (
+            with_budget_of(attack, Noise).but(eps=eps),
+            with_budget_of(attack, Fgsm).but(eps=eps),
+        )
         moves = [abs(probe.fall(probe.run(noise, draw))) for draw in range(_NOISE_DRAWS)]
         if probe.fall(probe.run(step)) >= _ABOVE_NOISE * max(moves):
             return False
     return True
 
 
-def _as(kind: type[BudgetedAttack], attack: WhiteBox) -> BudgetedAttack:
+def with_budget_of(attack: BudgetedAttack, kind: type[BudgetedAttack]) -> BudgetedAttack:
     return kind(**attack.model_dump(include={"eps", "norm", "frame", "target"}))

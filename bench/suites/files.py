@@ -46,6 +46,7 @@ class SuiteAttack(Settings):
 class Suite(Settings):
     name: str | None = None
     description: str | None = None
+    independent: bool = Field(default=False, description="true or false")
     attacks: Annotated[tuple[SuiteAttack, ...], _LIST] = Field(default=(), max_length=MAX_ITEMS)
     defences: Annotated[tuple[Line, ...], _LIST] = Field(
         default=(), max_length=MAX_ITEMS, description="a list of SPECs such as h264:crf=28"

@@ -32,6 +32,7 @@ class Plan:
     """Those that meet every attack."""
     requirements: list[Requirement] = field(default_factory=list)
     suite: str | None = None
+    independent: bool = False
     left_out: dict[str, str] = field(default_factory=dict)
 
     def is_gated(self, defence: str | None) -> bool:
@@ -74,6 +75,7 @@ class Planner:
         )
         listed = load_suite(path) if path else Suite()
         plan.suite = (listed.name or path.stem) if path else None
+        plan.independent = listed.independent
         plan.shipped_defences = (*defences, *listed.defences)
         self._for_reuse = self.saving or bool(plan.shipped_defences)
         for spec in attacks or ():
@@ -126,6 +128,7 @@ class Planner:
         if earlier.requirements and not plan.requirements:
             self._add_requirements(dict.fromkeys(r.text for r in earlier.requirements), Path())
             plan.suite = earlier.suite
+            plan.independent |= earlier.independent
         plan.suite = plan.suite or earlier.suite
 
     def _add_requirements(self, sentences: Iterable[str], folder: Path) -> None:

@@ -3,17 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from cabinbench.bench.findings import counted
 from cabinbench.bench.metrics import WORST_CASE, rate_of
 from cabinbench.bench.results import (
     CLEAN,
     ClipRecord,
     Condition,
     Interval,
-    JudgedRequirement,
-    SelfCheck,
 )
 from cabinbench.core.description import ModelCard, find_label
 from cabinbench.core.errors import InputError, suggest
@@ -38,66 +34,33 @@ class Requirement:
     at_least: bool
     bound: float
 
-    def judged(
-        self,
-        figures: Condition,
-        records: Sequence[ClipRecord],
-        attacks: Sequence[Condition],
-        checks: Sequence[SelfCheck],
-        card: ModelCard,
-    ) -> JudgedRequirement:
-        """`attacks` are those behind the figures: none, one, or for the worst case all."""
-        value, interval = self._measure(figures, records)
-        own = ((figures.engine, None), (figures.engine, figures.defence))
-        fired = [c for c in checks if c.outcome == "fired" and (c.engine, c.defence) in own]
-        too_weak = next(
-            filter(None, (self._why_too_weak(attack, card) for attack in attacks)), None
-        )
-        outcome: Literal["pass", "fail", "inconclusive"] = "inconclusive"
-        meets = [
-            end >= self.bound if self.at_least else end <= self.bound for end in interval or ()
-        ]
-        if figures.unscored:
-            reason = f"{counted(sum(figures.unscored.values()), 'clip')} went unscored."
-        elif fired:
-            reason = "A self-check fired, so the attacks may be too weak."
-        elif too_weak and any(meets):
-            reason = too_weak
-        elif not meets:
-            reason = "No clip measures it."
-        elif all(meets):
-            outcome, reason = "pass", "The whole interval meets it."
-        elif any(meets):
-            reason = "Only part of the interval meets it; clips from more sources would narrow it."
-        else:
-            outcome, reason = "fail", "None of the interval meets it."
-        return JudgedRequirement(
-            text=self.text,
-            engine=figures.engine,
-            defence=figures.defence,
-            outcome=outcome,
-            value=value,
-            interval=interval,
-            reason=reason,
-        )
+    @property
+    def asks_for_strength(self) -> bool:
+        """Whether a better model is nearer to meeting it, as is usual."""
+        return self.at_least == (self.metric in ("accuracy", "f1", "recall"))
 
-    def _why_too_weak(self, attack: Condition, card: ModelCard) -> str | None:
-        """Such an attack can fail a requirement, but not pass it."""
-        is_black_box = attack.access == "black-box"
-        if attack.crafted_earlier and (is_black_box or attack.defence):
-            return f"The clips of {attack.name} are an earlier run's; fresh ones may do better."
-        if (
-            self.metric == "false alarms"
-            and is_black_box
-            and card.labels[2:]
-            and not attack.setting("target")
-        ):
-            return f"{attack.name} stops at any wrong class; give it target={card.alarm}."
-        return None
+    def counts(self, record: ClipRecord, card: ModelCard) -> bool:
+        """Whether the clip is among those that its figure is a share of."""
+        return {
+            "recall": record.label == self.label,
+            "missed alarms": record.label == card.alarm,
+            "false alarms": record.label != card.alarm,
+            "fooling rate": record.status in ("held", "fooled"),
+        }.get(self.metric, True)
 
-    def _measure(
+    def is_against(self, record: ClipRecord, card: ModelCard) -> bool:
+        """Whether the verdict on a clip that it counts makes its figure worse."""
+        if self.metric == "false alarms":
+            return record.predicted == card.alarm
+        return record.predicted != record.label
+
+    def meets(self, value: float) -> bool:
+        return value >= self.bound if self.at_least else value <= self.bound
+
+    def measure(
         self, figures: Condition, records: Sequence[ClipRecord]
     ) -> tuple[float | None, Interval | None]:
+        """`records` are those of the clips that it counts."""
         whole = {
             "accuracy": (figures.accuracy, figures.accuracy_interval),
             "f1": (figures.f1_weighted, figures.f1_interval),
@@ -105,7 +68,7 @@ class Requirement:
         }
         if self.metric in whole:
             return whole[self.metric]
-        own = [r for r in records if r.label == self.label and r.predicted and figures.clips]
+        own = [record for record in records if record.predicted and figures.clips]
         rate = {
             "missed alarms": figures.missed_alarms,
             "false alarms": figures.false_alarms,

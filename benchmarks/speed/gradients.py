@@ -22,6 +22,7 @@ from cabinbench.bench.clip_work import Executor, InProcess, Task
 from cabinbench.bench.evaluation import Bout, Evaluation
 from cabinbench.bench.judge import Judge
 from cabinbench.core.clip_sets import load_clip_set
+from cabinbench.core.windows import Window, WindowedVideo
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.models.network import Network
 from cabinbench.models.torch_backend import on_device
@@ -81,7 +82,9 @@ def _race(
 
     def ours(name: str, executor: Executor, passes: int = 1) -> None:
         for _ in range(passes):
-            judged = executor.map([Task(bout.entry, clip=bout.clip)] for bout in bouts)
+            judged = executor.map(
+                [Task(bout.entry, video=WindowedVideo([Window(bout.clip)]))] for bout in bouts
+            )
             found[name] = sum(one.outcomes[1].record.status == "held" for (one,) in judged)
 
     def theirs(peer: str, way: tuple[int, int], job: Job = _PGD) -> None:

@@ -18,6 +18,7 @@ from cabinbench.attacks.specs import prepare_attack
 from cabinbench.bench.clip_work import Executor, InProcess, Task
 from cabinbench.bench.evaluation import Evaluation
 from cabinbench.core.bundle import INPUT_NAME
+from cabinbench.core.windows import Window, WindowedVideo
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.workflows.executors import Workers
 from cabinbench.workflows.executors.job import Job
@@ -46,7 +47,10 @@ def beside_the_bare_engine(
     engine, cores = default_engine(model), describe_host().cores
     with engine.open() as judge, ExitStack() as held:
         bouts = labelled_as_seen(judge, data, _CLIPS_A_CORE * cores)
-        groups, total = [[Task(b.entry, clip=b.clip)] for b in bouts], queries * len(bouts)
+        groups, total = (
+            [[Task(b.entry, video=WindowedVideo([Window(b.clip)]))] for b in bouts],
+            queries * len(bouts),
+        )
         attacks = {_SPEC: prepare_attack(f"{_SPEC},queries={queries}", judge.card, for_reuse=False)}
         here = InProcess(Evaluation([judge], attacks, 0), None)
         graph, pool = graph_of(judge, engine.subject.bundle), ThreadPoolExecutor(cores)
@@ -96,7 +100,7 @@ def on_cuda(model: Path, data: Path, scratch: Path) -> Iterator[str]:
                     network(clips.expand(batch, *clips.shape).float()).cpu()
 
         here = InProcess(Evaluation([judge], attacks, 0), None)
-        group = [Task(b.entry, clip=b.clip) for b in bouts]
+        group = [Task(b.entry, video=WindowedVideo([Window(b.clip)])) for b in bouts]
         count = max(2, describe_host().cores // 2)
         shared = f"ours with --workers {count}"
         job = partial(Job.like, here, engine.subject, engine.choice)

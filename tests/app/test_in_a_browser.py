@@ -23,6 +23,7 @@ def shown(tmp_path_factory):
     data.write_text(data.read_text().replace("fight/129", MARKUP))
     (folder / "gate.yaml").write_text(
         "attacks: ['fgsm:eps=1..8', 'bsc:queries=20,size=6', 'glare:strength=5']\n"
+        "independent: true\n"
         "requirements: [accuracy is at least 50%, accuracy under fgsm is at least 80%]"
     )
     model = write_model(folder, "brightness", name=MARKUP)

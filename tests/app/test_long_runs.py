@@ -126,16 +126,6 @@ def test_two_commands_cannot_write_one_run(tmp_path, cli, watcher, grey_clips):
         )
 
 
-def test_no_frames_leaves_out_all_footage(evaluate, tmp_path):
-    evaluate(save_clips=False)
-    page = tmp_path / "run/report.html"
-    workflows.report([page.parent], out=tmp_path / "bare.html", frames=False)
-    assert "Attacked frame" in page.read_text()
-    evaluate(save_clips=False, frames=False)
-    assert "Attacked frame" not in page.read_text() + (tmp_path / "bare.html").read_text()
-    assert "data:image" not in (tmp_path / "run/examples.json").read_text()
-
-
 def test_the_table_of_verdicts_holds_no_formula(tmp_path, watcher):
     data = write_grey_clips(tmp_path, {"calm": [60]})
     data.write_text('path,label,group\ncalm/60.mkv,calm,"=SUM(1,2) é"\n')
@@ -184,3 +174,33 @@ def test_after_kill_9_the_same_command_carries_on(tmp_path, cli, watcher, grey_c
     assert process.wait() == -signal.SIGKILL
     assert cli(*command, tmp_path / "run").status == cli(*command, tmp_path / "whole").status == 0
     assert_same(tmp_path / "run", tmp_path / "whole")
+
+
+@pytest.mark.parametrize("mend", ["file", "row", "drop"])
+def test_mending_an_unreadable_clip_keeps_the_other_verdicts(tmp_path, watcher, attacked, mend):
+    data = write_grey_clips(tmp_path, {"calm": [60, 61, 62]})
+    file, listed = tmp_path / "calm/62.mkv", data.read_text()
+    file.rename(tmp_path / "whole.mkv")
+    file.write_text("cut off")
+    workflows.evaluate(watcher, data, out=tmp_path / "run", attacks=["noise"])
+    attacked.clear()
+    if mend == "file":
+        (tmp_path / "whole.mkv").replace(file)
+    else:
+        data.write_text(listed.replace("calm/62.mkv,calm", "whole.mkv,calm" * (mend == "row")))
+    results = workflows.evaluate(watcher, data, out=tmp_path / "run", attacks=["noise"])
+    assert len(attacked) == (mend != "drop")
+    assert (results.conditions[1].clips, results.conditions[1].unscored) == (2 + len(attacked), {})
+    assert not (tmp_path / "run" / run_writer.JOURNAL).exists()
+    (tmp_path / "calm/60.mkv").write_bytes((tmp_path / "calm/61.mkv").read_bytes())
+    with pytest.raises(InputError, match="different data"):
+        workflows.evaluate(watcher, data, out=tmp_path / "run", attacks=["noise"])
+
+
+def test_missing_videos_are_counted_and_left_out_on_request(tmp_path, cli, watcher):
+    data = write_grey_clips(tmp_path, {"calm": [60, 61, 62]})
+    (tmp_path / "calm/61.mkv").unlink()
+    command = ["evaluate", watcher, data, "--suite", "clean", "--out", tmp_path / "run"]
+    cli(*command).refused("1 of 3", "--skip-missing")
+    assert "Left out as missing: 1 listed video" in cli(*command, "--skip-missing").out
+    assert [read_run(tmp_path / "run")[0]["data"][key] for key in ("clips", "missing")] == [2, 1]

@@ -18,7 +18,7 @@ def clips(tmp_path_factory):
 
 def gate(cli, folder, model, data, *requirements):
     (folder / "gate.yaml").write_text(
-        "requirements:\n" + "".join(f"  - {r}\n" for r in requirements)
+        "independent: true\nrequirements:\n" + "".join(f"  - {r}\n" for r in requirements)
     )
     return cli(
         "evaluate",
@@ -177,14 +177,15 @@ def test_an_attack_that_may_have_stopped_short_cannot_pass(tmp_path, clips):
     model = write_model(tmp_path, "nearest_class_is_harmless", labels=["calm", "fight", "asleep"])
     suite, options = tmp_path / "s.yaml", {"backend": "torch", "limit": 10, "save_clips": True}
     suite.write_text(
-        "requirements:\n- accuracy under square:queries=2 is at least 0.01\n"
+        "independent: true\nrequirements:\n- accuracy under square:queries=2 is at least 0.01\n"
         "- false alarms under the worst case are at most 0.9"
     )
     fresh = workflows.evaluate(model, clips, suite=suite, out=tmp_path / "a", **options)
     again = workflows.evaluate(
         model, from_run=tmp_path / "a", suite=suite, out=tmp_path / "b", **options
     )
-    assert [judged.outcome for judged in fresh.requirements] == ["pass", "inconclusive"]
+    assert [judged.outcome for judged in fresh.requirements] == ["inconclusive"] * 2
+    assert "is too weak" in fresh.requirements[0].reason
     assert "target=fight" in fresh.requirements[1].reason
     assert "earlier run's" in again.requirements[0].reason
 

@@ -69,7 +69,7 @@ class Cluster:
         left, pending, arrived = iter(groups), set[Any](), Event()
         while True:
             for group in islice(left, max(0, self._room() - len(pending))):
-                read = pickle.dumps([task.read(self._job.shape, self._job.fps) for task in group])
+                read = pickle.dumps([task.decoded(self._job.reader) for task in group])
                 pending.add(future := self._client.submit(_judge, self._plugin, read, pure=False))
                 future.add_done_callback(lambda _: arrived.set())
             if not pending:

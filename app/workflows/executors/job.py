@@ -9,13 +9,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 from cabinbench.attacks.base import Attack
-from cabinbench.bench.clip_work import InProcess
+from cabinbench.bench.clip_work import ClipReader, InProcess
 from cabinbench.bench.evaluation import Evaluation
 from cabinbench.bench.judge import Judge
-from cabinbench.bench.stored_run import StoredRun
 from cabinbench.bench.suites.plan import Defended
 from cabinbench.core.bundle import Bundle, save_bundle
-from cabinbench.core.description import ClipShape
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.device_profiles.host import describe_host
@@ -52,9 +50,7 @@ class Job:
     attacks: Mapping[str, Attack]
     defences: Mapping[str, Defended]
     seed: int
-    stored: StoredRun | None
-    shape: ClipShape
-    fps: float | None
+    reader: ClipReader
     device: dict[str, str]
     crafting: dict[str, str]
     torch_threads: int | None
@@ -81,9 +77,7 @@ class Job:
             attacks=evaluation.attacks,
             defences=evaluation.defences,
             seed=evaluation.seed,
-            stored=evaluation.stored,
-            shape=judges[0].card.clip,
-            fps=here.fps,
+            reader=here.reader,
             device=describe_device(judges),
             crafting=_describe_crafting(evaluation),
             torch_threads=import_module("torch").get_num_threads() if uses_torch else None,
@@ -101,10 +95,10 @@ class Job:
             _check_alike(describe_device(judges), self.device)
             network = subject.crafting_network() if self.crafting else None
             evaluation = Evaluation(
-                judges, self.attacks, self.seed, network, self.stored, self.defences
+                judges, self.attacks, self.seed, network, self.reader.stored, self.defences
             )
             _check_alike(_describe_crafting(evaluation), self.crafting)
-            yield InProcess(evaluation, self.fps)
+            yield InProcess(evaluation, self.reader.fps)
 
     def _subject(self) -> Subject:
         if isinstance(self.model, Path):
