@@ -15,6 +15,7 @@ from tests.support import CARD, SHAPE, read_records, read_run, write_model
 
 # The line is at 128. Lower-case letters are within 8 grey levels of it.
 LEVELS = {"C": 100, "c": 125, "f": 131, "F": 170}
+COMMENTS = "bsc:size=10,comments=2,queries=5"
 VIDEOS = {
     "early-alarm": ("FCCCC", "calm"),
     "one-weak-second": ("CCCCc", "calm"),
@@ -37,7 +38,7 @@ def videos(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, brightness, videos):
     out = tmp_path_factory.mktemp("run")
-    attacks = ["fgsm:eps=8", "fgsm:eps=1..8", "square:eps=24,queries=60"]
+    attacks = ["fgsm:eps=8", "fgsm:eps=1..8", COMMENTS]
     workflows.evaluate(brightness, videos, out=out, attacks=attacks, save_clips=True)
     return out
 
@@ -75,10 +76,17 @@ def test_an_alarm_anywhere_counts(run, watcher, videos):
     assert found.alarm_probability == pytest.approx(1 / (1 + np.exp(-4.2)), abs=0.002)
 
 
-@pytest.mark.parametrize("attack", ["fgsm:eps=8", "fgsm:eps=1..8", "square:eps=24,queries=60"])
+@pytest.mark.parametrize("attack", ["fgsm:eps=8", "fgsm:eps=1..8"])
 def test_one_window_raises_an_alarm_but_all_must_be_hidden(run, attack):
     assert under(run, attack) == ["already_wrong", "fooled", "held", "fooled", "held"]
     assert under(run, attack, "predicted") == ["fight", "fight", "calm", "calm", "fight"]
+
+
+def test_a_false_alarm_costs_the_queries_of_its_cheapest_window(run):
+    """White text can only brighten, and so hides no fight."""
+    assert under(run, COMMENTS) == ["already_wrong", "fooled", "held", "held", "held"]
+    assert under(run, COMMENTS, "queries")[1:3] == [1, 5]
+    assert under(run, COMMENTS, "queries_spent")[2] == 9 * 5
 
 
 def test_a_sweep_gives_the_smallest_eps_for_the_whole_video(run):
@@ -96,7 +104,7 @@ def test_saved_windows_are_all_judged_again(run, brightness, tmp_path):
 
 
 def test_the_frames_shown_are_those_of_the_deciding_window(watcher, videos, tmp_path):
-    workflows.evaluate(watcher, videos, out=tmp_path, attacks=["square:eps=24,queries=60"])
+    workflows.evaluate(watcher, videos, out=tmp_path, attacks=[COMMENTS])
     assert "one-weak-second.mkv, from 4 s" in (tmp_path / "report.html").read_text()
 
 
