@@ -55,11 +55,12 @@ def cut_altered(
     path: Path, timeline: Timeline, shape: ClipShape, changes: Sequence[Alteration]
 ) -> Clips:
     """The clip under each change, which is made to the video's own frames before scaling."""
-    edges, aspect = timeline.edges_or_indices, timeline.aspect
+    edges = timeline.edges_or_indices
     indices = pick_frames(edges, shape)
     clips = np.empty((len(changes), *shape.dims), np.uint8)
     for index, picture in read_pictures(path, timeline, set(indices)):
         time, places = float(edges[index] - edges[0]), np.equal(indices, index)
+        aspect = timeline.size_at(index).aspect
         for clip, change in zip(clips, changes, strict=True):
             clip[places] = fit_picture(change(picture, time, aspect), shape, aspect=aspect)
     return clips

@@ -17,10 +17,25 @@ from cabinbench.core.tracks import split_track
 
 MAX_FRAME_PIXELS = 8192 * 8192
 # Bare streams: any timestamps on these are FFmpeg's guess.
-RAW_STREAMS = frozenset({"h264", "hevc", "mjpeg", "jpeg_pipe", "obu", "vvc"})
+RAW_STREAMS = frozenset({"av1", "h264", "hevc", "jpeg_pipe", "mjpeg", "mpjpeg", "obu", "vvc"})
 
 # FFmpeg offers text files and still pictures as videos.
 _NOT_VIDEO = re.compile(r"tty|bin|xbin|adf|idf|image2|(?!jpeg)\w+_pipe")
+# FFmpeg also finds frames in any file that holds some, and would read all that it finds as one.
+_HOLDERS = {
+    "an MCAP bag": rb"\x89MCAP",
+    "a ROS bag": rb"#ROSBAG",
+    "a SQLite database or a ROS 2 bag": rb"SQLite format 3\0",
+    "a ZIP archive": rb"PK\x03\x04",
+    "a tar archive": rb".{257}ustar",
+    "a PDF": rb"%PDF-",
+}
+_SEARCHED_FOR = RAW_STREAMS | {"h261", "h263", "m4v", "mpegvideo"}
+_STREAM_START = re.compile(rb"\0{2,}[\x01\x80-\x83]|\0\x01|\xff\xd8\xff|\x12\0|\s*(--|HTTP/)")
+# A recorder may write a header of its own, and a capture may begin in the middle of a frame.
+_VIDEO_SUFFIX = re.compile(
+    r"\.(h?26.|av[ci1]|hevc|vvc|obu|mjpe?g|m[124p]v|mp4|mpe?g|dav|es|ts)", re.I
+)
 _ARTWORK = Disposition.attached_pic | Disposition.timed_thumbnails
 _DEFAULT_HANDLER = re.compile(r"|.*(handler|core media video).*", re.IGNORECASE)
 
@@ -31,8 +46,13 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     file, track = split_track(path)
     if not file.is_file():
         raise InputError(f"{path}: no such file")
+    head = _head_of(file)
+    for kind, signature in _HOLDERS.items():
+        if re.match(signature, head, re.DOTALL):
+            raise UnreadableVideoError(f"{path} is not a video but {kind}; extract the video first")
     try:
         with _open(file) as container:
+            _check_bare_stream(file, container.format.name, head)
             tracks = _tracks(file, container)
             if not tracks or _NOT_VIDEO.fullmatch(container.format.name):
                 raise UnreadableVideoError(f"{path} is not a video")
@@ -52,6 +72,28 @@ def state_of(path: Path) -> object:
     file, _ = split_track(path)
     state = file.stat() if file.exists() else None
     return state and (state.st_dev, state.st_ino, state.st_size, state.st_ctime_ns)
+
+
+def _head_of(file: Path) -> bytes:
+    try:
+        with file.open("rb") as opened:
+            return opened.read(512)
+    except OSError as error:
+        raise UnreadableVideoError(f"{file} is not a readable video: {error.strerror}") from None
+
+
+def _check_bare_stream(file: Path, form: str, head: bytes) -> None:
+    """It has no signature, so it must either begin as a stream does or be named as one."""
+    is_photo = file.suffix.lower() in (".jpeg", ".jpg", ".mpo")  # with its preview or depth map
+    if form in _SEARCHED_FOR and is_photo:
+        raise UnreadableVideoError(f"{file} is not a video")
+    if form in _SEARCHED_FOR and not (
+        _STREAM_START.match(head) or _VIDEO_SUFFIX.fullmatch(file.suffix)
+    ):
+        raise UnreadableVideoError(
+            f"{file} is not a video, though there are frames in it; extract them, "
+            "or if it is a bare stream, give it its codec's suffix, such as .h264 or .mjpeg"
+        )
 
 
 def _open(file: Path) -> InputContainer:

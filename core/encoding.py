@@ -9,6 +9,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
+from cabinbench.core.colours import tag_yuv, to_rgb, to_yuv
 from cabinbench.core.description import ClipShape
 from cabinbench.core.protocols import Clip, Image
 from cabinbench.core.writing import whole_file
@@ -19,14 +20,12 @@ def write_lossless(path: Path, clip: Clip, shape: ClipShape) -> None:
     # Matroska counts milliseconds. Rounding down keeps the file no longer than `seconds`.
     frame_ms = int(1000 * Fraction(str(shape.seconds)) / shape.frames) if shape.seconds else 125
     # Level 1 has no slices, and so takes frames of any size.
-    _write(path, clip, Fraction(1000, frame_ms), ("matroska", "ffv1", "bgr0"), {"level": "1"})
+    _write(path, clip, Fraction(1000, frame_ms), ("matroska", "ffv1"), {"level": "1"})
 
 
 def write_h264(path: Path, frames: Iterable[Image], *, fps: float) -> None:
     options = {"crf": "20", "preset": "veryfast", "threads": "1"}
-    _write(
-        path, frames, Fraction(fps).limit_denominator(1001), ("mp4", "libx264", "yuv420p"), options
-    )
+    _write(path, frames, Fraction(fps).limit_denominator(1001), ("mp4", "libx264"), options)
 
 
 def after_h264(clip: Clip, *, crf: int) -> Clip:
@@ -34,19 +33,18 @@ def after_h264(clip: Clip, *, crf: int) -> Clip:
     _, height, width, _ = clip.shape
     even = np.pad(clip, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), "edge")
     encoder, decoder = av.CodecContext.create("libx264", "w"), av.CodecContext.create("h264", "r")
-    encoder.height, encoder.width, encoder.pix_fmt = *even.shape[1:3], "yuv420p"
+    encoder.height, encoder.width = even.shape[1:3]
+    tag_yuv(encoder)
     encoder.time_base, encoder.framerate = Fraction(1, 25), Fraction(25)
     encoder.thread_count = decoder.thread_count = 1
     encoder.options = {"crf": str(crf), "preset": "veryfast", "tune": "zerolatency"}
-    to_yuv, to_rgb, decoded = VideoReformatter(), VideoReformatter(), []
+    forth, back, decoded = VideoReformatter(), VideoReformatter(), []
     for index, picture in enumerate(even):
-        frame = to_yuv.reformat(
-            av.VideoFrame.from_ndarray(picture, "rgb24"), format="yuv420p", threads=1
-        )
+        frame = to_yuv(picture, forth)
         frame.pts = index
         (packet,) = encoder.encode(frame)
         (frame,) = decoder.decode(packet)
-        decoded.append(to_rgb.reformat(frame, format="rgb24", threads=1).to_ndarray())
+        decoded.append(to_rgb(frame, back))
     return np.ascontiguousarray(np.stack(decoded)[:, :height, :width], np.uint8)
 
 
@@ -54,10 +52,10 @@ def _write(
     path: Path,
     frames: Iterable[Image],
     rate: Fraction,
-    form: tuple[str, str, str],
+    form: tuple[str, str],
     options: dict[str, str],
 ) -> None:
-    muxer, codec, pixel_format = form
+    (muxer, codec), converter = form, VideoReformatter()
     same_bytes_each_time = {"fflags": "+bitexact"}
     with (
         whole_file(path) as draft,
@@ -65,8 +63,15 @@ def _write(
     ):
         stream = container.add_stream(codec, rate=rate, options=options)
         assert isinstance(stream, VideoStream)
+        if is_lossless := codec == "ffv1":
+            stream.pix_fmt = "bgr0"
+        else:
+            tag_yuv(stream.codec_context)
         for index, picture in enumerate(frames):
             if index == 0:
-                stream.height, stream.width, stream.pix_fmt = *picture.shape[:2], pixel_format
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+                stream.height, stream.width = picture.shape[:2]
+            frame = (
+                av.VideoFrame.from_ndarray(picture) if is_lossless else to_yuv(picture, converter)
+            )
+            container.mux(stream.encode(frame))
         container.mux(stream.encode(None))

@@ -1,24 +1,22 @@
 """A video as a stream of timed frames, however long it is."""
 
-import heapq
-from collections import deque
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
-import av
 from av.video.reformatter import VideoReformatter
 
 from cabinbench.core import video
 from cabinbench.core.clips import check_excerpt, needs_a_rate
-from cabinbench.core.errors import InputError, UnreadableVideoError
+from cabinbench.core.containers import open_video
+from cabinbench.core.decoding import read_frames
+from cabinbench.core.errors import InputError
 from cabinbench.core.protocols import Image
-from cabinbench.core.timeline import Excerpt
+from cabinbench.core.timeline import Excerpt, in_seconds
 from cabinbench.core.tracks import video_exists
-
-_LOOK_AHEAD = 6  # frames; AVI's timestamps are out of order by fewer
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,8 @@ class Frame:
     """How long it stays on screen. A live source can't know."""
     arrived: float | None = None
     """By `time.monotonic`, for a live source."""
+    pixel_aspect: Fraction | None = None
+    """A pixel's width over its height, where the source gives it exactly."""
 
 
 def check_playable(path: Path, fps: float | None) -> None:
@@ -44,85 +44,32 @@ def check_playable(path: Path, fps: float | None) -> None:
 def play(path: Path, *, fps: float | None = None) -> Iterator[Frame]:
     """The first frame is at 0. `fps` times a video that has no timestamps."""
     video.check_fps(fps)
-    frames = _folder(path, fps) if path.is_dir() else _file(path, fps)
-    first = next(frames, None)
-    if first is None:
-        raise UnreadableVideoError(f"{path} is not a readable video: no frame decodes")
-    yield first
-    yield from frames
+    if path.is_dir():
+        yield from play_excerpt(path, Excerpt(Fraction(0), None), fps=fps)
+        return
+    with open_video(path) as (container, stream):
+        (frames, tick), converter = read_frames(path, container, stream), VideoReformatter()
+        if tick is None and fps is None:
+            raise needs_a_rate(path)
+        tick = tick or 1 / Fraction(str(fps))
+        for (frame, pixel_aspect, _), start, end in frames:
+            size, time = video.size_of(frame, pixel_aspect), in_seconds(start, tick)
+            picture = partial(video.upright_rgb, frame, converter)
+            length = in_seconds(end, tick) - time
+            yield Frame(time, picture, size.aspect, length, pixel_aspect=size.pixel_aspect)
 
 
 def play_excerpt(path: Path, excerpt: Excerpt, *, fps: float | None) -> Iterator[Frame]:
-    """Its start is at 0."""
-    for frame in play(path, fps=fps):
-        reached = frame.time + frame.length
-        start, end = max(frame.time, excerpt.start), min(reached, excerpt.end or reached)
-        if start < end:
-            yield replace(frame, time=start - excerpt.start, length=end - start)
-        if excerpt.end and reached >= excerpt.end:
-            return
-    check_excerpt(path, excerpt, reached)
-
-
-def _folder(folder: Path, fps: float | None) -> Iterator[Frame]:
-    timeline = video.read_timeline(folder)
-    if fps is None:
-        raise needs_a_rate(folder)
-    length, aspect = 1 / Fraction(str(fps)), timeline.width / timeline.height
-    for index, file in enumerate(video.frame_files(folder)):
-        yield Frame(index * length, partial(video.read_image, file), aspect, length)
-
-
-def _file(path: Path, fps: float | None) -> Iterator[Frame]:
-    with video.open_video(path) as (container, stream):
-        decoded, converter = video.every_frame(path, container, stream), VideoReformatter()
-        if container.format.name not in video.RAW_STREAMS and stream.time_base:
-            usual = 1 / Fraction(stream.guessed_rate or 25)
-            timed = _by_timestamps(decoded, Fraction(stream.time_base), usual)
-        elif fps is None:
-            raise needs_a_rate(path)
-        else:
-            length = 1 / Fraction(str(fps))
-            timed = ((frame, index * length, length) for index, frame in enumerate(decoded))
-        for frame, time, length in timed:
-            width, height = video.shown_size(frame, stream)
-            yield Frame(time, partial(video.upright_rgb, frame, converter), width / height, length)
-
-
-def _by_timestamps(
-    frames: Iterator[av.VideoFrame], tick: Fraction, usual: Fraction
-) -> Iterator[tuple[av.VideoFrame, Fraction, Fraction]]:
-    """Each frame, its time and its length. One with no timestamp follows after `usual`."""
-    stamped = _in_order(frames)
-    frame, origin, time = None, None, Fraction(0)
-    for count, (following, stamp) in enumerate(stamped):
-        then = time + usual * (count > 0)
-        if stamp is not None:
-            origin = stamp * tick - then if origin is None else origin
-            if stamp * tick - origin < time - 1:  # recordings joined end to end
-                origin = stamp * tick - then
-            then = max(time, stamp * tick - origin)
-        if frame is not None:
-            yield frame, time, then - time
-        frame, time = following, then
-    if frame is not None:
-        yield frame, time, (frame.duration or 0) * tick or usual
-
-
-def _in_order(frames: Iterator[av.VideoFrame]) -> Iterator[tuple[av.VideoFrame, int | None]]:
-    """Decoders give frames in display order, but AVI stamps them in coding order."""
-    waiting: deque[av.VideoFrame] = deque()
-    stamps: list[int] = []
-
-    def oldest() -> tuple[av.VideoFrame, int | None]:
-        frame = waiting.popleft()
-        return frame, None if frame.pts is None else heapq.heappop(stamps)
-
-    for frame in frames:
-        waiting.append(frame)
-        if frame.pts is not None:
-            heapq.heappush(stamps, frame.pts)
-        if len(waiting) > _LOOK_AHEAD:
-            yield oldest()
-    while waiting:
-        yield oldest()
+    """Its start is at 0. A file's first excerpt decodes all of it, and later ones only seek."""
+    timeline = video.read_timeline(path, fps=fps)
+    if timeline.edges is None:
+        raise needs_a_rate(path)
+    check_excerpt(path, excerpt, length := timeline.edges[-1])
+    end = min(length, excerpt.end or length)
+    first = bisect_right(timeline.edges, excerpt.start) - 1
+    last = bisect_left(timeline.edges, end) - 1
+    edges = timeline.edges.between(excerpt.start, end)
+    for index, picture in video.pictures_between(path, timeline, first, max(first, last)):
+        if shown := edges[index + 1] - edges[index]:
+            size, time = timeline.size_at(index), edges[index] - excerpt.start
+            yield Frame(time, picture, size.aspect, shown, pixel_aspect=size.pixel_aspect)

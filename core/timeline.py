@@ -1,5 +1,6 @@
 """When each frame of a video is on screen."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -19,6 +20,39 @@ class Excerpt(NamedTuple):
         return "-".join("" if time is None else f"{float(time):.12g}" for time in self)
 
 
+class Size(NamedTuple):
+    """Of an upright frame as a player shows it."""
+
+    width: int
+    height: int
+    pixel_aspect: Fraction = Fraction(1)
+
+    @property
+    def aspect(self) -> float:
+        return self.width / self.height
+
+
+class Place(NamedTuple):
+    """Where a packet is in its file."""
+
+    position: int
+    """In bytes, of the latest packet whose position FFmpeg gives; -1 if there was none."""
+    packets_later: int
+    stamp: int | None
+
+
+class KeyFrame(NamedTuple):
+    """A frame from which decoding can start."""
+
+    frame: int
+    place: Place
+    checksum: int
+
+
+def in_seconds(ticks: float, tick: Fraction) -> Fraction:
+    return Fraction(ticks).limit_denominator() * tick
+
+
 @dataclass(frozen=True, eq=False)
 class Edges(Sequence[Fraction]):
     """The second at which each frame appears, then the end of the last, in 8 bytes a frame."""
@@ -31,18 +65,6 @@ class Edges(Sequence[Fraction]):
     def evenly(cls, frames: int, length: Fraction) -> "Edges":
         return cls(np.arange(frames + 1.0), length)
 
-    @classmethod
-    def stamped(cls, stamps: NDArray[np.float64], last: int, tick: Fraction) -> "Edges | None":
-        """A frame with no timestamp has NaN. `last` is the last frame's length, or 0."""
-        known = np.flatnonzero(~np.isnan(stamps))
-        if not len(known):
-            return None
-        # Decoders give frames in display order, but AVI stamps them in coding order.
-        times, every = np.sort(stamps[known]), np.arange(len(stamps))
-        usual = np.ptp(times) / np.ptp(known) if np.ptp(times) else last or 1
-        starts = np.interp(every, known, times) + usual * (every - every.clip(known[0], known[-1]))
-        return cls(np.append(starts, starts[-1] + (last or usual)), tick)
-
     def between(self, start: Fraction, end: Fraction) -> "Edges":
         """Frames keep their indices, and those outside last no time."""
         return replace(self, limits=(start, end))
@@ -51,13 +73,13 @@ class Edges(Sequence[Fraction]):
         return len(self.ticks)
 
     def __getitem__(self, index: Any) -> Any:
-        time = Fraction(self.ticks[index]).limit_denominator() * self.tick
+        time = in_seconds(self.ticks[index], self.tick)
         return min(max(time, self.limits[0]), self.limits[1]) if self.limits else time
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """What decoding a whole video showed. The size is as a player shows it."""
+    """What decoding a whole video showed. The size is the first frame's, as a player shows it."""
 
     frames: int
     width: int
@@ -65,7 +87,15 @@ class Timeline:
     edges: Edges | None
     """None if it is untimed."""
     stamps: NDArray[np.float64] | None = None
-    """The frames' own timestamps, if they tell one from another after a seek."""
+    """The frames' own timestamps, which show whether a seek went astray."""
+    keys: Sequence[KeyFrame] = ()
+    sizes: Sequence[tuple[int, Size]] = ()
+    """Each size, and the index of the frame at which it begins."""
+
+    def size_at(self, index: int) -> Size:
+        """Joined recordings may differ in size."""
+        begun = bisect_right(self.sizes, index, key=lambda change: change[0])
+        return self.sizes[begun - 1][1] if begun else Size(self.width, self.height)
 
     @property
     def edges_or_indices(self) -> Edges:

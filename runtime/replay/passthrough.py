@@ -5,29 +5,60 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
+from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from cabinbench.core import video
+from cabinbench.core.colours import colours_of
+from cabinbench.core.completeness import can_be_joined, packets_to_the_end
+from cabinbench.core.containers import RAW_STREAMS, open_video
+from cabinbench.core.decoding import Clock
 from cabinbench.core.errors import UnreadableVideoError
 from cabinbench.core.tracks import split_track
+from cabinbench.core.video import is_mirrored, quarter_turns
 from cabinbench.runtime.replay.player import Shot
 from cabinbench.runtime.replay.playlist import Playlist, Showing
 
 
 def can_pass_through(path: Path) -> bool:
-    """A stream can't say that it is rotated or trimmed, and AVI times no frame."""
+    """Whether its packets alone give the frames and times that the file does."""
     if not split_track(path)[0].is_file():
         return False
-    with video.open_video(path) as (container, stream):
-        timed = container.format.name not in (*video.RAW_STREAMS, "avi")
-        if stream.codec_context.name != "h264" or not timed:
+    with open_video(path) as (container, stream):
+        timed = container.format.name not in (*RAW_STREAMS, "avi")
+        if not (stream.codec_context.name == "h264" and timed and _stands_alone(container, stream)):
             return False
-        for packet in container.demux(stream):
-            if packet.is_discard:
-                break
-            if frames := stream.decode(packet):
-                return video.quarter_turns(frames[0]) == 0
+    with open_video(path) as (container, stream):
+        return _is_one_recording(path, container, stream)
+
+
+def _stands_alone(container: InputContainer, stream: VideoStream) -> bool:
+    """A stream can't say that it is turned, and loses what only the container says of it."""
+    bare = av.CodecContext.create("h264", "r")
+    bare.extradata, bare.thread_count = stream.codec_context.extradata, 1
+    packet = next((packet for packet in container.demux(stream) if packet.is_keyframe), None)
+    if packet is None:
         return False
+    frames, alone = (d.decode(packet) + d.decode(None) for d in (stream.codec_context, bare))
+    return (
+        len(frames) == len(alone) == 1
+        and not (quarter_turns(frames[0]) or is_mirrored(frames[0]))
+        and colours_of(frames[0]) == colours_of(alone[0])
+        and (stream.sample_aspect_ratio or 1) == (bare.sample_aspect_ratio or 1)
+    )
+
+
+def _is_one_recording(path: Path, container: InputContainer, stream: VideoStream) -> bool:
+    """One that is neither trimmed nor joined. It raises for a file that is cut off."""
+    clock, began = Clock.of(container, stream), False
+    for packet in packets_to_the_end(path, container, stream):
+        began = began or packet.is_keyframe
+        if packet.is_corrupt and not can_be_joined(container):
+            raise UnreadableVideoError(f"{path} is cut off or damaged")
+        if began and (packet.is_discard or packet.is_corrupt or packet.pts is None):
+            return False
+        if clock.jumps(packet.dts):
+            return False
+    return True
 
 
 def packets_of(path: Path, playlist: Playlist, target: VideoStream) -> Iterator[Shot]:
@@ -51,12 +82,10 @@ def _timed_packets(
     path: Path,
 ) -> Iterator[tuple["av.Packet[VideoStream]", Fraction, Fraction, Fraction]]:
     """Each with when it is shown, when it must be decoded, and how long it lasts."""
-    with video.open_video(path) as (container, stream):
+    with open_video(path) as (container, stream):
         usual, first, due = 1 / Fraction(stream.guessed_rate or 25), None, None
         delay = stream.codec_context.reorder_depth * usual
         for packet in container.demux(stream):
-            if packet.is_corrupt:
-                raise UnreadableVideoError(f"{path} is cut off or damaged")
             if packet.pts is None or (first is None and not packet.is_keyframe):
                 continue
             tick, first = Fraction(packet.time_base), packet.pts if first is None else first
@@ -65,5 +94,3 @@ def _timed_packets(
             else:  # Matroska leaves the first few to be worked out
                 due = -delay if due is None else due + usual
             yield packet, (packet.pts - first) * tick, due, (packet.duration or 0) * tick or usual
-        if first is None:
-            raise UnreadableVideoError(f"{path} has no key frame")

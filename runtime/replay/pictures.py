@@ -6,6 +6,8 @@ from fractions import Fraction
 from itertools import chain
 from typing import Literal
 
+from av.video.codeccontext import VideoCodecContext
+
 from cabinbench.core.clips import fit_picture
 from cabinbench.core.description import ClipShape
 from cabinbench.core.errors import InputError
@@ -22,6 +24,17 @@ class Format:
     height: int
     rate: Fraction
     """The usual one, unless the stream was given a constant rate."""
+    pixel_aspect: Fraction = Fraction(1)
+
+    @property
+    def aspect(self) -> float:
+        """Width over height, as a player shows the frames."""
+        return round(self.width * self.pixel_aspect) / self.height
+
+    def describe_to(self, encoder: VideoCodecContext) -> None:
+        encoder.width, encoder.height = self.width, self.height
+        if self.pixel_aspect != 1:
+            encoder.sample_aspect_ratio = self.pixel_aspect
 
 
 @dataclass(frozen=True)
@@ -29,7 +42,7 @@ class Treatment:
     attack: Alteration | None = None
     during: Sequence[Span] = ALWAYS
     size: tuple[int, int] | None = None
-    """None is the first frame's."""
+    """In square pixels. None keeps the first frame's own pixels, whatever their shape."""
     fit: Literal["crop", "stretch"] = "crop"
     rate: Fraction | None = None
 
@@ -40,26 +53,33 @@ class Treatment:
         if first is None:
             raise InputError(f"{playlist.parts[0].source.name} has no frame to play")
         cue, frame = first
-        height = frame.picture().shape[0]
-        width, height = self.size or (round(height * frame.aspect), height)
+        picture = frame.picture()
+        width, height = self.size or (picture.shape[1], picture.shape[0])
+        pixel_aspect = Fraction(1) if self.size else _pixel_aspect(frame, picture)
         if even:
             width, height = width + width % 2, height + height % 2
         rate = self.rate or max(Fraction(round(1 / cue.length)), Fraction(1))
         frames = chain([first], frames)
-        form = Format(width, height, rate)
+        form = Format(width, height, rate, pixel_aspect)
         return form, self._pictures(at_rate(frames, rate) if self.rate or steady else frames, form)
 
     def _pictures(self, frames: Iterator[tuple[Cue, Frame]], form: Format) -> Pictures:
         shape = ClipShape.model_construct(
             frames=1, height=form.height, width=form.width, fit=self.fit
         )
-        aspect, fitted = form.width / form.height, None
+        aspect, fitted = form.aspect, None
         for cue, frame in frames:
             if frame is not fitted:  # a constant rate repeats frames
                 fitted, picture = frame, frame.picture()
-                if picture.shape[:2] != (form.height, form.width):
-                    picture = fit_picture(picture, shape, aspect=frame.aspect)
+                pixels = *picture.shape[:2], _pixel_aspect(frame, picture)
+                if pixels != (form.height, form.width, form.pixel_aspect):
+                    picture = fit_picture(picture, shape, aspect=frame.aspect / form.pixel_aspect)
             if self.attack and span_at(self.during, float(cue.time + cue.length / 2)) is not None:
                 yield replace(cue, attacked=True), self.attack(picture, float(cue.time), aspect)
             else:
                 yield cue, picture
+
+
+def _pixel_aspect(frame: Frame, picture: Image) -> Fraction:
+    height, width, _ = picture.shape
+    return frame.pixel_aspect or Fraction(frame.aspect * height / width).limit_denominator(width)

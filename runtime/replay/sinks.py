@@ -11,8 +11,10 @@ from urllib.parse import urlsplit
 
 import av
 from av.container import OutputContainer
+from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
+from cabinbench.core.colours import tag_yuv, to_yuv
 from cabinbench.core.errors import InputError, StreamError
 from cabinbench.core.protocols import Image
 from cabinbench.core.secrets import redact
@@ -27,6 +29,16 @@ from cabinbench.runtime.urls import checked_url, reason_for, send_without_delay
 _H264_FILES = {".mp4": "mp4", ".mov": "mov", ".ts": "mpegts"}
 _RTSP = ("rtsp", {"rtsp_transport": "tcp", "timeout": "5000000"})
 _NETWORK = {"rtsp": _RTSP, "rtsps": _RTSP, "udp": ("mpegts", {"pkt_size": "1316"})}
+
+# A codec, its pixel format and its options.
+_Codec = tuple[str, str, dict[str, str]]
+_RAW: _Codec = ("rawvideo", "yuv420p", {})
+_FFV1: _Codec = ("ffv1", "bgr0", {})
+_EXACT_H264: _Codec = (
+    "libx264rgb",
+    "rgb24",
+    {"qp": "0", "preset": "ultrafast", "tune": "zerolatency", "threads": "1"},
+)
 
 OpenContainer = Callable[[], AbstractContextManager[OutputContainer]]
 
@@ -71,7 +83,7 @@ def find_sink(address: str, *, crf: int) -> Sink:
         if not path.is_char_device():
             raise InputError(f"{address}: no such camera; make one with: modprobe v4l2loopback")
         device = partial(_container, address, name, "v4l2", {})
-        return Sink(name, partial(_plain, device, "rawvideo", "yuv420p"), live=True, steady=True)
+        return Sink(name, partial(_plain, device, _RAW), live=True, steady=True)
     suffix = path.suffix.lower()
     if scheme or suffix not in (".mkv", *_H264_FILES):
         raise InputError(
@@ -81,7 +93,7 @@ def find_sink(address: str, *, crf: int) -> Sink:
     check_new(path, "--to")
     file = partial(_file, path, _H264_FILES.get(suffix, "matroska"))
     if suffix == ".mkv":
-        return Sink(address, partial(_plain, file, "ffv1", "bgr0"), live=False, lossless=True)
+        return Sink(address, partial(_lossless, file), live=False, lossless=True)
     return Sink(address, partial(_h264, file, crf), live=False, for_h264=file)
 
 
@@ -123,20 +135,26 @@ def _h264(open_container: OpenContainer, crf: int, form: Format) -> Iterator[Out
         yield Outlet(encoder.encode, send)
 
 
+def _lossless(open_container: OpenContainer, form: Format) -> AbstractContextManager[Outlet]:
+    """PyAV can't tell Matroska that pixels aren't square, but H.264 says so itself."""
+    return _plain(open_container, _FFV1 if form.pixel_aspect == 1 else _EXACT_H264, form)
+
+
 @contextmanager
-def _plain(
-    open_container: OpenContainer, codec: str, pixels: str, form: Format
-) -> Iterator[Outlet]:
+def _plain(open_container: OpenContainer, codec: _Codec, form: Format) -> Iterator[Outlet]:
     """For codecs that give a packet for each frame."""
+    (name, pixels, options), converter, tick = codec, VideoReformatter(), Fraction(1, 1000)
     with open_container() as container:
-        stream, tick = container.add_stream(codec, rate=form.rate), Fraction(1, 1000)
+        stream = container.add_stream(name, rate=form.rate, options=options)
         assert isinstance(stream, VideoStream)
-        stream.width, stream.height, stream.pix_fmt = form.width, form.height, pixels
-        stream.codec_context.time_base = tick
+        form.describe_to(stream.codec_context)
+        stream.pix_fmt, stream.codec_context.time_base = pixels, tick
+        if is_yuv := pixels == "yuv420p":
+            tag_yuv(stream.codec_context)
         container.start_encoding()
 
         def prepare(cue: Cue, picture: Image) -> "av.Packet[VideoStream]":
-            frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
+            frame = to_yuv(picture, converter) if is_yuv else av.VideoFrame.from_ndarray(picture)
             frame.pts, frame.time_base = round(cue.time / tick), tick
             (packet,) = stream.encode(frame)
             packet.duration = round((cue.time + cue.length) / tick) - frame.pts

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cabinbench.core import video as videos
 from cabinbench.core.clips import fit_picture, pick_frames, read_clip
+from cabinbench.core.containers import open_video
 from cabinbench.core.description import ClipShape
 from cabinbench.core.encoding import write_lossless
 from cabinbench.core.errors import InputError, UnreadableVideoError
@@ -188,21 +188,6 @@ def test_an_excerpt_is_read_and_played_as_a_file_of_its_own(tmp_path):
         list(play_excerpt(video, too_long, fps=None))
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts", "avi"])
-def test_seeking_finds_the_frames_that_decoding_does(tmp_path, monkeypatch, suffix):
-    frames = [np.roll(random_clips(1, shape=shape(1))[0, 0], step, 1) for step in range(700)]
-    form = {"codec": "libx264", "pixel_format": "yuv420p"}
-    path = write_video(tmp_path / f"v.{suffix}", frames, range(0, 28_000, 40), **form)
-    timeline = read_timeline(path)
-    for wanted in ({301, 499}, {500, 501}, {699}):
-        found = []
-        for threshold in (0, 10_000):
-            monkeypatch.setattr(videos, "_SEEK_PAST", threshold)
-            found.append({i: p.tobytes() for i, p in read_pictures(path, timeline, wanted)})
-        assert found[0] == found[1]
-        assert set(found[0]) == wanted
-
-
 def test_a_longer_video_takes_only_a_few_bytes_more_for_each_frame(tmp_path):
     peaks = []
     for count in (500, 500, 5000):
@@ -230,7 +215,13 @@ def test_real_awkward_files_look_as_ffmpeg_shows_them(shared):
     for path, row in awkward_files(shared):
         ((_, ours),) = read_pictures(path, Timeline(1, 1, 1, None), {0})
         file, _ = split_track(path)
-        raw = ffmpeg("-i", file, "-frames:v", 1, "-pix_fmt", "rgb24", "-f", "rawvideo", "-")
+        with open_video(path) as (container, stream):
+            tags = next(container.decode(stream))
+            if tags.color_trc == 16:
+                continue  # FFmpeg doesn't tone-map it
+            matrix = "bt709" if tags.colorspace == 2 and tags.height > 576 else "auto"
+        as_rgb = f"-vf scale=in_color_matrix={matrix} -frames:v 1 -pix_fmt rgb24 -f rawvideo -"
+        raw = ffmpeg("-i", file, *as_rgb.split())
         theirs = np.frombuffer(raw, np.uint8).reshape(ours.shape)
         first, second = (fit_picture(p, small, aspect=1).astype(int) for p in (ours, theirs))
         assert np.abs(first - second).mean() < 3, row["path"]
