@@ -10,6 +10,7 @@ from av.container import InputContainer
 from av.format import Flags
 from av.video.stream import VideoStream
 
+from cabinbench.core.containers import demux
 from cabinbench.core.errors import UnreadableVideoError
 from cabinbench.core.tracks import split_track
 
@@ -35,16 +36,14 @@ def packets_to_the_end(
     file, _ = split_track(path)
     ends: dict[int, int] = {}
     count = 0
-    for packet in container.demux():
+    for packet in demux(container):
         stamp = packet.dts if packet.pts is None else packet.pts
-        if stamp is None and not packet.size:
-            break  # PyAV's mark of the end
         if stamp is not None:
             end = stamp + (packet.duration or 0)
             ends[packet.stream_index] = max(end, ends.get(packet.stream_index, end))
         if packet.stream_index == stream.index and packet.size:
             count += 1
-            yield packet  # type: ignore[misc]
+            yield packet
     if container.format.name == "mpegts":
         _check_pids(file, container)
     elif count and ends and not can_be_joined(container):  # those state no length

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import av
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Disposition, Stream
 from av.video.stream import VideoStream
 
 from cabinbench.core.errors import InputError, UnreadableVideoError, cause_of, some_of
@@ -67,6 +69,11 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         raise UnreadableVideoError(f"{path} is not a readable video: {reason}") from None
 
 
+def demux(container: InputContainer, *streams: Stream) -> Iterator["av.Packet[Any]"]:
+    """Without PyAV's empty packets at the end, which can fail if a stream began late."""
+    return takewhile(lambda p: p.size or p.dts is not None, container.demux(*streams))
+
+
 def state_of(path: Path) -> object:
     """A key for caches, which changes when the file does."""
     file, _ = split_track(path)
@@ -120,7 +127,7 @@ def _moving(file: Path, state: object, indices: tuple[int, ...]) -> frozenset[in
     """Those of these streams that have more than one frame."""
     packets: Counter[int] = Counter()
     with _open(file) as container:
-        for packet in container.demux([container.streams[index] for index in indices]):
+        for packet in demux(container, *(container.streams[index] for index in indices)):
             packets[packet.stream.index] += bool(packet.size)
             if all(packets[index] > 1 for index in indices):
                 break

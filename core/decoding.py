@@ -16,7 +16,7 @@ from av.video.reformatter import Colorspace, VideoReformatter
 from av.video.stream import VideoStream
 
 from cabinbench.core.completeness import Packet, can_be_joined, packets_to_the_end
-from cabinbench.core.containers import RAW_STREAMS
+from cabinbench.core.containers import RAW_STREAMS, demux
 from cabinbench.core.errors import UnreadableVideoError
 from cabinbench.core.timeline import KeyFrame, Place
 
@@ -153,7 +153,7 @@ def decode_from(
         container.seek(max(0, position - _RUN_UP), unsupported_byte_offset=True)
     else:
         container.seek(stamp, stream=stream)
-    packets = _placed(packet for packet in container.demux(stream) if packet.size)
+    packets = _placed(packet for packet in demux(container, stream) if packet.size)
     found = next((item for item in packets if item[1][:2] >= key.place[:2]), None)
     if found is None or found[1][:2] != key.place[:2]:
         return

@@ -10,7 +10,7 @@ from av.video.stream import VideoStream
 
 from cabinbench.core.colours import colours_of
 from cabinbench.core.completeness import can_be_joined, packets_to_the_end
-from cabinbench.core.containers import RAW_STREAMS, open_video
+from cabinbench.core.containers import RAW_STREAMS, demux, open_video
 from cabinbench.core.decoding import Clock
 from cabinbench.core.errors import UnreadableVideoError
 from cabinbench.core.tracks import split_track
@@ -35,7 +35,7 @@ def _stands_alone(container: InputContainer, stream: VideoStream) -> bool:
     """A stream can't say that it is turned, and loses what only the container says of it."""
     bare = av.CodecContext.create("h264", "r")
     bare.extradata, bare.thread_count = stream.codec_context.extradata, 1
-    packet = next((packet for packet in container.demux(stream) if packet.is_keyframe), None)
+    packet = next((packet for packet in demux(container, stream) if packet.is_keyframe), None)
     if packet is None:
         return False
     frames, alone = (d.decode(packet) + d.decode(None) for d in (stream.codec_context, bare))
@@ -85,7 +85,7 @@ def _timed_packets(
     with open_video(path) as (container, stream):
         usual, first, due = 1 / Fraction(stream.guessed_rate or 25), None, None
         delay = stream.codec_context.reorder_depth * usual
-        for packet in container.demux(stream):
+        for packet in demux(container, stream):
             if packet.pts is None or (first is None and not packet.is_keyframe):
                 continue
             tick, first = Fraction(packet.time_base), packet.pts if first is None else first
