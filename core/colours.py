@@ -14,15 +14,6 @@ from cabinbench.core.protocols import Image
 # Tags are the code points of ITU-T H.273, which FFmpeg uses too.
 _BT709, _BT601, _BT2020, _PQ, _HLG = 1, 6, 9, 16, 18
 _UNTAGGED = (2, 3)
-_MATRICES = {
-    _BT709: Colorspace.ITU709,
-    4: Colorspace.FCC,
-    5: Colorspace.ITU601,
-    _BT601: Colorspace.ITU601,
-    7: Colorspace.SMPTE240M,
-    _BT2020: Colorspace.BT2020,
-    10: Colorspace.BT2020,
-}
 _TALLEST_SD = 576  # GStreamer's rule, from set_default_colorimetry in video-info.c
 
 _WHITE = 203  # cd/m2: where ITU-R BT.2408 puts a white page in HDR
@@ -36,27 +27,24 @@ _BT2020_TO_BT709 = np.array(
 class Colours(NamedTuple):
     """What a frame's numbers are taken to mean."""
 
-    matrix: Colorspace | None
-    """None leaves it to FFmpeg, as for RGB."""
+    matrix: int
     full_range: bool
     hdr_curve: int | None
 
 
 def colours_of(frame: av.VideoFrame) -> Colours:
     curve = frame.color_trc if frame.color_trc in (_PQ, _HLG) else None
-    matrix = _MATRICES.get(frame.colorspace)
-    if frame.format.is_rgb or len(frame.format.components) < 3:
-        matrix = None
-    elif frame.colorspace in _UNTAGGED:
-        by_size = Colorspace.ITU709 if frame.height > _TALLEST_SD else Colorspace.ITU601
-        matrix = Colorspace.BT2020 if curve else by_size
+    matrix = frame.colorspace
+    if matrix in _UNTAGGED and not frame.format.is_rgb:
+        matrix = _BT2020 if curve else _BT709 if frame.height > _TALLEST_SD else _BT601
     return Colours(matrix, frame.color_range == ColorRange.JPEG, curve)
 
 
 def to_rgb(frame: av.VideoFrame, converter: VideoReformatter) -> Image:
-    matrix, _, curve = colours_of(frame)
+    # On the frame, since PyAV 17 can't be asked to convert from BT.2020.
+    frame.colorspace, _, curve = colours_of(frame)
     form = "rgb48le" if curve else "rgb24"
-    rgb = converter.reformat(frame, format=form, src_colorspace=matrix, threads=1).to_ndarray()
+    rgb = converter.reformat(frame, format=form, threads=1).to_ndarray()
     if curve:
         return _tone_mapped(rgb.astype(np.uint16), curve, frame.color_primaries != _BT709)
     return np.asarray(rgb, np.uint8)

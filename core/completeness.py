@@ -1,5 +1,6 @@
 """Reading a file's packets, and telling whether they are all that was recorded."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,6 +45,8 @@ def packets_to_the_end(
         if packet.stream_index == stream.index and packet.size:
             count += 1
             yield packet
+    if container.format.name.startswith("mov"):
+        _check_boxes(file)
     if container.format.name == "mpegts":
         _check_pids(file, container)
     elif count and ends and not can_be_joined(container):  # those state no length
@@ -86,6 +89,21 @@ def _stated_bytes(file: Path) -> int:
     unknown = (1 << 7 * width) - 1
     size = int.from_bytes(field[:width], "big") & unknown
     return 0 if size == unknown else len(before) + len(_MATROSKA_SEGMENT) + width + size
+
+
+def _check_boxes(file: Path) -> None:
+    """Of two MP4 files end to end, FFmpeg reads only the first."""
+    kinds = []
+    with file.open("rb") as opened:
+        while len(head := opened.read(16)) == 16:
+            size = int.from_bytes(head[:4], "big")
+            size = int.from_bytes(head[8:], "big") if size == 1 else size
+            kinds.append(head[4:8])
+            if not 8 <= size <= file.stat().st_size:
+                break
+            opened.seek(size - 16, os.SEEK_CUR)
+    if kinds.count(b"ftyp") > 1 and kinds.count(b"moov") > 1:
+        raise UnreadableVideoError(f"{file} is several MP4 files end to end; give them separately")
 
 
 def _check_pids(file: Path, container: InputContainer) -> None:

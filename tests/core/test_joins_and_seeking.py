@@ -81,8 +81,10 @@ def test_a_time_lapse_is_no_row_of_joins(tmp_path):
     assert read_both_ways(record(tmp_path / "v.ts", range(10), ticks))[1][:10] == list(ticks)
 
 
-def test_time_never_goes_back_in_any_container(tmp_path):
+def test_other_joined_files_are_read_whole_or_refused(tmp_path):
     assert read_both_ways(joined(tmp_path, "mkv", [25, 25], [0, 0])) == steady(50)
+    with pytest.raises(UnreadableVideoError, match="several MP4 files"):
+        read_timeline(joined(tmp_path, "mp4", [25, 25], [0, 0]))
 
 
 @pytest.mark.parametrize("other", [{"codec": "mpeg2video"}, {"mux": {"mpegts_start_pid": "999"}}])
