@@ -20,6 +20,7 @@ _FEEDING_FAULTS: dict[str, Callable[[Clips], Clips]] = {
     "swapped colour channels": lambda clips: clips[..., ::-1],
     "reversed frames": lambda clips: clips[:, ::-1],
 }
+_CONSTANT = "a buffer that never changes"
 _LEAST_NOISE = 0.003  # of the largest logit: half precision keeps about 3 digits
 _NOTICEABLE = 0.01  # logits
 
@@ -56,12 +57,13 @@ def record_expectation(
     noise = max(float(np.linalg.norm(jitter)) / len(probes) ** 0.5, _LEAST_NOISE * float(size))
     faults = {name: run_singly(reference, feed(probes)) for name, feed in _FEEDING_FAULTS.items()}
     faults["a stale buffer"] = np.roll(logits, 1, axis=0)
-    faults["a buffer that never changes"] = np.tile(logits.mean(axis=0), (len(logits), 1))
+    faults[_CONSTANT] = np.tile(logits.mean(axis=0), (len(logits), 1))
     for name, answers in faults.items():
         # The line is drawn halfway to the fault, which must be 3 standard deviations away.
         if np.linalg.norm(answers - logits) > 6 * noise:
             expectation.fault_logits[name] = answers.tolist()
-        elif precision != "fp32":  # whose tolerance is narrow enough by itself
+        # FP32's tolerance is narrow enough by itself, and `disagreement` always sees a constant.
+        elif precision != "fp32" and name != _CONSTANT:
             expectation.blind_to.append(name)
     return expectation
 

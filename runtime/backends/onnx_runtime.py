@@ -1,5 +1,6 @@
 """The ONNX Runtime back end, on the CPU or on CUDA."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,8 @@ class OnnxRuntimeBackend(CheckedBackend):
         super().__init__(card)
         self._graph, self._precision, self._cuda = graph, precision, cuda
         self._spare_cores = spare_cores
+        # Dynamic quantisation takes its ranges from the whole batch, and so mixes its clips.
+        self._singly = precision == "int8" and b"DynamicQuantize" in graph
 
     def _open(self) -> None:
         self._session = open_session(
@@ -100,18 +103,28 @@ class OnnxRuntimeBackend(CheckedBackend):
         )
 
     def run_resident(self, clips: Resident) -> Logits:
-        binding, shape = self._session.io_binding(), (len(clips), *self._dims)
+        start, count, size = clips.data_ptr(), len(clips), math.prod(self._dims)
+        if self._singly:
+            logits = np.concatenate([self._run_at(start + i * size, 1) for i in range(count)])
+        else:
+            logits = self._run_at(start, count)
+        return self._checked(logits, count)
+
+    def _run_at(self, address: int, count: int) -> Logits:
+        binding, shape = self._session.io_binding(), (count, *self._dims)
         device = "cuda" if self._cuda else "cpu"
         try:
-            binding.bind_input(INPUT_NAME, device, 0, np.uint8, shape, clips.data_ptr())
+            binding.bind_input(INPUT_NAME, device, 0, np.uint8, shape, address)
             binding.bind_output(OUTPUT_NAME)
             self._session.run_with_iobinding(binding)
-            (logits,) = binding.copy_outputs_to_cpu()
+            logits: Logits = binding.copy_outputs_to_cpu()[0]
         except Exception as error:
             raise EngineError(f"ONNX Runtime failed: {cause_of(error)}") from error
-        return self._checked(logits, len(clips))
+        return logits
 
     def _compute(self, clips: Clips) -> Logits:
+        if self._singly and len(clips) > 1:
+            return np.concatenate([self._compute(clip[None]) for clip in clips])
         return run_session(self._session, [OUTPUT_NAME], {INPUT_NAME: clips})[0]
 
     def _close(self) -> None:

@@ -1,5 +1,6 @@
 """Source models that are quantised or in half precision already."""
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -64,6 +65,14 @@ def test_a_file_keeps_its_own_precision(tmp_path, cli, form, precision):
     for other in sorted({"fp32", "fp16", "int8"} - {precision}):
         done = cli("export", model, "--out", tmp_path / "c", "--precision", other)
         done.refused(f"is {precision} already")
+
+
+def test_dynamic_quantisation_judges_each_clip_alone(tmp_path):
+    probes = make_probes(SHAPE)
+    with opened(own_file(tmp_path, "dynamic"), "onnxruntime") as engine:
+        alone = np.concatenate([engine.run(clip[None]) for clip in probes])
+        assert np.array_equal(engine.run(probes), alone)
+        assert np.array_equal(engine.run_resident(torch.tensor(probes)), alone)
 
 
 @pytest.mark.parametrize("form", ["QDQ", "half"])

@@ -10,6 +10,7 @@ from torch import nn
 from cabinbench import workflows
 from cabinbench.core.bundle import load_bundle
 from cabinbench.core.clips import read_clip
+from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_path
 from cabinbench.export.self_test import CARD, self_test
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
@@ -98,6 +99,17 @@ def test_doctors_answers_worked_out_in_numpy_are_its_graphs(precision):
     test = self_test(precision)
     with OnnxRuntimeBackend(test.graph, CARD) as engine:
         assert np.allclose(engine.run(test.clips), test.logits, atol=0.01)
+
+
+def test_calibration_goes_on_without_missing_videos_when_asked(tmp_path, caplog):
+    data = write_grey_clips(tmp_path / "data", {"calm": [51, 102, 153]})
+    (tmp_path / "data/calm/102.mkv").unlink()
+    model, options = write_model(tmp_path, "linear"), {"precision": "int8", "calibration": data}
+    with pytest.raises(InputError, match="--skip-missing"):
+        workflows.export(model, out=tmp_path / "b", **options)
+    manifest = workflows.export(model, out=tmp_path / "b", skip_missing=True, **options)
+    assert len(manifest.calibrated_on) == 2
+    assert "left out of the calibration: 1 (calm/102.mkv)" in caplog.text
 
 
 def test_bad_requests_get_one_line(tmp_path, cli, bundle, scenes, brightness):

@@ -1,5 +1,6 @@
 import shutil
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from cabinbench import workflows
-from cabinbench.core.clip_sets import ClipEntry
+from cabinbench.core.clip_sets import ClipEntry, load_clip_set
 from cabinbench.core.description import ClipShape, InputFormat
 from cabinbench.core.video import read_timeline
 from cabinbench.models.architectures import build_architecture
@@ -17,6 +18,7 @@ from cabinbench.models.training.sampling import Example, random_clip
 from cabinbench.models.training.splits import load_for_training
 from cabinbench.models.training.trainer import Measured, Trainer
 from tests import networks
+from tests.core.test_tracks import write_tracks
 from tests.footage import picture, write_frames
 from tests.support import random_clips, snapshot
 
@@ -53,6 +55,23 @@ def test_it_learns_and_its_model_is_ready_to_evaluate(cli, cabins, tmp_path):
     }
     assert judged["val"].conditions[0].accuracy == kept.val.accuracy
     assert (judged["test"].conditions[0].accuracy, judged["test"].model.alarm) == (1, "fight")
+
+
+def test_it_takes_a_track_and_goes_on_without_missing_videos(cli, tmp_path):
+    rows = ["path,label,split", "gone.mkv,calm,train"]
+    for number, (label, split) in enumerate(product(("calm", "fight"), ("train", "val"))):
+        road, cabin = (32, 40, 3, "libx264", "road"), (32, 50 * number, 3, "libx264", "cabin")
+        write_tracks(tmp_path / f"{number}.mkv", road, cabin)
+        rows.append(f"{number}.mkv,{label},{split}")
+    (tmp_path / "clips.csv").write_text("\n".join(rows))
+    command = ["train", tmp_path / "clips.csv", *OPTIONS, "--epochs", 1, "--out", tmp_path / "m"]
+    cli(*command, "--track", 1).refused("--skip-missing")
+    done = cli(*command, "--skip-missing", "--track", 1)
+    assert (done.status, done.err.count("missing videos left out: 1 (gone.mkv)")) == (0, 1)
+    listed = load_clip_set(tmp_path / "m/clips.csv", None)
+    shape = ClipShape(frames=2, height=8, width=8)
+    levels = sorted(entry.read(shape).mean() for entry in listed)
+    assert levels == pytest.approx([0, 50, 100, 150], abs=4)
 
 
 def test_a_stopped_training_ends_as_an_unbroken_one(cli, cabins, tmp_path):
