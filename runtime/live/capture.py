@@ -167,7 +167,7 @@ class Stretch:
             end, newest = window.end, window.frames[-1].time
             seconds = float(end - self._origin)
             instants = (window.start + offset for offset in self._windower.offsets)
-            views = list(map(as_seen_at, window.frames, instants))
+            views = as_seen_at(window.frames, instants)
             yield Job(views, seconds, due(end), due(newest), due(stamp), arrived)
 
     def show(self, frame: Frame, *, live: bool) -> None:

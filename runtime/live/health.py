@@ -1,21 +1,24 @@
 """Telling a camera that shows nothing useful from a calm cabin."""
 
 from collections import deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cabinbench.core.clips import fit_picture
+from cabinbench.core.clips import fit_picture, size_before_crop
 from cabinbench.core.description import ClipShape
 from cabinbench.core.playback import Frame
 from cabinbench.core.protocols import Image
+from cabinbench.runtime.live.cover import Grey, is_mostly_covered, percentile
 
 PICTURE_FAULTS = {
     "jammed": "the picture is mostly noise",
     "black": "the picture is black",
-    "covered": "the picture has no detail",
+    "covered": "most of the picture has no detail",
     "frozen": "the picture has stopped changing",
 }
 # In grey levels.
@@ -23,8 +26,6 @@ _CAMERA_NOISE, _SCALED_NOISE, _BRIGHTEST, _CHANGE = 18, 12, 20, 2
 _DETAIL = 1.5, 4  # and between them, 3% of the brightness, since a dim scene has less
 FROZEN_AFTER = 1  # second
 _TILES, _TILE = 12, 6
-
-Grey = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,23 @@ class View:
     time: Fraction
     picture: Image
     faults: frozenset[str]
+    has_moved: bool
+    """Whether the picture has changed at all since the stream began."""
 
 
-def as_seen_at(view: View, time: Fraction) -> View:
-    """A recording has no frames where its camera dropped out, so the last one stays on screen."""
-    held = time - view.time > FROZEN_AFTER
-    return replace(view, faults=view.faults | {"frozen"}) if held else view
+def as_seen_at(views: Sequence[View], times: Iterable[Fraction]) -> list[View]:
+    """A window's views, with `frozen` added where no single frame can show it.
+
+    A recording has no frames where its camera dropped out, so the last one stays on screen. And a
+    camera that is frozen from the start must not get a verdict before `FROZEN_AFTER` is up.
+    """
+    never_moved = views[-1].time > views[0].time and not views[-1].has_moved
+    return [
+        replace(view, faults=view.faults | {"frozen"})
+        if never_moved or time - view.time > FROZEN_AFTER
+        else view
+        for view, time in zip(views, times, strict=True)
+    ]
 
 
 class Viewer:
@@ -50,6 +62,7 @@ class Viewer:
         self._noisy: deque[bool] = deque(maxlen=4)
         self._before: tuple[Grey, Grey] | None = None
         self._changed: tuple[Fraction, Grey, Grey] | None = None
+        self._has_moved = False
 
     def __call__(self, frame: Frame) -> View:
         import cv2
@@ -60,14 +73,22 @@ class Viewer:
         tiles, small = _tiles(original), _grey(picture)
         coarse = np.asarray(cv2.resize(small, (32, 32), interpolation=cv2.INTER_AREA), np.float32)
         brightest = _top(coarse)
+        blank = _top(np.abs(_curvature(coarse))) < np.clip(0.03 * brightest, *_DETAIL)
         self._noisy.append(self._is_noisy(tiles, small))
         found = {
             "jammed": self._noisy[-1] and sum(self._noisy) > 1,  # once may be a cut
             "black": brightest < _BRIGHTEST,
-            "covered": _top(np.abs(_curvature(coarse))) < np.clip(0.03 * brightest, *_DETAIL),
+            "covered": blank or self._is_mostly_covered(original, frame.aspect, tiles),
             "frozen": frame.time - self._last_change(frame.time, tiles, small) >= FROZEN_AFTER,
         }
-        return View(frame.time, picture, frozenset(name for name in found if found[name]))
+        faults = frozenset(name for name in found if found[name])
+        return View(frame.time, picture, faults, self._has_moved)
+
+    def _is_mostly_covered(self, original: Image, aspect: float, tiles: Grey) -> bool:
+        width, height = size_before_crop(self._shape, aspect)
+        crop = self._shape.height / height, self._shape.width / width
+        noise = percentile(np.abs(_curvature(tiles[::2, ::2])), 0.5)
+        return is_mostly_covered(original, noise, crop)
 
     def _is_noisy(self, tiles: Grey, small: Grey) -> bool:
         """Whether half of the picture is rough in space and new in time."""
@@ -83,32 +104,40 @@ class Viewer:
             still = np.abs(small - old_small).max() <= _CHANGE
             if still and old_tiles.shape == tiles.shape and np.mean(tiles != old_tiles) < 0.02:
                 return then
+            self._has_moved = True
         self._changed = time, tiles, small
         return time
 
 
 def _grey(picture: Image) -> Grey:
-    return picture @ np.array([0.299, 0.587, 0.114], np.float32)  # type: ignore[return-value]
+    import cv2
+
+    return np.asarray(cv2.cvtColor(picture.astype(np.float32), cv2.COLOR_RGB2GRAY), np.float32)
 
 
 def _tiles(picture: Image) -> Grey:
     """(tiles, tiles, side, side), spread evenly."""
-    rows, columns = (
-        (np.linspace(0, max(0, size - _TILE), _TILES, dtype=int)[:, None] + np.arange(_TILE)) % size
-        for size in picture.shape[:2]
-    )
-    return _grey(picture[rows[:, None, :, None], columns[None, :, None, :]])
+    rows, columns = map(_tile_lines, picture.shape[:2])
+    mosaic = _grey(picture.take(rows, axis=0).take(columns, axis=1))
+    return mosaic.reshape(_TILES, _TILE, _TILES, _TILE).swapaxes(1, 2)
+
+
+@lru_cache(maxsize=32)
+def _tile_lines(size: int) -> NDArray[np.intp]:
+    starts = np.linspace(0, max(0, size - _TILE), _TILES, dtype=np.intp)
+    return np.ravel(starts[:, None] + np.arange(_TILE)) % size
 
 
 def _curvature(grey: Grey) -> Grey:
     """Each pixel against the mean of its four neighbours. A smooth slope has none."""
+    import cv2
+
     if min(grey.shape[-2:]) < 3:
         return np.zeros_like(grey)
-    around = grey[..., :-2, 1:-1] + grey[..., 2:, 1:-1] + grey[..., 1:-1, :-2] + grey[..., 1:-1, 2:]
-    return grey[..., 1:-1, 1:-1] - around / np.float32(4)
+    stacked = cv2.Laplacian(grey.reshape(-1, grey.shape[-1]), -1, scale=-0.25)
+    return np.asarray(stacked, np.float32).reshape(grey.shape)[..., 1:-1, 1:-1]
 
 
 def _top(values: Grey) -> float:
     """The highest, less the few that a burnt-in clock or a logo would make."""
-    rank = int(0.9 * values.size)
-    return float(np.partition(values, rank, axis=None)[rank])
+    return percentile(values, 0.9)

@@ -8,6 +8,7 @@ from cabinbench import workflows
 from cabinbench.core.clips import pick_frames
 from cabinbench.core.description import ClipShape
 from cabinbench.core.playback import Frame, play
+from cabinbench.core.tracks import with_track
 from cabinbench.core.video import read_timeline
 from cabinbench.runtime.live.clock import Cadence, SourceClock
 from cabinbench.runtime.live.windows import Windower
@@ -57,8 +58,9 @@ def test_a_file_one_window_long_gets_predicts_logits(watcher, tmp_path):
 def test_awkward_files_play_on_the_timeline_that_clips_are_cut_by(shared):
     folder = shared / "data/videos"
     for row in csv.DictReader((folder / "expected.csv").read_text().splitlines()):
-        edges = read_timeline(folder / row["path"], fps=25).edges
-        played = [(frame.time, frame.length) for frame in play(folder / row["path"], fps=25)]
+        video = with_track(folder / row["path"], 0)
+        edges = read_timeline(video, fps=25).edges
+        played = [(frame.time, frame.length) for frame in play(video, fps=25)]
         times = [time for time, _ in played] + [sum(played[-1])]
         assert times == [edge - edges[0] for edge in edges], row["path"]
 
