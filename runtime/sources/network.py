@@ -1,10 +1,14 @@
 """RTSP and UDP streams, through FFmpeg."""
 
+import errno
+import socket
 import time
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
+from ipaddress import ip_address
 from itertools import chain, islice
+from urllib.parse import urlsplit
 
 import av
 from av.container import InputContainer
@@ -25,12 +29,11 @@ _OPTIONS = {
     "rtsp": {"rtsp_transport": "tcp", "allowed_media_types": "video", "fpsprobesize": "0"},
     "mpegts": {"fpsprobesize": "0", "overrun_nonfatal": "1", "buffer_size": str(4 << 20)},
 }
+_FOREIGN_ADDRESS = "this machine doesn't have that address; name the one that the camera sends to"
 
 
 def stream(address: str, camera: Camera) -> Source:
     url = checked_url(address)
-    if url.startswith("udp") and "localaddr=" not in url and "//127." in url:
-        url += f"{'&' if '?' in url else '?'}localaddr=127.0.0.1"  # FFmpeg would bind to all
     return Source(redact(address), partial(_connect, url), live=True)
 
 
@@ -66,10 +69,23 @@ def _stamped(packets: Iterator["av.Packet[VideoStream]"]) -> Iterator["av.Packet
 
 def _connect(url: str) -> Iterator[Frame | Herald]:
     form = "mpegts" if url.startswith("udp") else "rtsp"
+    options = _OPTIONS[form] | (_listening_options(url) if form == "mpegts" else {})
     try:
-        with av.open(url, "r", form, container_options=_OPTIONS[form], timeout=_TIMEOUTS) as opened:
+        with av.open(url, "r", form, container_options=options, timeout=_TIMEOUTS) as opened:
             if not opened.streams.video:
                 raise StreamError("it carries no video")
             yield from decode_live(opened)
     except av.FFmpegError as error:
-        raise StreamError(reason_for(error)) from None  # the original error holds the password
+        is_foreign = form == "mpegts" and error.errno == errno.EADDRNOTAVAIL
+        reason = _FOREIGN_ADDRESS if is_foreign else reason_for(error)
+        raise StreamError(reason) from None  # the original error holds the password
+
+
+def _listening_options(url: str) -> dict[str, str]:
+    """Left to itself, FFmpeg listens on every interface unless the host is a multicast group."""
+    try:
+        found = socket.getaddrinfo(urlsplit(url).hostname, None, type=socket.SOCK_DGRAM)
+        address, _ = socket.getnameinfo(found[0][4], socket.NI_NUMERICHOST)
+    except (OSError, UnicodeError):
+        raise StreamError("its host's name doesn't resolve") from None
+    return {} if ip_address(address).is_multicast else {"localaddr": address}

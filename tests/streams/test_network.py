@@ -1,14 +1,21 @@
 """`replay` and `run` as processes, over a real RTSP server and over UDP."""
 
+import errno
 import json
+import os
 import shutil
 import socket
 import subprocess
 from pathlib import Path
 
+import av
+import numpy as np
 import pytest
 
 from cabinbench import workflows
+from cabinbench.core.errors import StreamError
+from cabinbench.device_profiles.profiles import Camera
+from cabinbench.runtime.sources import find_source
 from tests import rtsp_server
 from tests.footage import command, only, read_lines, watched
 from tests.rtsp_server import RtspServer, free_port, wait_until
@@ -26,10 +33,8 @@ def verdicts(path, count):
     return wait_until(lambda: len(found := only(read_lines(path), "verdict")) >= count and found)
 
 
-def listening_sockets(process):
-    own = {
-        link.readlink().name for link in Path(f"/proc/{process.pid}/fd").iterdir() if link.exists()
-    }
+def listening_sockets(pid):
+    own = {link.readlink().name for link in Path(f"/proc/{pid}/fd").iterdir() if link.exists()}
     tables = (Path("/proc/net", name) for name in ("tcp", "tcp6", "udp", "udp6"))
     rows = [line.split() for t in tables if t.exists() for line in t.read_text().splitlines()[1:]]
     return [row[1] for row in rows if f"socket:[{row[9]}]" in own and row[3] in ("0A", "07")]
@@ -42,7 +47,7 @@ def test_rtsp_gives_the_offline_verdicts_and_can_be_scored(watcher, drive, prepa
     with RtspServer(tmp_path) as server, command("run", watcher, server.url(), into=said) as reader:
         wait_until(lambda: only(read_lines(said), "fault"))
         workflows.replay(drive, to=server.url(), log=log, events=events, loop=True, seconds=11)
-        assert listening_sockets(reader) == []
+        assert listening_sockets(reader.pid) == []
     offline = dict(only(watched(watcher, prepared)[0], "verdict", "time", "logits"))
     live, began = verdicts(said, 20), read_lines(log)[1]["clock"]
     joined = round(min(v["clock"] - v["time"] for v in live) - began)
@@ -101,7 +106,41 @@ def test_udp_carries_a_prepared_file_to_the_loop(watcher, prepared, tmp_path):
         command("run", watcher, url, into=said) as reader,
     ):
         wait_until(lambda: only(read_lines(said), "alarm_start"))
-        assert [address[:8] for address in listening_sockets(reader)] == ["0100007F"]
+        assert [address[:8] for address in listening_sockets(reader.pid)] == ["0100007F"]
+
+
+@pytest.mark.parametrize("host", ["localhost", "[::1]", "127.0.0.2", "127.1"])
+def test_udp_listens_only_on_the_address_that_was_named(prepared, host):
+    family, *_, (address, *_) = socket.getaddrinfo(host.strip("[]"), None)[0]
+    try:
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.bind((address, 0))
+            port = probe.getsockname()[1]
+    except OSError:
+        pytest.skip(f"this machine has no {address}")
+    frames = find_source(f"udp://{host}:{port}", Camera()).connect()
+    with command("replay", prepared, "--to", f"udp://{host}:{port}", "--loop"):
+        assert next(frames).picture().shape == (64, 80, 3)
+    words = np.frombuffer(socket.inet_pton(family, address), np.uint32)  # as the kernel lists them
+    ours = [row for row in listening_sockets(os.getpid()) if row.endswith(f":{port:04X}")]
+    frames.close()
+    assert ours == ["".join(f"{word:08X}" for word in words) + f":{port:04X}"]
+
+
+@pytest.mark.parametrize(
+    ("host", "local"), [("192.0.2.7", "192.0.2.7"), ("239.1.2.3", None), ("[ff15::1]", None)]
+)
+def test_ffmpeg_is_told_an_interfaces_address_and_not_a_groups(monkeypatch, host, local):
+    told = {}
+
+    def refuse(*_, container_options, **more):
+        told.update(container_options)
+        raise av.FFmpegError(errno.EADDRNOTAVAIL, "Cannot assign requested address")
+
+    monkeypatch.setattr(av, "open", refuse)
+    with pytest.raises(StreamError, match="doesn't have that address"):
+        next(find_source(f"udp://{host}:5000", Camera()).connect())
+    assert told.get("localaddr") == local
 
 
 @needs_server
