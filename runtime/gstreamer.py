@@ -7,6 +7,7 @@ from typing import Any
 
 from cabinbench.core.errors import MissingPartError
 from cabinbench.core.extras import require
+from cabinbench.core.secrets import redact
 
 _QUOTED = re.compile(r"""(['"]).*?\1""")
 _ELEMENT = re.compile(r"(?:^|\s!)\s*([a-z][\w-]*)(?=\s|$)")
@@ -30,8 +31,11 @@ def require_gstreamer(purpose: str, pipeline: str) -> None:
         )
     # OpenCV hangs for good on an element that doesn't exist.
     inspect = shutil.which("gst-inspect-1.0")
-    for element in _ELEMENT.findall(_QUOTED.sub("", pipeline)) if inspect else ():
-        if subprocess.run([str(inspect), "--exists", element], capture_output=True).returncode:
+    shown = redact(f"gst:{pipeline}").removeprefix("gst:")  # or a password may be named below
+    for element in _ELEMENT.findall(_QUOTED.sub("", shown)) if inspect else ():
+        # Alone, --exists demands GStreamer's own version, and NVIDIA's plug-ins state older ones.
+        question = [str(inspect), "--exists", "--atleast-version=0.0", element]
+        if subprocess.run(question, capture_output=True).returncode:
             raise MissingPartError(
                 f"{purpose} needs the element '{element}', which isn't installed"
             )

@@ -14,7 +14,8 @@ from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.gstreamer import quiet_opencv, require_gstreamer
 from cabinbench.runtime.sources.base import Source
 
-_TAIL = "videoconvert ! video/x-raw,format=BGR ! appsink drop=true max-buffers=2"
+_SINK = "videoconvert ! video/x-raw,format=BGR ! appsink"
+_NO_BACKLOG = "drop=true max-buffers=2"
 
 
 def v4l2_camera(address: str, camera: Camera) -> Source:
@@ -31,7 +32,7 @@ def csi_camera(address: str, camera: Camera) -> Source:
     text = (
         f"nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM),width={camera.width},"
         f"height={camera.height},framerate={rate.numerator}/{rate.denominator},format=NV12 ! "
-        f"nvvidconv ! video/x-raw,format=BGRx ! {_TAIL} sync=false"
+        f"nvvidconv ! video/x-raw,format=BGRx ! {_SINK} {_NO_BACKLOG} sync=false"
     )
     require_gstreamer("a CSI camera", text)
     return Source(address, partial(_connect, text, None), live=True)
@@ -40,9 +41,22 @@ def csi_camera(address: str, camera: Camera) -> Source:
 def pipeline(address: str, camera: Camera) -> Source:
     text = address[len("gst:") :]
     require_gstreamer("a GStreamer source", text)
-    # The sink keeps to the clock, so that a pipeline that reads a file plays at its own pace.
-    text = text if "appsink" in text else f"{text} ! {_TAIL}"
-    return Source(redact(address), partial(_connect, text, None), live=True)
+    return Source(redact(address), partial(_connect, _with_sink(text), None), live=True)
+
+
+def _with_sink(text: str) -> str:
+    """The pipeline, made to give BGR frames at the pace at which they were filmed.
+
+    OpenCV would hand planar YUV over as a tall grey picture. And frames are timed as they arrive,
+    so they must not pile up in the sink, nor come from a file as fast as it decodes.
+    """
+    before, *after = re.split(r"!\s*appsink(?=\s|\Z)", text, maxsplit=1)
+    settings = "".join(after)
+    if not re.search(r"\s(drop|max-buffers)\s*=", settings):
+        settings = f" {_NO_BACKLOG}{settings}"
+    if re.search(r"filesrc|file://", before):
+        settings = re.sub(r"\ssync\s*=\s*\S+", "", settings, count=1)
+    return f"{before.rstrip()} ! {_SINK}{settings}"
 
 
 def _connect(address: str, v4l2: Camera | None) -> Iterator[Frame]:
@@ -59,7 +73,9 @@ def _connect(address: str, v4l2: Camera | None) -> Iterator[Frame]:
             capture.set(cv2.CAP_PROP_FPS, v4l2.fps)
         seconds, before = 0.0, None
         while capture.grab():
-            arrived, stamp = time.monotonic(), capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            arrived = time.monotonic()
+            # With GStreamer, OpenCV gives the pipeline's position and not the frame's time.
+            stamp = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 if v4l2 else arrived
             if before:  # not every driver stamps its frames
                 seconds += stamp - before[1] if stamp > before[1] else arrived - before[0]
             before, (read, image) = (arrived, stamp), capture.retrieve()

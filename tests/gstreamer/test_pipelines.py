@@ -32,6 +32,15 @@ def test_frames_come_in_rgb_and_in_order():
 
 
 @needs_it
+@pytest.mark.parametrize("sink", ["appsink", "appsink drop=1 sync=false"])
+def test_a_sink_of_the_users_own_gives_rgb_too(sink):
+    camera = CAMERA.format("pattern=red num-buffers=5")
+    frame, *_ = find_source(f"{camera},format=NV12 ! {sink}", Camera()).connect()
+    assert frame.picture().shape == (64, 80, 3)
+    assert np.allclose(frame.picture().mean((0, 1)), [255, 0, 0], atol=3)
+
+
+@needs_it
 def test_what_replay_puts_into_a_pipeline_comes_out_of_one(watcher, drive, tmp_path):
     through = tmp_path / "through.mkv"
     workflows.replay(
@@ -43,9 +52,8 @@ def test_what_replay_puts_into_a_pipeline_comes_out_of_one(watcher, drive, tmp_p
         a.time == b.time and np.abs(a.picture() - 1.0 * b.picture()).mean() < 3 for a, b in pairs
     )
     said = tmp_path / "said"
-    with command(
-        "run", watcher, f"gst:filesrc location={through} ! matroskademux ! jpegdec", into=said
-    ):
+    source = f"gst:filesrc location={through} ! matroskademux ! jpegdec ! appsink sync=false"
+    with command("run", watcher, source, into=said):
         wait_until(lambda: only(read_lines(said), "fault"))
     assert only(read_lines(said), "alarm_start", "time") == [(pytest.approx(2.4, abs=0.3),)]
 

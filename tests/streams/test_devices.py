@@ -1,14 +1,18 @@
-"""The V4L2 paths as far as they go with no device: a stand-in capture, and a file for a sink."""
+"""Cameras as far as they go with no device: stand-ins for their drivers, and a file for a sink."""
 
 from fractions import Fraction
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import cv2
 import numpy as np
+import pytest
 
 from cabinbench import workflows
+from cabinbench.core.errors import MissingPartError
 from cabinbench.device_profiles.profiles import Camera
+from cabinbench.runtime.sources import find_source, opencv
 from cabinbench.runtime.sources.opencv import v4l2_camera
 
 
@@ -40,6 +44,38 @@ def test_a_camera_is_asked_for_the_profiles_format_and_timed_by_its_driver(monke
     assert [frame.time for frame in frames] == [0, Fraction(1, 25), Fraction(3, 25)]
     assert frames[0].picture()[0, 0].tolist() == [0, 0, 255]
     assert (list(webcam.asked.values())[1:], webcam.released) == ([640, 480, 25], True)
+
+
+INSPECT = """#!/bin/sh
+# As gst-inspect-1.0 on JetPack 6, where NVIDIA's plug-ins state an older version than GStreamer's.
+case "$*" in
+  *nosuch*) exit 1 ;;
+  *--atleast-version=0.0*) exit 0 ;;
+  *" nv"*) exit 1 ;;
+esac
+"""
+
+
+@pytest.fixture
+def jetpack(monkeypatch, tmp_path):
+    (tmp_path / "gst-inspect-1.0").write_text(INSPECT)
+    (tmp_path / "gst-inspect-1.0").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda api: True)
+
+
+def test_a_csi_camera_is_accepted_and_not_timed_by_the_pipelines_position(jetpack, monkeypatch):
+    camera, arrivals = Webcam(), iter([7.0, 7.04, 7.08])
+    camera.stamps = [None, 160, 160, 9000]  # the position stands still, or runs ahead
+    monkeypatch.setattr(cv2, "VideoCapture", lambda text, api: {cv2.CAP_GSTREAMER: camera}[api])
+    monkeypatch.setattr(opencv, "time", SimpleNamespace(monotonic=arrivals.__next__))
+    frames = find_source("csi://0", Camera()).connect()
+    assert [frame.time for frame in frames] == [0, Fraction(1, 25), Fraction(2, 25)]
+
+
+def test_a_missing_element_is_named_and_no_part_of_a_password(jetpack):
+    with pytest.raises(MissingPartError, match="'nosuchdecoder'"):
+        find_source('gst:rtspsrc user-pw="a\\" ! nosuchword b" ! nosuchdecoder', Camera())
 
 
 def test_a_loopback_camera_gets_whole_yuv_frames(monkeypatch, drive, tmp_path):
