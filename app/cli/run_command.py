@@ -56,31 +56,34 @@ def run(
     """Watch cameras or files in real time, and print verdicts and alarms as JSON lines."""
     with stop_on_signals() as stop:
         from cabinbench import workflows
-        from cabinbench.cli.status import EventPrinter
+        from cabinbench.cli.status import printing_events
         from cabinbench.cli.stream_summary import describe_run
 
-        totals = workflows.run(
-            model,
-            sources,
-            on_event=EventPrinter(),
-            seconds=seconds,
-            summary=summary,
-            rate=rate,
-            fast=fast,
-            defence=defence,
-            ignore=ignore or (),
-            backend=backend,
-            precision=precision,
-            profile=profile,
-            pins=pins or (),
-            fps=fps,
-            track=track,
-            stop=stop,
-            progress=show_progress,
-        )
+        with printing_events() as printer:
+            totals = workflows.run(
+                model,
+                sources,
+                on_event=printer,
+                seconds=seconds,
+                summary=summary,
+                rate=rate,
+                fast=fast,
+                defence=defence,
+                ignore=ignore or (),
+                backend=backend,
+                precision=precision,
+                profile=profile,
+                pins=pins or (),
+                fps=fps,
+                track=track,
+                stop=stop,
+                progress=show_progress,
+            )
     errors = [source.error for source in totals.sources if source.error]
     if select.select([], [2], [], 0.1)[1]:  # it may share a pipe whose reader has stalled
         print(describe_run(totals), file=sys.stderr)
         for error in errors:
             complain(error)
-    return BAD_INPUT if errors else INCONCLUSIVE if totals.inconclusive and not stop.is_set() else 0
+    # A signal may come before the first window closes, and that is no fault of the source.
+    unseen = any(each.unseen and (each.faults or not stop.is_set()) for each in totals.sources)
+    return BAD_INPUT if errors else INCONCLUSIVE if unseen else 0

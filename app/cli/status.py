@@ -4,11 +4,14 @@ import json
 import os
 import sys
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, BinaryIO
 
 from rich.cells import set_cell_size
 
 from cabinbench.cli.messages import printable
+from cabinbench.workflows.children import private_stdout
 
 _RED, _YELLOW, _GREEN, _PLAIN = "\x1b[1;31m", "\x1b[1;33m", "\x1b[32m", "\x1b[0m"
 
@@ -16,7 +19,8 @@ _RED, _YELLOW, _GREEN, _PLAIN = "\x1b[1;31m", "\x1b[1;33m", "\x1b[32m", "\x1b[0m
 class EventPrinter:
     """Writes straight to the descriptors: a stalled reader must hold no lock that exit needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, output: BinaryIO) -> None:
+        self._output = output
         self._showing, self._drawn = sys.stderr.isatty(), 0
         self._latest: dict[str, dict[str, Any]] = {}
         self._faults: defaultdict[str, dict[str, None]] = defaultdict(dict)
@@ -24,7 +28,7 @@ class EventPrinter:
     def __call__(self, event: dict[str, Any]) -> None:
         if self._drawn:
             _write(2, f"\x1b[{self._drawn}A\r\x1b[J")
-        _write(1, json.dumps(event) + "\n")
+        _write(self._output.fileno(), json.dumps(event) + "\n")
         if self._showing:
             self._note(event)
             lines = [self._line(source, latest) for source, latest in self._latest.items()]
@@ -57,6 +61,20 @@ class EventPrinter:
         text = printable(f"{state:14} {figures:30} {source}")
         fitted = set_cell_size(text, (os.get_terminal_size(2).columns or 80) - 1)
         return f"{colour}{fitted.rstrip()}{_PLAIN}\n"
+
+
+@contextmanager
+def printing_events() -> Iterator[EventPrinter]:
+    """Standard output gets the events alone. What a model or a camera's driver prints goes to
+    standard error, until the process ends: C's buffers are flushed only then.
+    """
+    is_borrowed, output = sys.stdout is not sys.__stdout__, private_stdout()
+    try:
+        with redirect_stdout(sys.stderr):
+            yield EventPrinter(output)
+    finally:
+        if is_borrowed:  # by a program that captures this command's output, and carries on
+            os.dup2(output.fileno(), 1)
 
 
 def _write(descriptor: int, text: str) -> None:

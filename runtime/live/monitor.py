@@ -56,6 +56,7 @@ class Monitor:
 
     def fail(self, job: Job, reason: str, engine_ms: float) -> None:
         with self.lock:
+            self.count("windows_faulty")
             self.fault("engine_failed", reason, job)
             self._say_blind(job, "engine_failed", self._timings(job, engine_ms))
 
@@ -66,6 +67,7 @@ class Monitor:
         with self.lock:
             timings = self._timings(job, engine_ms)
             if fault:
+                self.count("windows_faulty")
                 self.fault(fault, PICTURE_FAULTS[fault], job)
                 if verdict != rule.alarm:  # an alarm stands, in case the fault is a false one
                     self._say_blind(job, fault, timings)

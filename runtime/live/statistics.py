@@ -32,6 +32,7 @@ class Totals(BaseModel):
     windows: int = 0
     windows_dropped: int = 0
     windows_blind: int = 0
+    windows_faulty: int = 0
     deadline_misses: int = 0
     alarms: int = 0
     reconnects: int = 0
@@ -47,6 +48,11 @@ class SourceTotals(Totals):
     error: str | None
     """Why a file couldn't be played to its end."""
 
+    @property
+    def unseen(self) -> bool:
+        """No window of it was judged without a fault."""
+        return self.windows in (self.windows_blind, self.windows_faulty)
+
 
 class Summary(Totals):
     format: int = FORMAT
@@ -61,8 +67,8 @@ class Summary(Totals):
 
     @property
     def inconclusive(self) -> bool:
-        """Some source never got a verdict."""
-        return any(source.windows == source.windows_blind for source in self.sources)
+        """Some source never got a sound verdict."""
+        return any(source.unseen for source in self.sources)
 
 
 @dataclass

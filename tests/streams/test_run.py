@@ -4,13 +4,21 @@ import fcntl
 import json
 import os
 import select
+import shutil
 import signal
+import struct
 import subprocess
+import sys
+import termios
 import time
 
+import av
 import numpy as np
 import pytest
 
+from cabinbench.core.decision import DecisionRule
+from cabinbench.runtime.live.monitor import Job, Monitor
+from cabinbench.runtime.live.settings import LoopSettings
 from tests.footage import (
     command,
     only,
@@ -22,8 +30,8 @@ from tests.footage import (
     write_frames,
     write_onnx_model,
 )
-from tests.rtsp_server import wait_until
-from tests.support import write_video
+from tests.rtsp_server import free_port, wait_until
+from tests.support import CARD, write_video
 
 RNG = np.random.default_rng(0)
 BROKEN = {
@@ -132,6 +140,73 @@ def test_no_verdict_at_all_is_inconclusive(cli, watcher, drive):
     assert (done.status, "less than one window" in done.err) == (3, True)
 
 
+@pytest.mark.parametrize("fault", [*BROKEN, "covered by what reads as a fight"])
+def test_a_source_that_is_faulty_throughout_is_inconclusive(cli, watcher, tmp_path, fault):
+    broken = BROKEN.get(fault, lambda index: np.full((64, 80, 3), 200, np.uint8))
+    video = write_frames(tmp_path / "v.mkv", [broken(index) for index in range(50)])
+    done = cli("run", watcher, video, "--fast")
+    assert (done.status, '"calm"' in done.out) == (3, False)
+
+
+def test_a_signal_does_not_excuse_a_camera_that_never_worked(watcher, tmp_path):
+    said = tmp_path / "said"
+    with command("run", watcher, f"rtsp://127.0.0.1:{free_port()}/a", into=said) as process:
+        wait_until(lambda: only(read_lines(said), "fault"))
+        process.terminate()
+        assert process.wait(30) == 3
+
+
+def test_a_window_with_no_label_is_sound_and_ends_an_alarm():
+    events, rule = [], DecisionRule(("fall", "fight"), alarm=1, independent=True)
+    monitor = Monitor("camera", LoopSettings(CARD), events.append)
+    for second, logits in enumerate([[-5, 5], [-5, -6]]):
+        monitor.decide(Job([], second, 0, 0, 0, 0), np.float32(logits), rule, 0)
+    said = only(events, "verdict", "status", "label", "alarm")
+    assert said == [("ok", "fight", True), ("ok", "none", False)]
+    assert monitor.tally.counts["windows_blind"] == 0
+
+
+def test_a_track_can_be_picked(cli, watcher, tmp_path):
+    with av.open(str(video := tmp_path / "two.mkv"), "w") as container:
+        streams = {c: container.add_stream("ffv1", 25, width=80, height=64) for c in "cf"}
+        for letter, stream in streams.items():
+            for frame in pictures(letter):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+    cli("run", watcher, video).refused("--track")
+    assert '"label": "fight"' in cli("run", watcher, video, "--fast", "--track", 1).out
+    events, _ = watched(watcher, video, f"{video}#1", track=0)
+    said = dict(only(events, "verdict", "source", "label"))
+    assert said == {str(video): "calm", f"{video}#1": "fight"}
+
+
+def test_a_name_that_is_not_utf8_is_spelt_out(cli, watcher, drive, tmp_path):
+    video, summary = tmp_path / os.fsdecode(b"\xb4\xf2.mkv"), tmp_path / "summary.json"
+    for length, status in ((None, 0), (drive.stat().st_size // 2, 2)):
+        video.write_bytes(drive.read_bytes()[:length])
+        done = cli("run", watcher, video, "--fast", "--summary", summary)
+        (totals,) = json.loads(summary.read_text())["sources"]
+        assert (done.status, totals["source"]) == (status, f"{tmp_path}/\\udcb4\\udcf2.mkv")
+        assert json.loads(done.out.splitlines()[1])["source"] == totals["source"]
+
+
+def test_what_a_library_prints_never_lands_among_the_events(watcher, drive):
+    program = """if True:
+        import atexit, ctypes, os
+        from cabinbench import cli
+        from cabinbench.runtime.live import loop
+
+        def chatter():
+            print("from Python"), os.write(1, b"unbuffered"), ctypes.CDLL(None).puts(b"from C")
+
+        decide, loop.decide = loop.decide, lambda *given: (chatter(), decide(*given))
+        atexit.register(chatter)
+        cli.main()"""
+    words = [sys.executable, "-c", program, "run", watcher, drive, "--fast"]
+    done = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert len(only([json.loads(line) for line in done.stdout.splitlines()], "verdict")) == 26
+    assert [done.stderr.count(said) for said in ("from Python", "unbuffered", "from C")] == [27] * 3
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -176,8 +251,11 @@ def test_a_reader_that_leaves_ends_the_run_quietly(watcher, drive):
         assert (process.wait(30), b"Traceback" in process.stderr.read()) == (0, False)
 
 
-def test_a_terminal_shows_the_status_and_the_file_gets_only_json(watcher, drive, tmp_path):
+def test_a_terminal_shows_the_status_and_the_file_gets_only_json(drive, tmp_path):
+    watcher = write_onnx_model(tmp_path, labels=["calm\u009b2J", "fight"])
+    drive = shutil.copy(drive, tmp_path / "\x1b]0;a\x07.mkv")
     screen, terminal = os.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 300, 0, 0))
     with (
         (tmp_path / "out").open("w") as out,
         command("run", watcher, drive, "--fast", stdout=out, stderr=terminal),
@@ -186,5 +264,5 @@ def test_a_terminal_shows_the_status_and_the_file_gets_only_json(watcher, drive,
         while b"windows judged" not in shown:
             shown += os.read(screen, 4096)
     os.close(screen), os.close(terminal)
-    assert b"ALARM" in shown and b"calm" in shown
+    assert b"ALARM" in shown and rb"calm\x9b2J" in shown and rb"\x1b]0;a\x07.mkv" in shown
     assert len(only(read_lines(tmp_path / "out"), "verdict")) == 26
