@@ -13,6 +13,20 @@ from cabinbench.device_profiles.profiles import Profile, load_profile, shipped_p
 ROOT = Path("/")
 
 
+class Clock(BaseModel):
+    """The range in which the governor moves a clock with the load. `jetson_clocks` closes it."""
+
+    lowest_mhz: int
+    highest_mhz: int
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.lowest_mhz == self.highest_mhz
+
+    def __str__(self) -> str:
+        return f"{'fixed at' if self.is_fixed else f'{self.lowest_mhz} to'} {self.highest_mhz} MHz"
+
+
 class Jetson(BaseModel):
     """What couldn't be read is None."""
 
@@ -21,6 +35,12 @@ class Jetson(BaseModel):
     profile: str
     l4t: str | None
     power_mode: str | None
+    clocks: dict[str, Clock] = {}
+    """Of the `GPU` and the `CPU`."""
+
+    @property
+    def clocks_in_words(self) -> str:
+        return ", ".join(f"{part} {clock}" for part, clock in self.clocks.items()) or "unknown"
 
     @property
     def is_jetpack_6(self) -> bool:
@@ -49,11 +69,14 @@ def describe_host() -> Host:
 
 
 def _detect_jetson() -> Jetson | None:
-    compatible, release = _read("proc/device-tree/compatible"), _read("etc/nv_tegra_release")
+    compatible, release = (
+        read_system_file("proc/device-tree/compatible"),
+        read_system_file("etc/nv_tegra_release"),
+    )
     if "nvidia,tegra" not in compatible and not release:
         return None
     l4t = re.match(r"# R(\d+) \(release\), REVISION: ([\d.]+)", release)
-    facts = {"l4t": l4t and f"{l4t[1]}.{l4t[2]}", "power_mode": _power_mode()}
+    facts = {"l4t": l4t and f"{l4t[1]}.{l4t[2]}", "power_mode": _power_mode(), "clocks": _clocks()}
     # The model string is often the same for a whole family; the part number isn't.
     for profile in _modules():
         for part in profile.hardware.part_numbers:
@@ -61,7 +84,7 @@ def _detect_jetson() -> Jetson | None:
                 module = profile.hardware.module or profile.name
                 return Jetson(module=module, part_number=part, profile=profile.name, **facts)
     parts = re.findall(r"p\d{4}-\d{4}", compatible)  # the carrier board's, then the module's
-    module = _read("proc/device-tree/model").strip("\0\n ") or "an unknown Jetson"
+    module = read_system_file("proc/device-tree/model").strip("\0\n ") or "an unknown Jetson"
     return Jetson(
         module=module, part_number=parts[-1] if parts else None, profile="jetson", **facts
     )
@@ -82,13 +105,46 @@ def _power_mode() -> str | None:
     return _find(named, "etc/nvpmodel.conf") or f"mode {int(number)}"
 
 
+def find_camera() -> str | None:
+    """The first camera that is plugged in, as a source for `run`."""
+    for folder in sorted(ROOT.glob("sys/class/video4linux/video*")):
+        if read_system_file(folder / "name").startswith("vi-output"):  # raw Bayer, without Argus
+            return "csi://0"
+        if (ROOT / "dev" / folder.name).exists():
+            return f"/dev/{folder.name}"
+    return None
+
+
+def gpu_clock_folder() -> Path | None:
+    """Orin's, or Thor's. It may appear only once the GPU has been used."""
+    folders = sorted(ROOT.glob("sys/class/devfreq/*"))
+    return next((f for f in folders if re.search(r"\.(gpu|ga10b)$|^gpu-gpc", f.name)), None)
+
+
+def _clocks() -> dict[str, Clock]:
+    found = {"CPU": _clock("sys/devices/system/cpu/cpu0/cpufreq/scaling_", units_a_mhz=10**3)}
+    if folder := gpu_clock_folder():
+        found["GPU"] = _clock(f"{folder}/", units_a_mhz=10**6)
+    return {part: clock for part, clock in found.items() if clock}
+
+
+def _clock(prefix: str, *, units_a_mhz: int) -> Clock | None:
+    lowest, highest = (read_system_file(f"{prefix}{end}_freq") for end in ("min", "max"))
+    if read_system_file(f"{prefix}governor") == "performance":
+        lowest = highest
+    if not (lowest.isdigit() and highest.isdigit()):
+        return None
+    return Clock(lowest_mhz=int(lowest) // units_a_mhz, highest_mhz=int(highest) // units_a_mhz)
+
+
 def _find(pattern: str, file: str) -> str | None:
-    match = re.search(pattern, _read(file), re.MULTILINE)
+    match = re.search(pattern, read_system_file(file), re.MULTILINE)
     return match[1] if match else None
 
 
-def _read(file: str) -> str:
+def read_system_file(file: str | Path) -> str:
+    """Empty if it can't be read: processes end, and some sensors refuse."""
     try:
-        return (ROOT / file).read_text(errors="replace")
+        return (ROOT / file).read_text(errors="replace").strip()
     except OSError:
         return ""

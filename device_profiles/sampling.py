@@ -9,6 +9,7 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
+from cabinbench.core.cleanup import killed_at_end
 from cabinbench.device_profiles.tegrastats import Reading, parse_line
 
 INTERVAL_MS = 100
@@ -37,11 +38,11 @@ def sampling() -> Iterator[list[Reading]]:
     # Into a file, since a thread reading a pipe would compete with what is being timed.
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         command = [program, "--interval", str(INTERVAL_MS)]
-        with subprocess.Popen(command, stdout=log, stderr=subprocess.DEVNULL) as sampler:
-            try:
-                yield readings
-            finally:
-                sampler.kill()
+        sampler = subprocess.Popen(
+            command, stdout=log, stderr=subprocess.DEVNULL, text=True, start_new_session=True
+        )
+        with sampler, killed_at_end(sampler):
+            yield readings
         log.seek(0)
         readings.extend(filter(None, (parse_line(line) for line in log if line.endswith("\n"))))
 

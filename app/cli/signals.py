@@ -1,9 +1,10 @@
-"""Letting SIGINT and SIGTERM end a long command in good order."""
+"""Letting SIGINT, SIGTERM and SIGHUP end a long command in good order."""
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 
 @contextmanager
@@ -16,9 +17,28 @@ def stop_on_signals() -> Iterator[threading.Event]:
             stopping = True
             stop.set()
 
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with _handled_by(handle, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         yield stop
+
+
+@contextmanager
+def clean_up_on_signals() -> Iterator[None]:
+    """SIGTERM and SIGHUP unwind the command as Ctrl-C does, so it has cleaned up when it exits."""
+
+    def handle(number: int, _: FrameType | None) -> None:
+        raise SystemExit(128 + number)
+
+    with _handled_by(handle, signal.SIGTERM, signal.SIGHUP):
+        yield
+
+
+@contextmanager
+def _handled_by(handle: Callable[[int, FrameType | None], None], *numbers: int) -> Iterator[None]:
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    wanted = [number for number in numbers if not (number == signal.SIGHUP and under_nohup)]
+    before = {number: signal.signal(number, handle) for number in wanted}
+    try:
+        yield
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

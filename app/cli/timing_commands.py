@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from cabinbench.cli.arguments import Backend, Defence, Fps, Model, Pins, Precision, Profile
+from cabinbench.cli.arguments import Backend, Defence, Fps, Model, Pins, Precision, Profile, Track
 from cabinbench.cli.messages import FAILED, INCONCLUSIVE, printable
 from cabinbench.cli.progress import show_progress
+from cabinbench.cli.signals import clean_up_on_signals
 
 if TYPE_CHECKING:
     from cabinbench.bench.timing.results import Gate
@@ -26,6 +27,7 @@ _STATUS = {"pass": 0, None: 0, "fail": FAILED, "inconclusive": INCONCLUSIVE}
 
 
 @app.command()
+@clean_up_on_signals()
 def bench(
     model: Model,
     out: Annotated[Path, Option(help="A new JSON file. Its report goes beside it.")],
@@ -47,6 +49,7 @@ def bench(
     profile: Profile = None,
     pins: Pins = None,
     fps: Fps = None,
+    track: Track = None,
 ) -> int:
     """Time a model on this machine, against the profile's budgets."""
     from cabinbench import workflows
@@ -69,11 +72,14 @@ def bench(
         profile=profile,
         pins=pins or (),
         fps=fps,
+        track=track,
         progress=show_progress,
     )
     print(printable(f"{result.model.name}: {result.engine.name} on {result.engine.device}"))
     print_tables(tables_of(result))
     _print_gates(result.budgets)
+    if result.not_judged:
+        print(f"NOT JUDGED: {', '.join(result.not_judged)}")
     for line in (headline_of(result), *(f"Note: {caution}" for caution in result.cautions)):
         print(printable(line))
     print(printable(f"Report: {page_beside(out)}"))
@@ -81,6 +87,7 @@ def bench(
 
 
 @app.command()
+@clean_up_on_signals()
 def compare(
     baseline: Annotated[
         Path, Argument(metavar="BASELINE", help="A model, a bench result or a run.")
@@ -106,6 +113,7 @@ def compare(
     profile: Profile = None,
     pins: Pins = None,
     fps: Fps = None,
+    track: Track = None,
 ) -> int:
     """Fail if the candidate is slower, larger or less robust than the baseline."""
     from cabinbench import workflows
@@ -128,6 +136,7 @@ def compare(
         profile=profile,
         pins=pins or (),
         fps=fps,
+        track=track,
         progress=show_progress,
     )
     _print_gates(compared.gates)

@@ -1,7 +1,6 @@
 """`cabinbench bench`."""
 
 import platform
-import tempfile
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -9,11 +8,12 @@ from typing import get_args
 
 from cabinbench.bench.report.page import render_bench
 from cabinbench.bench.results import timestamp
-from cabinbench.bench.timing.budgets import judge_budgets
+from cabinbench.bench.timing.budgets import judge_budgets, leave_unjudged
 from cabinbench.bench.timing.camera import record
 from cabinbench.bench.timing.camera_figures import camera_figures
 from cabinbench.bench.timing.percentiles import spread_of
 from cabinbench.bench.timing.results import (
+    FORMAT,
     Batched,
     BenchResult,
     Calls,
@@ -21,9 +21,11 @@ from cabinbench.bench.timing.results import (
     Scenario,
     Single,
 )
+from cabinbench.core.cleanup import scratch_folder
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.playback import check_playable
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.tracks import with_track
 from cabinbench.core.writing import check_new, check_writable, write_text
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.runtime.live.settings import RATE, LoopSettings, check_seconds
@@ -50,6 +52,7 @@ def bench(
     profile: str | Path | None = None,
     pins: Sequence[str] = (),
     fps: float | None = None,
+    track: int | None = None,
     progress: Progress = no_progress,
 ) -> BenchResult:
     """Time the model on this machine, and hold it against the profile's budgets. The result goes
@@ -64,16 +67,17 @@ def bench(
     for file in (path, page_beside(path)):
         check_new(file, "--out")
     check_writable(path)
-    if video:
-        check_playable(Path(video), None)
-    options = TimingOptions(backend, precision, profile, pins, defence, data, condition, fps)
-    with tempfile.TemporaryDirectory() as scratch:
-        ready = get_ready(model, options, Path(scratch, "model"), progress)
+    recording = with_track(Path(video), track) if video else None
+    if recording:
+        check_playable(recording, None)
+    options = TimingOptions(backend, precision, profile, pins, defence, data, condition, fps, track)
+    with scratch_folder() as scratch:
+        ready = get_ready(model, options, scratch / "model", progress)
         if scenarios is None and ready.card.clip.seconds is None:
             chosen.remove("camera")
-        result = measure(
-            ready, chosen, seconds, progress, rate=rate, video=(video and Path(video)) or None
-        )
+        result = measure(ready, chosen, seconds, progress, rate=rate, video=recording)
+    if scenarios is not None and "camera" not in chosen:
+        leave_unjudged(result)
     write_text(path, result.model_dump_json() + "\n")
     write_text(page_beside(path), render_bench(result))
     return result
@@ -100,6 +104,7 @@ def measure(
         settings = LoopSettings(ready.card, rate, seconds=seconds, budget_ms=budget)
         camera = _camera(ready, settings, video, progress)
     result = BenchResult(
+        format=FORMAT if host.jetson else 1,
         single=_single(ready, brief, progress) if "single" in scenarios else None,
         throughput=_throughput(ready, brief / 4, progress) if "throughput" in scenarios else [],
         camera=camera,

@@ -1,6 +1,5 @@
 """`cabinbench compare`."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +13,8 @@ from cabinbench.bench.timing.interleaving import Runner, interleave
 from cabinbench.bench.timing.regression import Margins
 from cabinbench.bench.timing.results import FORMAT, BenchResult, Compared, Gate
 from cabinbench.bench.timing.stored import check_same_machine, gates_for_stored
+from cabinbench.core.bundle import Bundle
+from cabinbench.core.cleanup import scratch_folder
 from cabinbench.core.errors import InputError
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.reading import read_stored
@@ -22,6 +23,7 @@ from cabinbench.core.writing import check_writable, holds_mark, write_text
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.runtime.live.settings import check_seconds
 from cabinbench.workflows.benchmarking import measure
+from cabinbench.workflows.subject import Subject
 from cabinbench.workflows.timing_processes import TimingOptions, fresh_process, get_ready
 
 _STORED = "Measured at different times, so the bounds allow for the machine's drift."
@@ -43,6 +45,7 @@ def compare(
     profile: str | Path | None = None,
     pins: Sequence[str] = (),
     fps: float | None = None,
+    track: int | None = None,
     progress: Progress = no_progress,
 ) -> Compared:
     """Two models, a bench result and a model or another result, or two runs."""
@@ -54,10 +57,12 @@ def compare(
             raise InputError(f"{file} holds something else; give --{kind} a new file")
         if file:
             check_writable(Path(file))
-    options = TimingOptions(backend, precision, profile, tuple(pins), defence, data, condition, fps)
-    with tempfile.TemporaryDirectory() as scratch:
+    options = TimingOptions(
+        backend, precision, profile, tuple(pins), defence, data, condition, fps, track
+    )
+    with scratch_folder() as scratch:
         gates, method = _gates(
-            Path(baseline), Path(candidate), allowed, seconds, options, Path(scratch), progress
+            Path(baseline), Path(candidate), allowed, seconds, options, scratch, progress
         )
     compared = Compared(
         baseline=str(baseline), candidate=str(candidate), method=method, gates=gates
@@ -93,6 +98,7 @@ def _gates(
         like_it = replace(
             options,
             backend=options.backend or stored.engine.backend,
+            precision=options.precision or _if_offered(stored.engine.precision, candidate),
             defence=options.defence or stored.engine.defence,
         )
         ready = get_ready(candidate, like_it, scratch / "candidate", progress)
@@ -106,6 +112,14 @@ def _gates(
         f"a {kinds[0]} can't be the baseline of a {kinds[1]}; give two models, two runs, or a "
         "bench result and then another or a model"
     )
+
+
+def _if_offered(precision: str, model: Path) -> str | None:
+    """Timing a bundle's first precision against another would miss a slowdown in that other."""
+    subject = Subject(model)
+    if isinstance(subject.model, Bundle):
+        return precision if precision in subject.model.precisions else None
+    return precision if precision == "fp16" and not subject.own_engine else None
 
 
 def _interleaved(

@@ -18,8 +18,8 @@ from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import CabinbenchError
 from cabinbench.core.progress import no_progress
 from cabinbench.core.protocols import Backend
-from cabinbench.device_profiles import surroundings
 from cabinbench.device_profiles.host import describe_host
+from cabinbench.device_profiles.memory import MemoryMeter
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.threads import Worker
 from cabinbench.workflows.children import private_stdout
@@ -30,6 +30,7 @@ class Job(BaseModel):
     model: Path
     clips: Path
     backend: str
+    on_gpu: bool
     precision: str | None
     profile: str | None
     pins: list[str]
@@ -41,11 +42,8 @@ class Child:
 
     def __init__(self, job: Job, held: ExitStack) -> None:
         self._job, self._held = job, held
-        self._free_before = self._least_free = surroundings.available_memory_mb()
-        self._own_before, self._on_a_jetson = (
-            surroundings.peak_memory_mb() or 0,
-            describe_host().jetson,
-        )
+        on_a_jetson = describe_host().jetson is not None
+        self._memory = MemoryMeter(gpu_shares_memory=on_a_jetson and job.on_gpu)
         self._engine = OneEngine.of(
             job.model,
             backend=job.backend,
@@ -70,30 +68,28 @@ class Child:
             threading.Event(),
         )
 
-        def keep_looking() -> None:
+        def keep_sampling() -> None:
             while not ended.wait(1):
-                self.peak_memory()
+                self._memory.sample()
 
-        Worker(keep_looking)
+        Worker(keep_sampling)
         try:
             watched = watch(lambda: self._opened(spare_cores=1), Path(recording), settings)
         finally:
             ended.set()
-        watched.peak_memory_mb = self.peak_memory()
+        peak = self._memory.peak_alone()
+        watched.peak_memory_mb, watched.unseen_memory_mb = peak.megabytes, peak.unseen_megabytes
         return watched.model_dump()
 
     def peak_memory(self) -> float | None:
-        """A Jetson's GPU takes from the same memory, but not in this process's name."""
-        own, free = surroundings.peak_memory_mb(), surroundings.available_memory_mb()
-        if not (own and free and self._free_before and self._least_free and self._on_a_jetson):
-            return own
-        self._least_free = min(self._least_free, free)
-        return max(own, self._own_before + self._free_before - self._least_free)
+        return self._memory.own_peak()
 
     @contextmanager
     def _opened(self, *, spare_cores: int) -> Iterator[tuple[Backend, ModelCard]]:
         spec = self._job.defence
         with self._engine.open(spare_cores=spare_cores) as judge:
+            sizes = getattr(judge.engine, "gpu_bytes", ())  # only TensorRT tells them
+            self._memory.engine_opened(*(size / 2**20 for size in sizes))
             yield (judge.behind(spec, parse_defence(spec)) if spec else judge).engine, judge.card
 
 

@@ -16,6 +16,7 @@ from cabinbench.bench.results import CLEAN
 from cabinbench.bench.stored_run import StoredRun
 from cabinbench.bench.timing.results import Block, Calls, Watched
 from cabinbench.core.bundle import save_bundle
+from cabinbench.core.cleanup import killed_at_end
 from cabinbench.core.clip_sets import load_clip_set, sample, with_hashes
 from cabinbench.core.clips import read_clip
 from cabinbench.core.description import ModelCard, ModelDescription
@@ -25,6 +26,7 @@ from cabinbench.core.hashes import hash_json
 from cabinbench.core.probes import make_probes
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clips, EngineInfo
+from cabinbench.device_profiles.host import describe_host
 from cabinbench.device_profiles.profiles import Profile
 from cabinbench.workflows.children import command_to_call
 from cabinbench.workflows.engines import OneEngine
@@ -44,6 +46,7 @@ class TimingOptions:
     data: str | Path | None = None
     condition: str | None = None
     fps: float | None = None
+    track: int | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,7 @@ def get_ready(
         model=path,
         clips=scratch / "clips.npy",
         backend=one.choice.backend,
+        on_gpu=info.device != describe_host().cpu_name,
         precision=options.precision,
         profile=options.profile and str(options.profile),
         pins=[info.hash],
@@ -113,7 +117,8 @@ def _clips_to_time(options: TimingOptions, card: ModelCard) -> tuple[Clips, str]
         clips = [read_clip(file, card.clip) for _, file in saved]
         origins = [record.file_hash for record, _ in saved]
     else:
-        entries = with_hashes(sample(load_clip_set(data, None), MOST_CLIPS, seed=0))
+        listed = load_clip_set(data, None, track=options.track)
+        entries = with_hashes(sample(listed, MOST_CLIPS, seed=0))
         clips = [entry.read(card.clip, options.fps) for entry in entries]
         origins = [f"{entry.file_hash}{entry.excerpt or ''}" for entry in entries]
     named = f"{len(clips)} clips ({condition or CLEAN}, set {hash_json(sorted(origins))[:8]})"
@@ -168,8 +173,5 @@ def fresh_process(job: Job) -> Iterator[TimingProcess]:
     process = subprocess.Popen(
         command, stdin=pipe, stdout=pipe, encoding="utf-8", start_new_session=True
     )
-    with suppress(BrokenPipeError), process:
-        try:
-            yield TimingProcess(process, job)
-        finally:
-            process.kill()
+    with suppress(BrokenPipeError), process, killed_at_end(process):
+        yield TimingProcess(process, job)

@@ -13,6 +13,8 @@ _MOST_POINTS = 600
 
 def headline_of(result: BenchResult) -> str:
     name = result.profile.name
+    if result.not_judged and not result.budgets:
+        return f"Measured only: no budget of {name} is judged without the camera scenario."
     return {
         "pass": f"Passed: it is within the budgets of {name}.",
         "fail": f"Failed: it is over a budget of {name}.",
@@ -113,8 +115,10 @@ def _camera_facts(camera: CameraFigures) -> Iterator[tuple[str, str]]:
         f"windows over {camera.deadline_ms:g} ms or dropped",
         f"{camera.deadline_misses} of {camera.windows} ({camera.dropped} dropped)",
     )
+    clocks = [reading.gpu_mhz for reading in raw.readings if reading.gpu_mhz is not None]
     for name, value, form in (
         ("peak memory, the loop", raw.peak_memory_mb, "{:.0f} MB"),
+        ("GPU clock, median", np.median(clocks) if clocks else None, "{:.0f} MHz"),
         ("temperature steady from", camera.steady_from, "{:.0f} s"),
         ("peak temperature", camera.peak_celsius, "{:.1f} °C"),
         ("mean power", camera.watts and camera.watts.value, "{:.1f} W"),

@@ -1,10 +1,11 @@
 """Holding a bench's figures against the profile's budgets."""
 
-from cabinbench.bench.timing.camera_figures import waits_in
+from cabinbench.bench.timing.camera_figures import all_waits_in, waits_in
 from cabinbench.bench.timing.percentiles import share_over
 from cabinbench.bench.timing.results import BenchResult, Gate, Outcome
 
 ALLOWED_MISSES = 0.01
+_AS_ROOT = " On an Orin, run bench as root, which can read the GPU's share."
 
 
 def decide(low: float, high: float, limit: float) -> Outcome:
@@ -29,13 +30,30 @@ def judge_budgets(result: BenchResult) -> list[Gate]:
     return gates
 
 
+def leave_unjudged(result: BenchResult) -> None:
+    """For a bench that was asked to leave the camera out. It can't pass a budget, so only those
+    that it was seen to exceed keep an outcome.
+    """
+    exceeded = [g for g in result.budgets if g.value and g.limit and g.value > g.limit]
+    result.not_judged = [gate.name for gate in result.budgets if gate not in exceeded]
+    result.budgets = exceeded
+
+
 def _latency(result: BenchResult, limit: float) -> Gate:
-    if result.camera:
-        waits, what = waits_in(result.camera), "windows were dropped or"
-    elif result.single:
-        waits, what = [t for block in result.single.blocks for t in block.calls.total], "calls were"
-    else:
-        return Gate(name="latency", outcome="inconclusive", detail="It wasn't measured.")
+    if camera := result.camera:
+        # A cool start mustn't hide late windows after it, and a late start is no pass either.
+        gates = [
+            _misses(waits, "windows were dropped or", limit)
+            for waits in (waits_in(camera), all_waits_in(camera))
+        ]
+        return min(gates, key=lambda gate: ("fail", "inconclusive", "pass").index(gate.outcome))
+    if result.single:
+        calls = [time for block in result.single.blocks for time in block.calls.total]
+        return _misses(calls, "calls were", limit)
+    return Gate(name="latency", outcome="inconclusive", detail="It wasn't measured.")
+
+
+def _misses(waits: list[float], what: str, limit: float) -> Gate:
     share, low, high = share_over(waits, limit)
     outcome = decide(low, high, ALLOWED_MISSES)
     detail = (
@@ -58,11 +76,23 @@ def _memory(result: BenchResult, limit: float) -> Gate:
     peaks = [block.peak_memory_mb for block in result.single.blocks] if result.single else []
     peaks += [result.camera.raw.peak_memory_mb] if result.camera else []
     peak = max((peak for peak in peaks if peak is not None), default=None)
-    if peak is None:
-        return Gate(name="memory", outcome="inconclusive", detail="It wasn't measured.")
-    detail = f"The peak was {peak:.0f} MB, of {limit:g}."
+    if peak is None or (result.camera and result.camera.raw.peak_memory_mb is None):
+        detail = "It wasn't measured." + _AS_ROOT * bool(result.host.jetson)
+        return Gate(name="memory", outcome="inconclusive", detail=detail)
+    unseen = result.camera.raw.unseen_memory_mb if result.camera else 0
+    outcome, detail = (
+        decide(peak, peak + unseen, limit),
+        f"The peak was {peak:.0f} MB, of {limit:g}.",
+    )
+    if outcome == "inconclusive":
+        detail += f" The GPU's driver may hide up to {unseen:.0f} MB more.{_AS_ROOT}"
     return Gate(
-        name="memory", outcome=decide(peak, peak, limit), detail=detail, value=peak, limit=limit
+        name="memory",
+        outcome=outcome,
+        detail=detail,
+        value=peak,
+        interval=(peak, peak + unseen),
+        limit=limit,
     )
 
 
@@ -98,7 +128,8 @@ def _why_not_its_device(result: BenchResult) -> str | None:
 def _why_no_pass(result: BenchResult) -> str | None:
     camera = result.camera
     if camera is None:
-        return "Only the camera scenario, which runs the real loop, can pass."
+        mend = "" if result.model.clip.seconds else " It needs clip.seconds in model.yaml."
+        return f"Only the camera scenario, which runs the real loop, can pass.{mend}"
     if camera.peak_celsius is None:
         return (
             "The Jetson told no temperature, so it may still be warming."

@@ -56,7 +56,8 @@ def watch(open_engine: OpenEngine, recording: Path, settings: LoopSettings) -> W
 
     def look() -> None:
         while not ended.wait(1):
-            readings.append(Reading(time=time.time(), throttled=surroundings.is_throttled()))
+            throttled, gpu_mhz = surroundings.is_throttled(), surroundings.gpu_mhz()
+            readings.append(Reading(time=time.time(), throttled=throttled, gpu_mhz=gpu_mhz))
 
     with opencv_on_one_thread():
         with sampling.sampling() as sampled:

@@ -56,9 +56,13 @@ def camera_figures(watched: Watched, deadline_ms: float) -> CameraFigures:
 
 
 def waits_in(figures: CameraFigures) -> list[float]:
-    """Each counted window's latency. One with no verdict waited for ever."""
-    counted = figures.raw.windows[len(figures.raw.windows) - figures.windows :]
-    return [float("inf") if window.latency is None else window.latency for window in counted]
+    """The latency of each window from `steady_from` on."""
+    return all_waits_in(figures)[len(figures.raw.windows) - figures.windows :]
+
+
+def all_waits_in(figures: CameraFigures) -> list[float]:
+    """Each window's latency. One with no verdict waited for ever."""
+    return [float("inf") if w.latency is None else w.latency for w in figures.raw.windows]
 
 
 def _mean(values: list[float]) -> Percentile | None:

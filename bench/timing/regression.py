@@ -96,6 +96,8 @@ def _gate(
     before, after = ([math.log(value) for value in side if value] for side in sides)
     if min(len(before), len(after)) < FEWEST_BLOCKS:
         detail = "Too few processes measured it; give more --seconds."
+        if measure is _MEMORY and min(len(baseline), len(candidate)) >= FEWEST_BLOCKS:
+            detail = "It couldn't be measured. On a Jetson's GPU it needs TensorRT, or root."
         return Gate(name=measure.name, outcome="inconclusive", detail=detail)
     change, reach = _difference(before, after, paired=paired)
     reach += 0 if paired else math.log1p(measure.drift)

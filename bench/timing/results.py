@@ -9,7 +9,10 @@ from cabinbench.core.protocols import EngineInfo
 from cabinbench.device_profiles.host import Host
 from cabinbench.device_profiles.profiles import Camera, Profile
 
-FORMAT = 1
+FORMAT = 2
+"""From 2 on, a Jetson's result has its clocks, and its memory includes the GPU's. Other machines'
+results haven't changed, and are still written as format 1.
+"""
 Outcome = Literal["pass", "fail", "inconclusive"]
 Scenario = Literal["single", "camera", "throughput"]
 
@@ -77,6 +80,7 @@ class Reading(BaseModel):
     watts: float | None = None
     celsius: float | None = None
     throttled: bool | None = None
+    gpu_mhz: int | None = None
 
 
 class Watched(BaseModel):
@@ -89,6 +93,8 @@ class Watched(BaseModel):
     readings: list[Reading]
     overcurrent_events: int | None
     peak_memory_mb: float | None
+    unseen_memory_mb: float = 0
+    """By how much the real peak could be higher."""
     other_programs: dict[str, float]
 
 
@@ -139,10 +145,12 @@ class BenchResult(BaseModel):
     camera: CameraFigures | None
     throughput: list[Batched]
     budgets: list[Gate]
+    not_judged: list[str] = []
+    """The budgets that need the camera scenario, where it was left out on purpose."""
 
     @property
     def outcome(self) -> Outcome | None:
-        """None where the profile has no budget."""
+        """None where no budget was judged."""
         return outcome_of(self.budgets) if self.budgets else None
 
 

@@ -24,10 +24,46 @@ def check_same_machine(baseline: Host, candidate: Host) -> None:
             raise InputError(
                 f"these are from different {what} ({before}; {after}); bench both on one"
             )
+    if (old := baseline.jetson) and (new := candidate.jetson):
+        for part in old.clocks.keys() & new.clocks.keys():
+            if old.clocks[part] != new.clocks[part]:
+                raise InputError(
+                    f"these are from different clocks ({old.clocks_in_words}; "
+                    f"{new.clocks_in_words}); bench both with jetson_clocks, or both without"
+                )
 
 
 def gates_for_stored(baseline: BenchResult, candidate: BenchResult, margins: Margins) -> list[Gate]:
     check_same_machine(baseline.host, candidate.host)
+    gates = _gates(baseline, candidate, margins)
+    for gate in gates:
+        if gate.name == "memory" and any(map(_misses_gpu_memory, (baseline, candidate))):
+            gate.outcome = "inconclusive"
+            gate.detail += " A result of format 1 misses some GPU memory; bench that model again."
+        elif (
+            gate.name != "memory"
+            and gate.outcome == "pass"
+            and _clocks_may_flatter(baseline.host, candidate.host)
+        ):
+            gate.outcome = "inconclusive"
+            gate.detail += " One result has no clocks, and they may differ; bench that model again."
+    return gates
+
+
+def _misses_gpu_memory(result: BenchResult) -> bool:
+    on_gpu = result.engine.device != result.host.cpu_name
+    return result.format == 1 and result.host.jetson is not None and on_gpu
+
+
+def _clocks_may_flatter(baseline: Host, candidate: Host) -> bool:
+    """Whether `jetson_clocks` may have sped up the candidate alone, where only one side tells."""
+    old, new = (host.jetson.clocks if host.jetson else {} for host in (baseline, candidate))
+    return any(new[part].is_fixed for part in new.keys() - old.keys()) or any(
+        not old[part].is_fixed for part in old.keys() - new.keys()
+    )
+
+
+def _gates(baseline: BenchResult, candidate: BenchResult, margins: Margins) -> list[Gate]:
     for what, before, after in (
         ("devices", baseline.engine.device, candidate.engine.device),
         ("clips", baseline.clips, candidate.clips),

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 
@@ -6,6 +7,7 @@ from cabinbench.bench.report.page import render_bench
 from cabinbench.bench.timing.camera import windows_in
 from cabinbench.device_profiles import surroundings
 from cabinbench.runtime.live.settings import LoopSettings
+from tests.stand_ins.children import write_files
 from tests.support import CARD
 from tests.timing.results import result_of, watched
 
@@ -37,13 +39,15 @@ def test_each_budget_can_fail_and_a_dropped_window_is_a_miss(board, change, gate
     assert outcomes(result_of(watched(**change))) == ALL_PASS | {gate: "fail"}
 
 
-def test_only_what_follows_the_warming_counts(board):
+def test_a_cool_start_hides_no_late_windows_and_a_late_start_is_no_pass(board):
     def celsius(time):
         return 80 - 40 * math.exp(-time / 40)
 
     result = result_of(watched(lambda time: 20 if time < 100 else 250, celsius))
     assert 150 < result.camera.steady_from < 200  # where it warms by half a degree a minute
     assert result.camera.deadline_misses == result.camera.windows
+    late_start = result_of(watched(lambda time: 250 if time < 140 else 20, celsius))
+    assert outcomes(late_start)["latency"] != "pass"
 
 
 @pytest.mark.parametrize(
@@ -92,11 +96,8 @@ def test_windows_that_got_no_verdict_are_listed_up_to_the_end():
     ]
 
 
-def test_throttling_memory_and_other_programs_are_read_from_the_board(board):
-    def write(files):
-        for name, text in files.items():
-            (board / name).parent.mkdir(parents=True, exist_ok=True)
-            (board / name).write_text(f"{text}\n")
+def test_throttling_and_other_programs_are_read_from_the_board(board):
+    write = partial(write_files, board)
 
     def stat(ticks):
         return f"7 (a (b) c) S {'0 ' * 10}{ticks} {ticks} 0"
@@ -112,9 +113,9 @@ def test_throttling_memory_and_other_programs_are_read_from_the_board(board):
         }
     )
     write({"sys/class/hwmon/hwmon3/oc1_event_cnt": 2, "sys/class/hwmon/hwmon3/oc3_event_cnt": 5})
-    write({"proc/7/stat": stat(100), "proc/self/status": "VmHWM:\t  204800 kB"})
+    write({"proc/7/stat": stat(100)})
     before = surroundings.processor_seconds()
     assert (surroundings.is_throttled(), surroundings.overcurrent_events()) == (False, 7)
     write({f"{cooling}1/cur_state": 2, "proc/7/stat": stat(350)})
-    assert (surroundings.is_throttled(), surroundings.peak_memory_mb()) == (True, 200)
+    assert surroundings.is_throttled()
     assert surroundings.others_since(before, 10) == {"a (b) c": 0.5}

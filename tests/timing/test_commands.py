@@ -1,12 +1,14 @@
 """The commands from end to end. Nothing here depends on how fast this machine is."""
 
 import json
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
 from cabinbench import workflows
 from cabinbench.workflows import benchmarking
+from tests.footage import write_onnx_model
 from tests.support import write_grey_clips, write_model
 from tests.timing.results import result_of, watched
 
@@ -68,6 +70,34 @@ def test_two_models_with_no_time_are_inconclusive_in_every_form(tmp_path, cli, w
     assert "| median | inconclusive |" in (tmp_path / "gate.md").read_text()
 
 
+@pytest.mark.parametrize(("budget", "status"), [(1e6, 0), (1e-6, 1)])
+def test_one_scenario_passes_no_budget_and_can_fail_one(tmp_path, cli, watcher, budget, status):
+    (tmp_path / "car.yaml").write_text(f"budgets: {{latency_ms: {budget:f}, power_w: 9}}")
+    options = ["--scenario", "single", "--profile", tmp_path / "car.yaml"]
+    done = cli("bench", watcher, *options, "--out", tmp_path / "bench.json")
+    result = json.loads((tmp_path / "bench.json").read_text())
+    assert done.status == status
+    assert [gate["outcome"] for gate in result["budgets"]] == ["fail"] * status
+    assert result["not_judged"] == ["latency", "power"][status:]
+    assert "NOT JUDGED" in done.out and "Passed" not in done.out
+    assert "Not judged" in (tmp_path / "bench.html").read_text()
+
+
+def test_a_model_that_cannot_watch_a_camera_stays_inconclusive(tmp_path, cli):
+    model = write_onnx_model(tmp_path, clip={"frames": 4, "height": 32, "width": 40})
+    done = cli("bench", model, "--seconds", 0.1, "--out", tmp_path / "bench.json")
+    assert done.status == 3
+    assert "It needs clip.seconds" in done.out
+
+
+def test_a_model_is_timed_at_the_stored_results_precision(tmp_path, bundle):
+    old = result_of()
+    engine = {"backend": "onnxruntime", "precision": "int8", "device": old.host.cpu_name}
+    old.engine = replace(old.engine, **engine)
+    compared = workflows.compare(saved(tmp_path / "old.json", old), bundle, seconds=0.1)
+    assert "onnxruntime-int8 against onnxruntime-int8" in compared.method
+
+
 def test_a_stored_result_against_a_model_benches_it_afresh(tmp_path, cli, watcher):
     workflows.bench(watcher, out=tmp_path / "old.json", scenarios="single", seconds=1)
     done = cli("compare", tmp_path / "old.json", watcher, "--seconds", 1)
@@ -126,7 +156,7 @@ def test_other_devices_and_power_modes_are_refused(tmp_path, cli, request, watch
 
 def test_bad_requests_get_one_line(tmp_path, cli, watcher):
     old = saved(tmp_path / "old.json", result_of())
-    (tmp_path / "new.json").write_text('{"format": 2}')
+    (tmp_path / "new.json").write_text('{"format": 99}')
     cli("compare", old, tmp_path / "new.json").refused("upgrade cabinbench")
     cli("compare", old, old, "--junit", old).refused("holds something else")
     cli("compare", old, old, "--margin", "mediam=3").refused("did you mean 'median'")

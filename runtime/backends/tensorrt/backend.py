@@ -15,7 +15,7 @@ from cabinbench.core.protocols import Clips, EngineInfo, Logits, Resident
 from cabinbench.runtime.backends.base import CheckedBackend
 from cabinbench.runtime.backends.tensorrt.engine import Tensor
 from cabinbench.runtime.backends.tensorrt.gpu import find_gpu
-from cabinbench.runtime.backends.tensorrt.runner import Runner
+from cabinbench.runtime.backends.tensorrt.runner import GpuBytes, Runner
 
 
 class TensorRtBackend(CheckedBackend):
@@ -29,8 +29,8 @@ class TensorRtBackend(CheckedBackend):
         return self._runner.largest_batch
 
     @property
-    def peak_gpu_bytes(self) -> int:
-        return self._runner.peak_gpu_bytes
+    def gpu_bytes(self) -> GpuBytes:
+        return self._runner.gpu_bytes
 
     def release_bulk(self) -> None:
         """Free the memory that only batches need, until the next batch."""

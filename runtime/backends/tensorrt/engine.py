@@ -74,6 +74,11 @@ class LoadedEngine:
     def largest_batch(self) -> int:
         return self._bulk.largest
 
+    @property
+    def reserved_bytes(self) -> int:
+        lanes = {lane.index: lane for lane in (self._single, self._bulk)}
+        return sum(lane.reserved_bytes for lane in lanes.values() if lane.context)
+
     def prepare(self, dims: tuple[int, ...], stream: int) -> list[int]:
         """Get ready for inputs of `dims` each. Returns each output's values per input."""
         self._dims, self._stream = dims, stream
@@ -134,10 +139,7 @@ class LoadedEngine:
         except RuntimeError:  # unlike its neighbours, it raises
             lane.context = None
             raise failure(f"select optimisation profile {lane.index}") from None
-        held = {
-            each.index: each.reserved_bytes for each in (self._single, self._bulk) if each.context
-        }
-        self.peak_reserved_bytes = max(self.peak_reserved_bytes, sum(held.values()))
+        self.peak_reserved_bytes = max(self.peak_reserved_bytes, self.reserved_bytes)
         return made
 
     def _shaped(self, batch: int) -> "trt.IExecutionContext":

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pycuda.driver as cuda
@@ -17,6 +17,14 @@ from cabinbench.runtime.backends.tensorrt.engine import LoadedEngine, Tensor
 from cabinbench.runtime.backends.tensorrt.gpu import on_gpu
 
 _STAGES = ("copy_in", "compute", "copy_out")
+
+
+class GpuBytes(NamedTuple):
+    """Of the weights, the buffers and the contexts. CUDA's own memory isn't in them."""
+
+    peak: int
+    released: int
+    """Since the peak."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +83,9 @@ class Runner:
         return scores
 
     @property
-    def peak_gpu_bytes(self) -> int:
-        """The weights, the buffers and the contexts. CUDA's own memory isn't in it."""
-        return self._fixed_bytes + self._engine.peak_reserved_bytes
+    def gpu_bytes(self) -> GpuBytes:
+        peak = self._engine.peak_reserved_bytes
+        return GpuBytes(self._fixed_bytes + peak, peak - self._engine.reserved_bytes)
 
     def release_bulk(self) -> None:
         with on_gpu():
