@@ -1,12 +1,15 @@
 """`cabinbench doctor`: its arguments, and what it prints."""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option
 
 from cabinbench.cli.arguments import Json, Profile
-from cabinbench.cli.messages import FAILED, printable
+from cabinbench.cli.messages import FAILED, INCONCLUSIVE, printable
 from cabinbench.cli.progress import show_progress
+from cabinbench.cli.signals import clean_up_on_signals
 
 if TYPE_CHECKING:
     from cabinbench.workflows.diagnosis import Diagnosis
@@ -15,16 +18,40 @@ app = typer.Typer()
 
 
 @app.command()
-def doctor(as_json: Json = False, profile: Profile = None) -> int:
+@clean_up_on_signals()
+def doctor(
+    as_json: Json = False,
+    profile: Profile = None,
+    full: Annotated[
+        bool,
+        Option(
+            "--full",
+            help="Also try export, each precision, the camera, the live loop and a short bench.",
+        ),
+    ] = False,
+    camera: Annotated[
+        str | None,
+        Option(metavar="SOURCE", help="The camera to try.  [default: the first one plugged in]"),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option(help="The file to attach to a bug report.  [default: cabinbench-doctor.json]"),
+    ] = None,
+) -> int:
     """Show the device and its back ends, and find wrong installs."""
     from cabinbench import workflows
+    from cabinbench.workflows.diagnosis import REPORT
 
-    diagnosis = workflows.doctor(profile=profile, progress=show_progress)
+    diagnosis = workflows.doctor(
+        profile=profile, full=full, camera=camera, out=out, progress=show_progress
+    )
     if as_json:
         print(diagnosis.model_dump_json())
     else:
         print_diagnosis(diagnosis)
-    return FAILED if diagnosis.problems else 0
+        if full:
+            print(printable(f"To attach to a bug report: {out or REPORT}"))
+    return FAILED if diagnosis.failed else INCONCLUSIVE if diagnosis.inconclusive else 0
 
 
 def print_diagnosis(found: "Diagnosis") -> None:
@@ -32,6 +59,7 @@ def print_diagnosis(found: "Diagnosis") -> None:
     lines = [f"Machine: {jetson.module if jetson else host.processor}, {host.cores} cores"]
     if jetson:
         lines.append(f"L4T: {jetson.l4t or 'unknown'}, power mode {jetson.power_mode or 'unknown'}")
+        lines.append(f"Clocks: {jetson.clocks_in_words}")
     if gpu:
         lines.append(f"GPU: {gpu.name}, compute {gpu.compute_capability}, CUDA {gpu.cuda}")
     lines.append(f"Profile: {found.profile.name}")
@@ -42,6 +70,9 @@ def print_diagnosis(found: "Diagnosis") -> None:
         lines.append(f"TensorRT self-test at {precision}: {'FAILED' if reason else 'passed'}")
     for problem in found.problems:
         lines += [f"Problem: {problem.what}", f"  Mend: {problem.mend}"]
+    lines += [f"{step.outcome.upper()}: {step.name}: {step.detail}" for step in found.steps]
+    if not_run := [step.name for step in found.steps if step.outcome == "not run"]:
+        lines.append(f"Not run, and so not passed: {', '.join(not_run)}.")
+    elif not found.failed:
+        lines.append("No problems found.")
     print(*map(printable, lines), sep="\n")
-    if not found.problems:
-        print("No problems found.")

@@ -4,20 +4,11 @@ import numpy as np
 import pytest
 
 from cabinbench import workflows
-from cabinbench.core.bundle import (
-    PROBES,
-    Agreement,
-    Bundle,
-    GraphEntry,
-    Manifest,
-    StoredFile,
-    pack_probes,
-    save_bundle,
-)
+from cabinbench.core.bundle import save_bundle
 from cabinbench.core.description import PRECISIONS
 from cabinbench.core.encoding import write_lossless
 from cabinbench.core.errors import EngineError, MissingPartError
-from cabinbench.core.hashes import hash_bytes
+from cabinbench.export import self_test as known
 from cabinbench.export.self_test import CARD, self_test
 from cabinbench.runtime.agreement import expect
 from cabinbench.runtime.backends.tensorrt.gpu import find_gpu
@@ -41,25 +32,7 @@ def gpu(request):
 
 @pytest.fixture(scope="module")
 def known_bundle(tmp_path_factory):
-    files = {f"{name}.onnx": self_test(name).graph for name in PRECISIONS}
-    graphs = [
-        GraphEntry(
-            file=file,
-            sha256=hash_bytes(graph),
-            precision=file[:4],
-            variant="plain",
-            opset=17,
-            size_bytes=len(graph),
-            on_probes=Agreement(clips=0, same_verdict=0, largest_logit_error=0),
-            **dict(expect(KNOWN.logits, file[:4])),
-        )
-        for file, graph in files.items()
-    ]
-    files[PROBES] = pack_probes(KNOWN.clips)
-    probes = StoredFile(file=PROBES, sha256=hash_bytes(files[PROBES]))
-    manifest = Manifest(model=CARD, graphs=graphs, probes=probes, source_logits=[], versions={})
-    folder = tmp_path_factory.mktemp("known")
-    save_bundle(Bundle(manifest, files), folder)
+    save_bundle(known.known_bundle(), folder := tmp_path_factory.mktemp("known"))
     return folder
 
 
