@@ -2,7 +2,7 @@
 
 from cabinbench.core.columns import PATH, looks_like_a_source, note_once, source_word
 from cabinbench.core.tables import Table
-from cabinbench.core.text import letters_of
+from cabinbench.core.text import folded, letters_of
 
 # A second name for the clip's own file doesn't say where that came from.
 _FILES = set(PATH) - {"video", "videoname"}
@@ -37,7 +37,7 @@ def read_groups(table: Table, *, but: list[str | None]) -> list[str]:
 
     firsts = []
     for _, row in table.rows:
-        keys = [(name, row[name].casefold()) for name in columns]
+        keys = [(name, folded(row[name])) for name in columns]
         keys = [key for key in keys if key[1] not in _NOT_KNOWN]
         for key in keys:
             joined.setdefault(key, key)

@@ -12,8 +12,13 @@ def safe_text(text: str) -> str:
     return _UNSAFE.sub(_spelt_out, text)
 
 
+def folded(text: str) -> str:
+    """Without what differs when people type one name twice: case, spacing, a full stop."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+
+
 def letters_of(text: str) -> str:
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
+    return "".join(filter(str.isalnum, folded(text)))
 
 
 def _spelt_out(found: re.Match[str]) -> str:

@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
+from decimal import Decimal
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
+
+from cabinbench.core.text import folded
 
 Base = Literal[
     "seconds from the start", "Unix or zoned time", "dates with no time zone", "frame numbers"
@@ -37,10 +40,15 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 _PLAIN = re.compile(r"(\d{1,20}(\.\d{0,30})?|\.\d{1,30})(e[+-]?\d{1,2})?", re.ASCII)
 _EITHER_MARK = re.compile(r"[1-9]\d?\d?([.,])\d{3}", re.ASCII)
+_FRACTION = re.compile(r"[\d' .]+(,)\d+|[\d' ,]+(\.)\d+", re.ASCII)
 _GROUPED = re.compile(r"([1-9]\d?\d?([.,' ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?", re.ASCII)
 _COLONS = re.compile(r"(?:(\d{1,6}):)?(\d{1,4}):([0-5]\d(?:[.,]\d{1,20})?) ?([ap]m)?", re.ASCII)
 _AMOUNT = re.compile(r"(\d[\d.,]*) ?([a-z\u03bc]+) ?")
 _DATE = re.compile(r"(\d{1,4})([-/.])(\d\d?)\2(\d{1,4})(?:(?:t|,? )(.+))?", re.ASCII)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH_NAME = re.compile(
+    rf"(?:(\d\d?)\.?[ -])?({'|'.join(_MONTHS)})[a-z]*\.?[ -](?:(\d\d?),? )?(\d{{4}})(.*)", re.ASCII
+)
 _ZONE = re.compile(r"(.+?) ?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)?", re.ASCII)
 _DATETIME = TypeAdapter(datetime)
 _FORMS = "give seconds (754.5), H:MM:SS, Unix time or a date such as 2026-03-01T14:05:09Z"
@@ -79,8 +87,8 @@ class Notation:
                 timed = timed or bool(date[5])
                 if len(date[1]) < 3 and max(int(date[1]), int(date[3])) > 12:
                     orders.add(int(date[1]) > 12)
-            elif not _EITHER_MARK.fullmatch(text) and re.fullmatch(r"\d+[.,]\d+", text):
-                marks.add("," if "," in text else ".")
+            elif (fraction := _FRACTION.fullmatch(text)) and not _EITHER_MARK.fullmatch(text):
+                marks.add(fraction[1] or fraction[2])
         return cls(
             decimal_mark=marks.pop() if len(marks) == 1 else None,
             day_first=orders.pop() if len(orders) == 1 else None,
@@ -123,7 +131,11 @@ def may_be_serial_date(number: Fraction) -> bool:
 
 
 def _tidy(text: str) -> str:
-    return " ".join(text[:100].casefold().split())
+    text = folded(text[:100])
+    if named := _MONTH_NAME.fullmatch(text):
+        day, month = named[1] or named[3], _MONTHS.index(named[2]) + 1
+        return f"{named[4]}-{month}-{day}{named[5]}" if day else text
+    return text
 
 
 def _number(text: str, notation: Notation) -> Fraction | None:
@@ -139,7 +151,7 @@ def _number(text: str, notation: Notation) -> Fraction | None:
     elif grouped := _GROUPED.fullmatch(text):
         text = f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}"
     text = text.replace(",", ".")
-    return Fraction(text) if _PLAIN.fullmatch(text) else None
+    return Fraction(Decimal(text)) if _PLAIN.fullmatch(text) else None
 
 
 def _counted(number: Fraction, text: str, notation: Notation) -> Time:

@@ -1,5 +1,6 @@
 """Any pipeline's log: a row for each verdict, for each window or for each alarm."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,11 +17,13 @@ from cabinbench.bench.streams.alarm_logs import USUAL_WINDOW, AlarmLog, Tick, fr
 from cabinbench.core.columns import find_column, label_column
 from cabinbench.core.errors import InputError, some_of
 from cabinbench.core.tables import Cells, Table
-from cabinbench.core.times import RELATIVE, Base, Notation, UnclearTimeError, parse_time
+from cabinbench.core.text import folded, letters_of, safe_text
+from cabinbench.core.times import Base
 from cabinbench.runtime.live.statistics import FORMAT
 from cabinbench.runtime.replay.playlist import Span
 
 ALARM = ("alarm", "isalarm", "alarmon", "alarmed", "alert", "isalert", "raised", "triggered")
+_FEW_ROWS = 20
 _PREDICTIONS = ("prediction", "predicted", "predictedlabel", "predictedclass", "pred", "verdict")
 _FLAG = TypeAdapter(bool)
 _LONGEST_STEP = 10
@@ -37,8 +40,19 @@ def read_alarm_log(file: Path, alarm_label: str | None, *, fps: float | None = N
     return _from_any_pipeline(logs.as_table(file, log), alarm_label, fps)
 
 
-def is_label(value: str, alarm_label: str | None) -> bool:
-    return alarm_label is None or value.casefold() == alarm_label.casefold()
+def alarm_spellings(table: Table, column: str, alarm_label: str) -> set[str]:
+    """The column's values that mean the alarm. One that nearly does is refused."""
+    found, letters = set(), sorted(letters_of(alarm_label))
+    for label, place in {row[column]: place for place, row in reversed(table.rows)}.items():
+        bare = re.sub(r"\x1b\[[\d;]*m|<[^>]*>|&\w+;|[\t\n].*", "", label, flags=re.DOTALL)
+        if folded(label) == folded(alarm_label):
+            found.add(label)
+        elif letters and sorted(letters_of(bare)) == letters:
+            raise InputError(
+                f"{place}: is the label '{safe_text(label[:40])}' meant to be '{alarm_label}'? "
+                "Write it so, or give it a name of its own"
+            )
+    return found
 
 
 def _from_any_pipeline(table: Table, alarm_label: str | None, fps: float | None) -> AlarmLog:
@@ -48,9 +62,12 @@ def _from_any_pipeline(table: Table, alarm_label: str | None, fps: float | None)
     latency = find_column(table, ["latencyms"])
     known = [flag, label, latency]
     timed = logs.read_timed(table, logs.at_rate(fps), but=known, of_verdicts=bool(flag or label))
+    if any(timed.sources) and "" in timed.sources:
+        place = table.rows[timed.sources.index("")][0]
+        raise InputError(f"{place}: the source is empty, where other rows name one; fill it in")
     cautions = list(timed.cautions)
     if label and not flag and table.rows:
-        cautions += _check_label(table.file, sorted(set(table.values(label))), alarm_label)
+        cautions += _check_label(table, label, alarm_label)
     raised = _raised(table, flag, label, alarm_label)
     delays = [_delay(place, row, latency) for place, row in table.rows]
     is_quiet = not all(raised)
@@ -75,11 +92,25 @@ def _from_any_pipeline(table: Table, alarm_label: str | None, fps: float | None)
             found = {source: _alarms(own, window) for source, own in by_source.items()}
         ticks = {base: found or {"": []}} | ticks
     if unused := sorted(set(table.columns) - timed.used - {*known, ""}):
+        if not (flag or label):
+            _check_not_verdicts(table, unused, next(iter(ticks.values())).values())
         meaning = "a sound verdict" if step else "an alarm"
         cautions.append(
             f"Rows of {table.file} count as {meaning}, whatever their {some_of(unused)}."
         )
     return AlarmLog(ticks, step, window or USUAL_WINDOW, alarm_label=alarm_label, cautions=cautions)
+
+
+def _check_not_verdicts(table: Table, unused: list[str], sources: Iterable[list[Tick]]) -> None:
+    """Rows that come steadily are verdicts, and one of their columns says what each was."""
+    varying = [name for name in unused if len(set(table.values(name))) > 1]
+    steps = _steps(sources)
+    if varying and len(steps) >= _FEW_ROWS and max(steps) <= min(_LONGEST_STEP, 2.5 * min(steps)):
+        raise InputError(
+            f"{table.file} seems to have a row for every verdict, but doesn't say which are "
+            f"alarms; add a column 'alarm' of true and false, or rename one of {some_of(varying)} "
+            "to 'alarm' or 'label'"
+        )
 
 
 def _raised(
@@ -89,7 +120,8 @@ def _raised(
     if flag is None:
         if label is None:
             return [True] * len(table.rows)
-        return [is_label(row[label], alarm_label) if row[label] else None for _, row in table.rows]
+        alarms = alarm_spellings(table, label, alarm_label or "")
+        return [row[label] in alarms if row[label] else None for _, row in table.rows]
     raised = [_flag(place, row[flag]) for place, row in table.rows]
     if label:
         # Where calm verdicts are labelled too, an alarm with no label is only left on by a fault.
@@ -112,11 +144,9 @@ def _delay(place: str, row: Cells, column: str | None) -> float:
     """An empty `clock` marks a run that didn't keep to real time, whose latency means nothing."""
     if column is None or not row[column] or row.get("clock") == "":
         return 0
-    with suppress(UnclearTimeError):
-        mark = "," if "," in row[column] else "."
-        time = parse_time(row[column], Notation("ms", decimal_mark=mark))
-        if time.base == RELATIVE:
-            return float(time.value)
+    with suppress(ValueError):
+        if 0 <= (milliseconds := float(row[column].replace(",", "."))) < 1e9:
+            return milliseconds / 1000
     raise InputError(f"{place}: {column} is '{row[column][:40]}'; give milliseconds")
 
 
@@ -178,11 +208,12 @@ def _usual_step(file: Path, sources: Iterable[list[Tick]], longest: float) -> fl
     return round(median(gaps), 6)
 
 
-def _check_label(file: Path, labels: list[str], alarm_label: str | None) -> list[str]:
+def _check_label(table: Table, column: str, alarm_label: str | None) -> list[str]:
     """Even one label must be named: it may be the calm one, of a pipeline that never fired."""
+    file, labels = table.file, sorted(set(table.values(column)))
     if alarm_label is None:
         raise InputError(f"{file} has the labels {some_of(labels)}; name the alarm's with --alarm")
-    if any(is_label(label, alarm_label) for label in labels):
+    if folded(alarm_label) in map(folded, labels):
         return []
     alike = [label for label in labels if alarm_label.casefold() not in label.casefold()]
     if typos := get_close_matches(alarm_label, alike, cutoff=0.75):

@@ -12,7 +12,7 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.frame_times import FrameTime, in_seconds
 from cabinbench.core.reading import read_text
 from cabinbench.core.tables import Table
-from cabinbench.core.text import letters_of
+from cabinbench.core.text import folded, letters_of
 from cabinbench.core.time_columns import (
     Timing,
     find_timing,
@@ -91,7 +91,7 @@ def read_timed(
     timing = _chosen(table, find_timing(table, but=[*but, *days]), of_verdicts=of_verdicts)
     used = {column.name for column in (*timing.columns.values(), *timing.spare)}
     source, cautions = _source_column(table, but=[*but, *used, *timing.unknown])
-    sources = [row[source] if source else "" for _, row in table.rows]
+    sources = _spelt_alike([row[source] if source else "" for _, row in table.rows])
     cautions += [f"{how_to_rename(table, name)}." for name in timing.unknown]
 
     readings: list[tuple[Timing, str | None]] = [(timing, None)]
@@ -169,7 +169,7 @@ def _spans(
 def _source_column(table: Table, *, but: list[str | None]) -> tuple[str | None, list[str]]:
     """The one that tells most sources apart, and cautions on those that may tell more."""
     values = {
-        name: [row[name] for _, row in table.rows]
+        name: _spelt_alike([row[name] for _, row in table.rows])
         for name in table.columns
         if name not in but and (source_word(name) or looks_like_a_source(name))
         if table.values(name)
@@ -197,6 +197,13 @@ def _source_column(table: Table, *, but: list[str | None]) -> tuple[str | None, 
         for name in values
         if not _decides(chosen, values[name])
     ]
+
+
+def _spelt_alike(names: list[str]) -> list[str]:
+    """`Front` and `front` are one camera, which goes by its first spelling."""
+    firsts: dict[str, str] = {}
+    spelling = {name: firsts.setdefault(folded(name), name) for name in dict.fromkeys(names)}
+    return [spelling[name] for name in names]
 
 
 def _decides(keys: list[str], values: list[str]) -> bool:

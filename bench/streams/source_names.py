@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from cabinbench.core.errors import some_of
 from cabinbench.core.secrets import redact
-from cabinbench.core.text import safe_text
+from cabinbench.core.text import folded, safe_text
 
 
 def shown(name: str) -> str:
@@ -22,7 +22,7 @@ def some_shown(names: Iterable[str]) -> str:
 
 def same_source(first: str, second: str) -> bool:
     """A file goes by its path, its name or its name less the suffix, with its track or without."""
-    first, second = (safe_text(name).replace("\\", "/").casefold() for name in (first, second))
+    first, second = (folded(safe_text(name)).replace("\\", "/") for name in (first, second))
     if "://" in first and "://" in second:
         return _fits(first, second) or _fits(second, first)
     if "***" in first + second and (_fits(first, second) or _fits(second, first)):

@@ -9,13 +9,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from cabinbench.bench.streams import logs
-from cabinbench.bench.streams.alarm_tables import ALARM, is_label
+from cabinbench.bench.streams.alarm_tables import ALARM, alarm_spellings
 from cabinbench.bench.streams.logs import Rows
-from cabinbench.core.columns import find_column, label_column
+from cabinbench.core.columns import find_column, label_column, words_of
 from cabinbench.core.errors import InputError, some_of, suggest
 from cabinbench.core.frame_times import FrameTime
 from cabinbench.core.settings import validate
 from cabinbench.core.tables import Table
+from cabinbench.core.text import folded
 from cabinbench.core.times import CLOCK, RELATIVE, Base
 from cabinbench.runtime.replay.log import FORMAT
 from cabinbench.runtime.replay.playlist import Span
@@ -70,7 +71,8 @@ def read_truth(
     labels = sorted(set(table.values(label))) if label else []
     if labels[1:] and alarm_label is None:
         raise InputError(f"{file} has the labels {some_of(labels)}; name one with --alarm")
-    others = [name for name in labels if not is_label(name, alarm_label)]
+    real = alarm_spellings(table, label, alarm_label) if label and alarm_label else set(labels)
+    others = [name for name in labels if name not in real]
     if labels and others == labels:
         mend = suggest(str(alarm_label), labels)
         raise InputError(f"{file} has no label '{alarm_label}'; with --alarm, {mend}")
@@ -78,18 +80,35 @@ def read_truth(
         if flag or (label and labels and not row[label]):
             raise InputError(f"{place}: list only real events, each with a label or none with one")
     timed = logs.read_timed(table, time_of, but=[label], in_video=in_video)
+    unused = [name for name in table.columns if name not in {*timed.used, label, ""}]
+    doubts = [] if labels else _check_all_real(table, unused, alarm_label)
     truths = {}
     for base, spans in timed.spans.items():
         by_source: dict[str, dict[Span, str]] = defaultdict(dict)
         for (place, row), source, span in zip(table.rows, timed.sources, spans, strict=True):
-            if not (label and labels) or is_label(row[label], alarm_label):
+            if not (label and labels) or row[label] in real:
                 by_source[source][span] = place
         truths[base] = {
             source: Truth(merged(own), places={span[0]: place for span, place in own.items()})
             for source, own in by_source.items()
         } or {"": Truth(())}
     cautions = [f"Events labelled {some_of(others)} count as quiet time."] if others else []
-    return Happened(truths, cautions=[*timed.cautions, *cautions])
+    return Happened(truths, cautions=[*timed.cautions, *doubts, *cautions])
+
+
+def _check_all_real(table: Table, unused: list[str], alarm_label: str | None) -> list[str]:
+    """A calm row that passed for an incident would excuse the false alarms in it."""
+    varying = {name: set(map(folded, table.values(name))) for name in unused}
+    varying = {name: values for name, values in varying.items() if len(values) > 1}
+    alarm = folded(alarm_label or "")
+    for name, values in varying.items():
+        if alarm in values or (alarm in words_of(name) and values & {"0", "false", "no"}):
+            raise InputError(
+                f"{table.file}: the column '{name}' seems to say which rows are '{alarm_label}'; "
+                "list only those, or name each row's label in a column 'label'"
+            )
+    said = f"Rows of {table.file} count as incidents, whatever their {some_of(varying)}."
+    return [said] if varying else []
 
 
 def from_replay(rows: Rows) -> Happened:

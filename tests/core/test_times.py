@@ -17,7 +17,7 @@ def read(text, *others, **known):
     [
         *("3723.5", "3723,5", "3,723.5", "3.723,5", "3 723,5", "3.7235e3", "1:02:03.5"),
         *("01:02:03,500", "62:03.5", "3723.5 s", "3723500ms", "1h2m3.5s", "PT1H2M3.5S"),
-        "1:02:03.5 AM",
+        *("1:02:03.5 AM", "\uff13\uff17\uff12\uff13.5"),
     ],
 )
 def test_seconds_however_they_are_written(text):
@@ -35,6 +35,8 @@ def test_every_way_to_write_a_moment_gives_that_moment():
         assert {read(text) for text in zoned} == {(Fraction(ms, 1000), CLOCK)}
         unzoned = {
             read(f"{utc:%Y/%m/%d %T.%f}"),
+            read(f"{utc:%d %b %Y %T.%f}"),
+            read(f"{utc:%B %d, %Y %T.%f}"),
             read(f"{utc:%d.%m.%Y %T.%f}"),
             read(f"{utc:%d/%m/%Y %T.%f}", "13/01/2026 10:00"),
             read(f"{utc:%m/%d/%Y %I:%M:%S.%f %p}", "01/13/2026 10:00"),
@@ -65,5 +67,6 @@ def test_an_unclear_time_is_refused_with_the_cause(text, cause):
 
 def test_the_other_times_settle_what_a_comma_or_a_point_is():
     assert read("1,234", "12,5").value == read("1.234").value == Fraction("1.234")
-    with pytest.raises(UnclearTimeError, match="thousands"):
-        read("1.234", "12,5")
+    for other in ("12,5", "1.012,5"):
+        with pytest.raises(UnclearTimeError, match="thousands"):
+            read("1.234", other)

@@ -89,6 +89,11 @@ def test_a_log_of_every_verdict_gives_its_own_hours(files, column):
     assert score.quiet_time_in_alarm == pytest.approx(36 / 762)
 
 
+def test_a_verdict_in_an_unknown_column_is_not_taken_for_an_alarm(cli, files):
+    log = files("time,score\n" + "".join(f"{t},0.0{t}\n" for t in range(100)))
+    cli("score", *log, "--hours", 1).refused("a row for every verdict", "score")
+
+
 def test_a_pipeline_that_never_fired_missed_everything(cli, files):
     log = files("time,label\n" + "".join(f"{t},NonViolence\n" for t in range(1000)))
     cli("score", *log).refused("--alarm")
@@ -111,6 +116,15 @@ def test_an_alarm_that_is_always_on_is_not_flattered(cli, files):
     done = cli("score", *files("start,end\n5,3600\n"), "--hours", 1)
     assert "0 of 3 incidents raised no alarm" in done.out
     assert "the alarm was on for >99% of the quiet time" in done.out
+
+
+def test_a_name_that_is_typed_another_way_is_the_same(cli, files):
+    alarms = "camera,time\ncafé,103\nCAFE\u0301.,503\n"
+    events = "camera,start,end,label\nCafé,100,110,Fight.\ncafé.,500,510,\uff46ight\n"
+    assert figures(workflows.score(*files(alarms, events), hours=1, alarm="fight")) == [(0, 2, 0)]
+    for label in ("figth", "**fight**", "\x1b[31mfight\x1b[0m"):
+        log = files(alarms, events + f"café,900,910,{label}\n")
+        cli("score", *log, "--hours", 1, "--alarm", "fight").refused("line 4", "to be 'fight'?")
 
 
 def test_drives_are_matched_by_name(files):
@@ -137,8 +151,9 @@ def test_drives_are_matched_by_name(files):
         (ALARMS, "start,label\n1,calm\n2,fight\n", "--alarm"),
         ("time,alarm\n1,maybe\n", EVENTS, "true or false"),
         ("time,alarm\n1,1\n2,0\n", EVENTS, "leave out --hours"),
-        ("time,drive\n1,monday\n", "start,drive\n1,Monday.\n", "one source?"),
+        ("time,drive\n1,monday\n", "start,drive\n1,Mon-day\n", "one source?"),
         ("time,alarm,latency_ms\n1,1,slow\n", EVENTS, "give milliseconds"),
+        ("time,camera\n1,a\n2,\n", EVENTS, "line 3: the source is empty"),
         ("time,camera\n1,a\n1,b\n", EVENTS, "--camera"),
         ('[{"time": 1}]\n', EVENTS, "line 1: it isn't one JSON object"),
     ],
@@ -281,12 +296,14 @@ def test_an_event_however_it_is_written(files, events):
         ("start,fight_end\n1,2", "'fight_end' looks like a time"),
         ("fight_start,fight_end\n1,2", "'fight_start' looks like a time"),
         ("start_frame\n100", "--fps"),
+        ("start,type\n1,fight\n9,calm", "'type' seems to say which rows"),
+        ("start,is_fight\n1,1\n9,0", "'is_fight' seems to say which rows"),
         ("date,start\n2026-03-01,5\n2026-03-02,5", "start again with each 'date'"),
         ("car,camera,start\na,x,1\na,y,2\nb,x,3", "add a column 'source'"),
     ],
 )
 def test_unclear_events_are_refused(cli, files, events, words):
-    cli("score", *files(ALARMS, events), "--hours", 1).refused(words)
+    cli("score", *files(ALARMS, events), "--hours", 1, "--alarm", "fight").refused(words)
 
 
 def test_dates_in_a_spreadsheet_and_in_a_column_of_their_own(files, tmp_path):
