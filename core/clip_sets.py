@@ -60,8 +60,8 @@ class ClipEntry:
         return clips.read_clip(self.file, shape, fps=fps, excerpt=self.excerpt)
 
     def check_timed(self, shape: ClipShape, fps: float | None) -> None:
-        """Ask for `--fps` before a long job starts, and not when the file's turn comes."""
-        if fps is None and (shape.seconds or self.excerpt) and not has_timestamps(self.file):
+        """Ask for `--fps` or a track before a long job starts, not when the file's turn comes."""
+        if not has_timestamps(self.file) and fps is None and (shape.seconds or self.excerpt):
             raise clips.needs_a_rate(self.file)
 
 

@@ -1,6 +1,7 @@
 """The SOURCE of `replay` and `round-trip`: a video, a camera, a set of clips or a run."""
 
 import math
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -67,6 +68,7 @@ class FootageChoice:
     skip_missing: bool = False
     seconds: float | None = None
     """Clips whose turn comes after this long aren't opened."""
+    stop: threading.Event = field(default_factory=threading.Event)
 
     def load(self, camera: Camera) -> Footage:
         path, live = Path(self.address), is_live(self.address)
@@ -172,9 +174,10 @@ class FootageChoice:
 
     def _joined(self, clips: list[_Clip], attack: str | None = None) -> Footage:
         """Each is decoded first, since frames that were sent can't be taken back."""
-        parts, files, unreadable, total = [], [], [], Fraction(0)
+        parts: list[Part] = []
+        files, unreadable, total = [], [], Fraction(0)
         for file, is_incident, group, excerpt in clips:
-            if self.seconds is not None and total > self.seconds:
+            if parts and (self.stop.is_set() or total > (self.seconds or math.inf)):
                 break
             try:
                 total += _length_of(file, excerpt, self.fps)

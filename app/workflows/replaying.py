@@ -54,7 +54,7 @@ def replay(
     """Play the source into `to`, until it ends, `seconds` have been played or `stop` is set."""
     _check_numbers(seconds, rate, crf)
     check_fps(fps)
-    attack_spans = parse_spans(during)
+    attack_spans, stop = parse_spans(during), stop or threading.Event()
     _check_destinations(str(source), str(to), log)
     if during and attack is None:
         raise InputError("--during says when an attack is on; add --attack")
@@ -72,6 +72,7 @@ def replay(
         track=track,
         skip_missing=skip_missing,
         seconds=seconds,
+        stop=stop,
     )
     footage = choice.load(choose_profile(profile, for_tensorrt=False).camera)
     playlist = Playlist(footage.parts, loop, seconds)
@@ -111,7 +112,7 @@ def replay(
         replay_log(Path(log) if log else None, heading, live=sink.live) as on_sent,
         opencv_on_one_thread(),
     ):
-        return Player(open_reel, on_sent, totals).play(stop or threading.Event())
+        return Player(open_reel, on_sent, totals).play(stop)
 
 
 def _check_numbers(seconds: float | None, rate: float | None, crf: int | None) -> None:

@@ -55,4 +55,4 @@ class RoundTrip:
             yield from through_h264(form, pictures, crf)
             return
         for cue, picture in pictures:
-            yield cue, Frame(cue.time, picture.view, form.width / form.height, cue.length)
+            yield cue, Frame(cue.time, picture.view, form.aspect, cue.length)
