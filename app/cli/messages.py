@@ -4,13 +4,19 @@ import logging
 import sys
 
 from cabinbench.core.secrets import redact_message
+from cabinbench.core.text import safe_text
 
 FAILED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 1, 2, 3, 130
 
 
 def printable(text: object) -> str:
     """With control characters spelt out, so a file name can't break the line or the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    return "".join(c if c.isprintable() else _spelt_out(c) for c in str(text))
+
+
+def _spelt_out(character: str) -> str:
+    is_stray_byte = "\udc80" <= character <= "\udcff"  # of a file name that isn't UTF-8
+    return safe_text(character) if is_stray_byte else ascii(character)[1:-1]
 
 
 class Notices(logging.Handler):

@@ -14,13 +14,13 @@ from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.protocols import Backend
 from cabinbench.core.reading import read_stored
 from cabinbench.core.secrets import keeps_secrets, source_names
+from cabinbench.core.text import safe_text
 from cabinbench.core.writing import check_writable, write_text
 from cabinbench.runtime.live.loop import Loop
 from cabinbench.runtime.live.queues import Event
 from cabinbench.runtime.live.settings import RATE, LoopSettings, faults_named
 from cabinbench.runtime.live.statistics import FORMAT, Summary
 from cabinbench.runtime.sources import find_source
-from cabinbench.runtime.sources.base import as_text
 from cabinbench.runtime.threads import opencv_on_one_thread
 from cabinbench.workflows.engines import OneEngine
 
@@ -59,7 +59,7 @@ def run(
     require("cv2", "scaling video")
     addresses = [str(source) for source in sources]
     found = [
-        replace(find_source(address, device.camera, fps=fps, track=track), name=as_text(name))
+        replace(find_source(address, device.camera, fps=fps, track=track), name=safe_text(name))
         for address, name in zip(addresses, source_names(addresses), strict=True)
     ]
     if not found or (fast and any(source.live for source in found)):

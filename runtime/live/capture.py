@@ -8,13 +8,14 @@ from fractions import Fraction
 
 from cabinbench.core.errors import CabinbenchError, StreamError
 from cabinbench.core.playback import Frame
+from cabinbench.core.text import safe_text
 from cabinbench.runtime.live.clock import Cadence, SourceClock
 from cabinbench.runtime.live.health import View, Viewer, as_seen_at
 from cabinbench.runtime.live.monitor import Job, Monitor
 from cabinbench.runtime.live.queues import Mailbox
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.live.windows import Windower
-from cabinbench.runtime.sources.base import Herald, Source, as_text
+from cabinbench.runtime.sources.base import Herald, Source
 from cabinbench.runtime.threads import Worker
 
 FIRST_RETRY, LONGEST_RETRY = 0.1, 2.0
@@ -67,7 +68,7 @@ class Capture:
                 self._read(items if self.source.live else self._played(items, stop), stop)
                 reason = None
             except CabinbenchError as error:
-                reason = as_text(str(error))
+                reason = safe_text(str(error))
             if stop.is_set() or not (self.source.live or reason):
                 return
             self.monitor.fault("lost", reason or "the stream ended")

@@ -9,11 +9,12 @@ from pathlib import Path
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.playback import check_playable, play, play_excerpt
 from cabinbench.core.secrets import redact
+from cabinbench.core.text import safe_text
 from cabinbench.core.timeline import Excerpt
 from cabinbench.core.tracks import video_exists, with_track
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.sources import network, opencv
-from cabinbench.runtime.sources.base import Source, as_text
+from cabinbench.runtime.sources.base import Source
 
 _SCHEMES: dict[str, Callable[[str, Camera], Source]] = {
     "csi": opencv.csi_camera,
@@ -51,10 +52,10 @@ def find_source(
     if " ! " in address and not video_exists(Path(address)):
         raise InputError(f"{redact(address)}: no such file; start a GStreamer pipeline with gst:")
     source = file_source(str(with_track(Path(address), track)), fps)
-    return replace(source, name=as_text(address))
+    return replace(source, name=safe_text(address))
 
 
 def file_source(address: str, fps: float | None, excerpt: Excerpt | None = None) -> Source:
     check_playable(path := Path(address), fps)
     frames = partial(play_excerpt, path, excerpt) if excerpt else partial(play, path)
-    return Source(as_text(address), partial(frames, fps=fps), live=False)
+    return Source(safe_text(address), partial(frames, fps=fps), live=False)

@@ -22,8 +22,3 @@ class Source:
     connect: Callable[[], Iterator[Frame | Herald]]
     """Each call starts afresh. The frames end, or raise a `CabinbenchError`, when it is lost."""
     live: bool
-
-
-def as_text(text: str) -> str:
-    """With the bytes of a file's name that aren't UTF-8 spelt out, so that JSON can hold it."""
-    return text.encode(errors="backslashreplace").decode()

@@ -185,8 +185,9 @@ def test_a_name_that_is_not_utf8_is_spelt_out(cli, watcher, drive, tmp_path):
         video.write_bytes(drive.read_bytes()[:length])
         done = cli("run", watcher, video, "--fast", "--summary", summary)
         (totals,) = json.loads(summary.read_text())["sources"]
-        assert (done.status, totals["source"]) == (status, f"{tmp_path}/\\udcb4\\udcf2.mkv")
+        assert (done.status, totals["source"]) == (status, f"{tmp_path}/\\xb4\\xf2.mkv")
         assert json.loads(done.out.splitlines()[1])["source"] == totals["source"]
+    assert f"error: {totals['source']}" in done.err
 
 
 def test_what_a_library_prints_never_lands_among_the_events(watcher, drive):
