@@ -14,6 +14,7 @@ from cabinbench.bench.window_verdicts import alarm_chance, attacked_record, clea
 from cabinbench.core.clip_sets import ClipEntry
 from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import UnreadableVideoError
+from cabinbench.core.text import safe_text
 from cabinbench.core.windows import WindowedVideo, read_windows
 
 
@@ -51,7 +52,7 @@ class Task:
             video = reader.read(self.entry)
             return replace(self, video=replace(video, windows=list(video.windows)))
         except UnreadableVideoError as error:
-            return replace(self, unreadable=str(error))
+            return replace(self, unreadable=safe_text(str(error)))
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class _VideoInProgress:
                 for window in video.windows:
                     yield Bout(task.entry, window.clip, done=task.done, start=window.start)
         except UnreadableVideoError as error:
-            self._unreadable = str(error)
+            self._unreadable = safe_text(str(error))
 
     def add(self, bout: Bout, outcomes: Sequence[Outcome]) -> None:
         for outcome in outcomes:

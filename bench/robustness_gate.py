@@ -123,6 +123,11 @@ def _check_comparable(*runs: Evaluated) -> None:
     first, second = ({(r.id, r.file_hash, r.label) for r in run.records} for run in runs)
     if first != second:
         raise InputError("these runs judged different clips or labels; evaluate both on the same")
+    if any(run.results.format == 1 and run.results.model.output == "sigmoid" for run in runs):
+        raise InputError(
+            "one of these runs is from an earlier release, which raised a label even if its "
+            "sigmoid was low; evaluate it again"
+        )
     has_windows = any(record.windows for run in runs for record in run.records)
     if has_windows and any(run.results.format == 1 for run in runs):
         raise InputError(

@@ -33,6 +33,7 @@ from cabinbench.bench.suites.real_attempt import AttemptCheck
 from cabinbench.core.description import ClipShape
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clip
+from cabinbench.core.text import safe_text
 from cabinbench.device_profiles import sampling
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.runtime.agreement import measure_agreement
@@ -154,7 +155,7 @@ def _data(
     clean: Sequence[ClipRecord], shape: ClipShape, settings: RunSettings, *, from_run: bool
 ) -> DataSummary:
     return DataSummary(
-        path=settings.data,
+        path=safe_text(settings.data),
         split=settings.split,
         clips=len(clean),
         groups=len({record.group for record in clean}),

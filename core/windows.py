@@ -75,5 +75,5 @@ def _overlapping_clips(
         scaled = {index: frame for index, frame in scaled.items() if index >= indices[0]}
         while indices[-1] not in scaled:
             index, picture = next(pictures)
-            scaled[index] = fit_picture(picture, shape, aspect=timeline.aspect)
+            scaled[index] = fit_picture(picture, shape, aspect=timeline.size_at(index).aspect)
         yield np.stack([scaled[index] for index in indices])

@@ -42,7 +42,7 @@ class CalibrationData:
         limit = min(MAX_CLIPS, MAX_BYTES // math.prod(shape.dims))
         on_missing = self._say_missing if self.skip_missing else None
         listed = load_clip_set(
-            self.path, None, split=split, track=self.track, on_missing=on_missing
+            self.path, None, split=split, fps=self.fps, track=self.track, on_missing=on_missing
         )
         entries = sample(listed, limit, seed=0)
         reading = progress(entries, "Reading calibration clips")

@@ -124,6 +124,8 @@ def write_video(
     """Each frame at its own time."""
     with av.open(str(path), "w", container_options=options or {}) as container:
         stream = container.add_stream(codec, rate=25)
+        if codec == "libx264":  # its assembly reads memory that it never wrote
+            stream.codec_context.options = {"x264-params": "no-asm=1"}
         stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pixel_format
         stream.codec_context.time_base = Fraction(1, 1000)
         if rotation or mirrored:

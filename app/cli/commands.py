@@ -102,6 +102,8 @@ def export(
     calibration: Calibration = None,
     calibration_split: CalibrationSplit = None,
     fps: Fps = None,
+    track: Track = None,
+    skip_missing: SkipMissing = False,
 ) -> None:
     """Export a model to a bundle, checked against the model."""
     from cabinbench import workflows
@@ -115,6 +117,8 @@ def export(
         calibration=calibration,
         calibration_split=calibration_split,
         fps=fps,
+        track=track,
+        skip_missing=skip_missing,
         progress=show_progress,
     )
     print_manifest(manifest, out)

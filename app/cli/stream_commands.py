@@ -51,6 +51,8 @@ def craft(
     pins: Pins = None,
     source: Source = None,
     fps: Fps = None,
+    track: Track = None,
+    skip_missing: SkipMissing = False,
 ) -> int:
     """Make an attack file that works on any stream."""
     from cabinbench import workflows
@@ -70,6 +72,8 @@ def craft(
         pins=pins or (),
         source=source,
         fps=fps,
+        track=track,
+        skip_missing=skip_missing,
         progress=show_progress,
     )
     print_attack(crafted, out)

@@ -29,7 +29,7 @@ def describe_run(totals: Summary) -> str:
         parts.append(f"{counted(totals.lines_dropped, 'line')} of output not read in time")
     lines = ["; ".join(parts) + "."]
     for source in totals.sources:
-        if source.windows == source.windows_blind:
+        if source.unseen:
             why = ", ".join(source.faults) or "it ran for less than one window"
             lines.append(f"No verdict on {source.source}: {why}.")
     return "\n".join(map(printable, lines))

@@ -25,6 +25,7 @@ from cabinbench.core.cleanup import scratch_folder
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.playback import check_playable
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.tracks import with_track
 from cabinbench.core.writing import check_new, check_writable, write_text
 from cabinbench.device_profiles.host import describe_host
@@ -36,6 +37,7 @@ PROCESSES, CALLS = 8, 500
 _SHARE_OF_SECONDS = 0.1  # for each process of the other scenarios, at most
 
 
+@keeps_secrets
 def bench(
     model: str | Path,
     *,

@@ -7,6 +7,7 @@ from pathlib import Path
 from cabinbench.core.bundle import load_bundle
 from cabinbench.core.errors import InputError
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.secrets import keeps_secrets
 from cabinbench.runtime.backends.tensorrt.gpu import find_gpu
 from cabinbench.workflows.options import choose_profile, parse_precisions
 from cabinbench.workflows.tensorrt_engines import choose_slot, open_built
@@ -20,6 +21,7 @@ class BuiltEngine:
     variant: str
 
 
+@keeps_secrets
 def build(
     bundle: str | Path,
     *,

@@ -18,6 +18,7 @@ from cabinbench.core.cleanup import scratch_folder
 from cabinbench.core.errors import InputError
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.reading import read_stored
+from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.settings import validate
 from cabinbench.core.writing import check_writable, holds_mark, write_text
 from cabinbench.device_profiles.host import describe_host
@@ -29,6 +30,7 @@ from cabinbench.workflows.timing_processes import TimingOptions, fresh_process, 
 _STORED = "Measured at different times, so the bounds allow for the machine's drift."
 
 
+@keeps_secrets
 def compare(
     baseline: str | Path,
     candidate: str | Path,

@@ -1,6 +1,7 @@
 """`cabinbench craft`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,13 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.specs import parse_spec
 from cabinbench.core.writing import check_new, check_writable, write_text
 from cabinbench.workflows.engines import OneEngine
 
 
+@keeps_secrets
 def craft(
     model: str | Path,
     data: str | Path,
@@ -34,6 +37,8 @@ def craft(
     pins: Sequence[str] = (),
     source: str | Path | None = None,
     fps: float | None = None,
+    track: int | None = None,
+    skip_missing: bool = False,
     progress: Progress = no_progress,
 ) -> AttackFile:
     """Craft one attack for any stream, try it on other clips, and write it to the file `out`."""
@@ -55,7 +60,12 @@ def craft(
     require("cv2", "scaling video")
     check_new(Path(out), "--out")
     check_writable(Path(out))
-    own, others, name = _divide(Path(data), card.labels, split, held_out, seed)
+    missing: list[str] = []
+    on_missing = missing.extend if skip_missing else None
+    load = partial(
+        load_clip_set, Path(data), card.labels, fps=fps, track=track, on_missing=on_missing
+    )
+    own, others, name = _divide(Path(data), load, split, held_out, seed)
     for entry in (*own, *others):
         entry.check_timed(card.clip, fps)
 
@@ -66,6 +76,8 @@ def craft(
         unseen = [e for e in others if e.group not in groups and hash_path(e.file) not in hashes]
         cautions = [f"Left out: {reason}" for reason in crafted.unreadable]
         cautions += [f"{judge.engine.info.name}: {caution}" for caution in judge.cautions]
+        if missing:
+            cautions.append(f"Left out as missing: {counted(len(missing), 'listed video')}.")
         if shared := len(others) - len(unseen):
             cautions.append(
                 f"Left out {counted(shared, 'clip')} from a source that it was crafted on."
@@ -92,7 +104,11 @@ def craft(
 
 
 def _divide(
-    data: Path, labels: tuple[str, ...], split: str | None, held_out: str | None, seed: int
+    data: Path,
+    load: Callable[..., list[ClipEntry]],
+    split: str | None,
+    held_out: str | None,
+    seed: int,
 ) -> tuple[list[ClipEntry], list[ClipEntry], str]:
     """The clips to craft on, those to try it on, and a name for the latter."""
     present = splits_in(data) if data.exists() else set()
@@ -102,15 +118,15 @@ def _divide(
     others = [name for name in ("test", "val") if split and name in present - {split.casefold()}]
     held_out, entries = (
         held_out or next(iter(others), None),
-        load_clip_set(data, labels, split=split),
+        load(split=split),
     )
     if split and held_out:
         if held_out.casefold() == split.casefold():
             raise InputError("--held-out must be another split than the one to craft on")
-        return entries, load_clip_set(data, labels, split=held_out), held_out
+        return entries, load(split=held_out), held_out
     # By class, so that both sides get some of each, and by group, so that none is on both.
     kept: set[str] = set()
-    for label in range(len(labels)):
+    for label in {entry.label for entry in entries}:
         groups = {entry.group for entry in entries if entry.label == label}
         kept.update(sorted(groups, key=lambda group: hash_json([seed, group]))[1::3])
     own, rest = ([e for e in entries if (e.group in kept) == side] for side in (False, True))

@@ -13,6 +13,7 @@ from cabinbench.core.description import PRECISIONS, Precision
 from cabinbench.core.errors import CabinbenchError, InputError, cause_of
 from cabinbench.core.extras import require
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.writing import check_writable, holds_mark, write_text
 from cabinbench.device_profiles.host import Host, describe_host, find_camera
 from cabinbench.device_profiles.install_checks import Problem, find_problems, installed_versions
@@ -56,6 +57,7 @@ class Diagnosis(BaseModel):
         return any(step.outcome == "not run" and step.detail != _NO_CAMERA for step in self.steps)
 
 
+@keeps_secrets
 def doctor(
     *,
     profile: str | Path | None = None,

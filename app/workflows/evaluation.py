@@ -23,6 +23,7 @@ from cabinbench.core.extras import require
 from cabinbench.core.probes import make_probes
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.protocols import Backend
+from cabinbench.core.secrets import keeps_secrets
 from cabinbench.runtime.agreement import run_singly
 from cabinbench.workflows import options
 from cabinbench.workflows.engines import choose_engine, open_engines
@@ -33,6 +34,7 @@ from cabinbench.workflows.subject import ExportOptions, Subject
 _log = logging.getLogger(__name__)
 
 
+@keeps_secrets
 def evaluate(
     model: str | Path,
     data: str | Path | None = None,
@@ -93,12 +95,13 @@ def evaluate(
                 Path(data or ""),
                 subject.card.labels,
                 split=split,
+                fps=fps,
                 track=track,
                 on_missing=missing.extend if skip_missing else None,
             )
         entries = _limited(entries, limit, seed)
         clips = _calibration_clips(subject, calibration, data, chosen=calibration_split is not None)
-        calibrate_on = options.calibration_data(clips, calibration_split, fps)
+        calibrate_on = options.calibration_data(clips, calibration_split, fps, track, skip_missing)
         subject.options = replace(
             export, calibration=calibrate_on, tensorrt=choice.profile.tensorrt
         )
@@ -148,7 +151,7 @@ def _calibration_clips(
         if named or chosen:
             raise InputError(f"{subject.path} is calibrated already; leave out --calibration")
         return None
-    if named or "int8" not in subject.precisions:
+    if named or not subject.needs_calibration:
         return named
     if data is None or not (chosen or "train" in splits_in(Path(data))):
         raise InputError(

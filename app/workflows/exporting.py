@@ -6,11 +6,13 @@ from pathlib import Path
 from cabinbench.core.bundle import MANIFEST, Manifest, save_bundle
 from cabinbench.core.errors import InputError
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.writing import check_free
 from cabinbench.workflows.options import calibration_data, choose_profile, parse_precisions
 from cabinbench.workflows.subject import ExportOptions, Subject
 
 
+@keeps_secrets
 def export(
     model: str | Path,
     *,

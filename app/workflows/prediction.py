@@ -8,6 +8,7 @@ from cabinbench.bench.judge import Judge
 from cabinbench.bench.window_verdicts import deciding_window
 from cabinbench.core.errors import CabinbenchError, EngineError, InputError, some_of
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.secrets import redact
 from cabinbench.core.tracks import video_exists, with_track
 from cabinbench.core.windows import read_windows
 from cabinbench.workflows.engines import OneEngine
@@ -50,7 +51,7 @@ def predict(
         progress=progress,
     )
     if missing := [str(video) for video in videos if not video_exists(Path(video))]:
-        raise InputError(f"{some_of(missing)}: no such file")
+        raise InputError(f"{some_of(map(redact, missing))}: no such file")
     with engine.open() as judge:
         for video in videos:
             try:

@@ -18,6 +18,7 @@ from cabinbench.bench.run_folder import (
     write_pages,
 )
 from cabinbench.core.errors import InputError
+from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.writing import holds_mark, only_writer, write_text
 
 
@@ -26,6 +27,7 @@ class Reported(NamedTuple):
     page: Path
 
 
+@keeps_secrets
 def report(
     runs: Sequence[str | Path], *, out: str | Path | None = None, frames: bool = True
 ) -> Reported:

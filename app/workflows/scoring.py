@@ -23,6 +23,7 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_path
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.text import safe_text
 from cabinbench.core.video import check_fps
 from cabinbench.runtime.live.settings import RATE, LoopSettings, faults_named
@@ -34,6 +35,7 @@ from cabinbench.workflows.options import parse_size
 from cabinbench.workflows.playlists import Footage, FootageChoice, check_crf
 
 
+@keeps_secrets
 def score(
     alarms: str | Path,
     events: str | Path,
@@ -88,6 +90,7 @@ def score(
     return results
 
 
+@keeps_secrets
 def round_trip(
     model: str | Path,
     source: str | Path,

@@ -128,7 +128,10 @@ def open_own(subject: Subject, description: ModelDescription) -> Iterator[Judge]
         if precision == "int8" and not is_ours:
             cautions += ("its calibration clips are unknown, and may be among these.",)
         calibrated_on = reference.calibrated_on(precision) if is_ours else frozenset()
-        yield Judge(backend, backend.card, cautions, calibrated_on)
+        card = backend.card
+        if reference.card.output == "sigmoid":  # its logits alone don't show that
+            card = card.model_copy(update={"output": "sigmoid"})
+        yield Judge(backend, card, cautions, calibrated_on)
 
 
 def _blind_spots(expectation: Expectation) -> tuple[str, ...]:

@@ -26,6 +26,7 @@ from cabinbench.core.hashes import hash_json
 from cabinbench.core.probes import make_probes
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clips, EngineInfo
+from cabinbench.core.tracks import split_track
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.device_profiles.profiles import Profile
 from cabinbench.workflows.children import command_to_call
@@ -117,10 +118,10 @@ def _clips_to_time(options: TimingOptions, card: ModelCard) -> tuple[Clips, str]
         clips = [read_clip(file, card.clip) for _, file in saved]
         origins = [record.file_hash for record, _ in saved]
     else:
-        listed = load_clip_set(data, None, track=options.track)
+        listed = load_clip_set(data, None, fps=options.fps, track=options.track)
         entries = with_hashes(sample(listed, MOST_CLIPS, seed=0))
         clips = [entry.read(card.clip, options.fps) for entry in entries]
-        origins = [f"{entry.file_hash}{entry.excerpt or ''}" for entry in entries]
+        origins = [f"{e.file_hash}{split_track(e.file)[1] or ''}{e.excerpt or ''}" for e in entries]
     named = f"{len(clips)} clips ({condition or CLEAN}, set {hash_json(sorted(origins))[:8]})"
     return np.stack(clips), named
 

@@ -15,6 +15,7 @@ from cabinbench.core.errors import InputError, cause_of
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.settings import validate
 from cabinbench.core.specs import parse_spec
 from cabinbench.device_profiles.host import describe_host
@@ -33,6 +34,7 @@ _ADVERSARIES: dict[str, type[BudgetedAttack]] = {"fgsm": Fgsm, "pgd": Pgd}
 _log = logging.getLogger(__name__)
 
 
+@keeps_secrets
 def train(
     data: str | Path,
     *,
@@ -75,7 +77,7 @@ def train(
 
     folder, adversary, where = TrainingFolder(Path(out)), _adversary(adversarial), _device(device)
     labels, entries = load_for_training(
-        Path(data), seed=seed, track=track, skip_missing=skip_missing
+        Path(data), seed=seed, fps=fps, track=track, skip_missing=skip_missing
     )
     usual = ARCHITECTURES[recipe.arch]
     width, height = parse_size(size) or (usual.side, usual.side)

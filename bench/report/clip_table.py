@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cabinbench.bench.results import ClipRecord
+from cabinbench.core.text import safe_text
 from cabinbench.core.writing import whole_file
 
 COLUMNS = (
@@ -23,5 +24,7 @@ def write_clip_table(path: Path, records: Iterable[ClipRecord]) -> None:
 
 
 def _cell(value: object) -> object:
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value
+    if not isinstance(value, str):
+        return value
+    is_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+    return "'" * is_formula + safe_text(value)

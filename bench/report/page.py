@@ -16,6 +16,7 @@ from cabinbench.bench.results import CLEAN, ClipRecord
 from cabinbench.bench.streams.findings import cautions, duration, headline, per_hour
 from cabinbench.bench.streams.results import StreamResults
 from cabinbench.bench.timing.results import BenchResult
+from cabinbench.core.text import safe_text
 
 MAX_UNSCORED_ROWS = 500
 MAX_FRAGILE_ROWS = 20
@@ -74,6 +75,7 @@ def _render(body: str, name: str, **facts: object) -> str:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
+        finalize=lambda value: safe_text(value) if type(value) is str else value,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

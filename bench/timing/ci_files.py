@@ -4,9 +4,9 @@ import re
 from xml.etree import ElementTree
 
 from cabinbench.bench.timing.results import Compared
+from cabinbench.core.text import safe_text
 
 MARKS = {"junit": '<testsuite name="cabinbench compare"', "markdown": "## cabinbench compare: "}
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 
 def as_junit(compared: Compared) -> str:
@@ -22,12 +22,12 @@ def as_junit(compared: Compared) -> str:
     )
     for gate in compared.gates:
         case = ElementTree.SubElement(
-            suite, "testcase", classname=_plain(compared.candidate), name=_plain(gate.name)
+            suite, "testcase", classname=safe_text(compared.candidate), name=safe_text(gate.name)
         )
         if gate.outcome != "pass":
             kind = "failure" if gate.outcome == "fail" else "error"
-            ElementTree.SubElement(case, kind, type=gate.outcome, message=_plain(gate.detail))
-        ElementTree.SubElement(case, "system-out").text = _plain(gate.detail)
+            ElementTree.SubElement(case, kind, type=gate.outcome, message=safe_text(gate.detail))
+        ElementTree.SubElement(case, "system-out").text = safe_text(gate.detail)
     ElementTree.indent(suite)
     return ElementTree.tostring(suite, "unicode") + "\n"
 
@@ -42,9 +42,5 @@ def as_markdown(compared: Compared) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _plain(text: str) -> str:
-    return _UNPRINTABLE.sub(" ", text)
-
-
 def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&#~$@])", r"\\\1", _plain(text))
+    return re.sub(r"([\\`*_\[\]<>|&#~$@])", r"\\\1", safe_text(text))

@@ -66,7 +66,9 @@ def random_clip(example: Example, shape: ClipShape, rng: np.random.Generator) ->
         first = edges[0] + part * Fraction(rng.random())
         indices = [bisect_right(edges, first + part * n) - 1 for n in range(shape.frames)]
     zoom = rng.uniform(1, MAX_ZOOM)
-    width, height = (round(zoom * side) for side in size_before_crop(shape, timeline.aspect))
+    width, height = (
+        round(zoom * side) for side in size_before_crop(shape, timeline.size_at(indices[0]).aspect)
+    )
     top, left = (
         int(rng.integers(height - shape.height + 1)),
         int(rng.integers(width - shape.width + 1)),

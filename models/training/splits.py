@@ -17,7 +17,12 @@ _log = logging.getLogger(__name__)
 
 
 def load_for_training(
-    data: Path, *, seed: int, track: int | None = None, skip_missing: bool = False
+    data: Path,
+    *,
+    seed: int,
+    fps: float | None = None,
+    track: int | None = None,
+    skip_missing: bool = False,
 ) -> tuple[tuple[str, ...], list[ClipEntry]]:
     """The labels in alphabetical order, and every clip with its split. What is missing of `val`
     and `test` is made here: both if the data has no splits, and only `val` if it has.
@@ -28,7 +33,11 @@ def load_for_training(
     chosen = sorted(present) if present else [None]
     missing: set[str] = set()
     load = partial(
-        load_clip_set, data, track=track, on_missing=missing.update if skip_missing else None
+        load_clip_set,
+        data,
+        fps=fps,
+        track=track,
+        on_missing=missing.update if skip_missing else None,
     )
     names = {entry.label_name for split in chosen for entry in load(None, split=split)}
     if missing:

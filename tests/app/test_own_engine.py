@@ -85,3 +85,15 @@ def test_rounding_passes_and_reversed_frames_do_not(trt, tmp_path, cli, scenes, 
     assert cli(*command).status == 0
     trt.on_input = lambda values: values[:, :, ::-1]
     cli(*command).refused("reversed frames")
+
+
+@pytest.mark.parametrize("told_by", ["output", "source"])
+def test_a_built_engine_keeps_its_models_sigmoids(trt, tmp_path, scenes, told_by):
+    videos, source = sorted(scenes.parent.glob("*.mkv"))[:3], write_model(tmp_path, "sigmoid_each")
+    workflows.export(source, out=tmp_path / "bundle")
+    (built,) = workflows.build(tmp_path / "bundle")
+    stated = {"output": "sigmoid"} if told_by == "output" else {}
+    model = write_model(tmp_path / "own", source={"engine": str(built.path)}, **stated)
+    found = workflows.predict(model, videos, source=None if stated else source)
+    expected = [p.alarm_probability for p in workflows.predict(source, videos, backend="torch")]
+    assert [p.alarm_probability for p in found] == pytest.approx(expected, abs=1e-4)

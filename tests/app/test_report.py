@@ -1,3 +1,4 @@
+import os
 import re
 
 import pytest
@@ -101,3 +102,28 @@ def test_the_comment_papers_six_tables(tmp_path, brightness, grey_clips):
         [attacks[0], attacks[-1], "patch:queries=5"],
     ]
     assert len(tables[5].rows) == 7
+
+
+def test_control_characters_reach_no_page_table_or_terminal(tmp_path, cli, watcher):
+    data = write_grey_clips(tmp_path / "da\x1bta", {"calm": [124]}).parent
+    (data / "calm/124.mkv").rename(data / "calm/a\x1b[2J\x07\u202e.mkv")
+    (data / os.fsdecode(b"calm/\xb4\x1b.mkv")).write_text("no video")
+    done = cli("evaluate", watcher, data, "--attack", "noise", "--out", tmp_path / "run")
+    assert done.status == 0, done.err
+    files = [(tmp_path / "run" / name).read_text() for name in ("report.html", "verdicts.csv")]
+    for text in (*files, done.out + done.err):
+        assert not set(text) & set("\x1b\x07\u202e")
+    assert all("a\\x1b[2J" in text and "\\xb4" in text for text in files)
+
+
+@pytest.mark.parametrize("command", ["predict", "inspect", "evaluate", "score"])
+def test_the_python_api_repeats_no_password(tmp_path, watcher, command):
+    url = "rtsp://admin:s3cret@camera/live?p=s3cret"
+    with pytest.raises(workflows.CabinbenchError) as raised:
+        {
+            "predict": lambda: list(workflows.predict(watcher, [url])),
+            "inspect": lambda: workflows.inspect(url),
+            "evaluate": lambda: workflows.evaluate(watcher, url, out=tmp_path, attacks=[]),
+            "score": lambda: workflows.score(url, url),
+        }[command]()
+    assert "camera/live" in str(raised.value) and "s3cret" not in str(raised.value)

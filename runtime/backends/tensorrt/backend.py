@@ -83,7 +83,10 @@ class OwnEngineBackend(TensorRtBackend):
                     self._feed(moving_scene(self._description.clip, i)[None]) for i in range(8)
                 ]
             values = self._runner.run(np.concatenate(inputs))
-            self.head = identify_head(values, None, self._description)
+            if self.has_our_front and self._description.output == "sigmoid":
+                self.head = Head("sigmoid", single=False, cut=True)  # our graphs give logits
+            else:
+                self.head = identify_head(values, None, self._description)
         except BaseException:
             self._close()
             raise
