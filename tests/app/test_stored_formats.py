@@ -37,6 +37,16 @@ def test_a_runs_report_is_written_again_whole(stored):
     assert "behind lgs" in gated
 
 
+def test_a_format_2_run_of_a_long_video_is_judged_again_as_it_was(stored, tmp_path):
+    run = shutil.copytree(ROOT / "tests/stored/format-2/run", tmp_path / "run")
+    workflows.evaluate(stored / "bundle", from_run=run, out=tmp_path / "again")
+    for folder in (run, tmp_path / "again"):
+        clean, attacked = read_records(folder)
+        assert [window["start"] for window in clean["windows"]] == [0, 0.5, 1]
+        assert (clean["status"], attacked["status"], attacked["start"]) == ("correct", "fooled", 1)
+    assert "from 1 s" in workflows.report([run]).page.read_text()
+
+
 def test_an_attack_file_is_replayed(stored, cli, tmp_path):
     drive = footage.write_drive(tmp_path / "drive.mkv", "c")
     for name, options in (("clean", []), ("attacked", ["--attack", stored / "attack.json"])):

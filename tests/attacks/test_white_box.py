@@ -102,7 +102,9 @@ def test_the_loss_is_the_judges_margin_on_two_classes(threshold, independent):
     for logits in np.random.default_rng(0).normal(0, 3, (20, 2)).astype(np.float32):
         for label in (0, 1):
             loss = float(smooth_margin(torch.tensor(logits), label, rule))
-            assert loss == pytest.approx(rule.margin(logits, label), abs=1e-5)
+            # With a sigmoid each, "none" is a third verdict, and the loss is a soft maximum.
+            judged = (rule.log_odds if independent else rule.margin)(logits, label)
+            assert loss == pytest.approx(judged, abs=1e-5)
 
 
 ALL = ["fgsm", "pgd:steps=5", "apgd:steps=5", "pgd:norm=l2,steps=5", "cw:steps=8,searches=3"]
