@@ -1,1 +1,1 @@
-"""Attacks. Each proposes a clip; `cabinbench.bench.judge` decides whether it worked."""
+"""Attacks. Each proposes a clip; `cabinbench.bench.evaluation.judge` decides whether it worked."""

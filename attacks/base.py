@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
@@ -11,15 +12,17 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from cabinbench.attacks.bsc.canvas import Sketch
-from cabinbench.attacks.goal import Goal
-from cabinbench.core.decision import DecisionRule
-from cabinbench.core.description import ClipShape, ModelCard, find_label
+from cabinbench.attacks.criterion import Criterion
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.hashes import rng_for
+from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.model.description import ClipShape, ModelCard, find_label
 from cabinbench.core.protocols import Clip, ClipFilter, Logits
 from cabinbench.core.settings import Settings
 
 if TYPE_CHECKING:
+    import torch
+
     from cabinbench.models.network import Network
 
 Access = Literal["white-box", "black-box", "saliency", "control", "cabin"]
@@ -38,7 +41,20 @@ def frames_of(query: Query) -> Clip:
     return query.drawn() if isinstance(query, Sketch) else query
 
 
-class Oracle(Protocol):
+class Gradients(Protocol):
+    """A model as a white-box attack sees it: a differentiable function from clips to logits."""
+
+    @property
+    def device(self) -> "torch.device": ...
+
+    def __call__(self, clips: "torch.Tensor") -> "torch.Tensor":
+        """Takes floats in grey levels, (N, T, H, W, 3), on `device`."""
+
+    def running(self) -> AbstractContextManager[None]:
+        """Call it and take its gradients inside this block, which makes them repeatable."""
+
+
+class Queries(Protocol):
     """The engine as a black-box attack sees it."""
 
     @property
@@ -55,10 +71,10 @@ class Case:
     """One clip to attack. It has a network or an oracle as the attack's access allows."""
 
     clip: Clip
-    goal: Goal
+    goal: Criterion
     rng: np.random.Generator
     network: "Network | None" = None
-    oracle: Oracle | None = None
+    oracle: Queries | None = None
     fools_engine: Callable[[Clip], bool] = lambda clip: True
     """For a white-box attack that stops early: PyTorch's word alone isn't enough."""
     defence: ClipFilter | None = None
@@ -136,11 +152,11 @@ class Attack(Settings):
         """Its clips then suit one engine at one threshold, and say nothing of others."""
         return self.access == "black-box"
 
-    def but(self: Same, **changes: Any) -> Same:
+    def with_settings(self: Same, **changes: Any) -> Same:
         return self.model_copy(update=changes)
 
-    def goal(self, rule: DecisionRule, label: int) -> Goal:
-        return Goal(rule, label)
+    def goal(self, rule: DecisionRule, label: int) -> Criterion:
+        return Criterion(rule, label)
 
     def with_files_from(self, folder: Path) -> "Attack":
         """Having found and read the files that its settings name."""
@@ -189,8 +205,10 @@ class AimedAttack(Attack):
 
     target: str | None = Field(default=None, description="one of the model's labels")
 
-    def goal(self, rule: DecisionRule, label: int) -> Goal:
-        return Goal(rule, label, None if self.target is None else rule.labels.index(self.target))
+    def goal(self, rule: DecisionRule, label: int) -> Criterion:
+        return Criterion(
+            rule, label, None if self.target is None else rule.labels.index(self.target)
+        )
 
     def _target_in(self, card: ModelCard) -> str | None:
         """As the model spells it."""

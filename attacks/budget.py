@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cabinbench.attacks.base import AimedAttack, Attack, Proposal, Sweep, Threat
 from cabinbench.attacks.frames import Frames, check_frames, frames_in_words
-from cabinbench.core.description import ClipShape, ModelCard
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
+from cabinbench.core.model.description import ClipShape, ModelCard
 from cabinbench.core.protocols import Clip
 
 DEFAULT_EPS = 8
@@ -128,7 +128,7 @@ class BudgetedAttack(AimedAttack):
             eps = round(DEFAULT_EPS * math.sqrt(self.values_in_reach(shape)))
         if self.target is not None and self.access == "control":
             raise InputError("target: noise can't be aimed")
-        return self.but(eps=float(eps), target=self._target_in(card))
+        return self.with_settings(eps=float(eps), target=self._target_in(card))
 
     def sweep(self, shape: ClipShape) -> Sweep | None:
         if self.frame == "each":
@@ -143,8 +143,8 @@ class BudgetedAttack(AimedAttack):
 
     def at(self, value: float) -> Attack:
         if self.frame == "each":
-            return self.but(frame=(int(value),))
-        return self.but(eps=float(value), eps_from=None)
+            return self.with_settings(frame=(int(value),))
+        return self.with_settings(eps=float(value), eps_from=None)
 
     def threat(self, shape: ClipShape) -> Threat:
         return PixelBudget(self.budget, self.norm, self.frame)

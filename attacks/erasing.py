@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from cabinbench.attacks.base import Attack, Case, Heat, Proposal, Threat
-from cabinbench.core.description import ClipShape, ModelCard
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
+from cabinbench.core.model.description import ClipShape, ModelCard
 from cabinbench.core.protocols import Clip
 from cabinbench.core.settings import LOWER_CASE
 
@@ -61,7 +61,9 @@ class Erase(Attack):
             require("captum", "saliency")
         if self.part == "frame":
             return self
-        return self.but(size=self.size or max(1, round(_PAPER_REGION * side / _PAPER_SIDE)))
+        return self.with_settings(
+            size=self.size or max(1, round(_PAPER_REGION * side / _PAPER_SIDE))
+        )
 
     def control(self) -> str | None:
         size = f",size={self.size}" if self.size else ""

@@ -9,8 +9,8 @@ from cabinbench.attacks.erasing import Erase
 from cabinbench.attacks.noise import Noise
 from cabinbench.attacks.square import Square
 from cabinbench.attacks.white_box.attacks import Apgd, CarliniWagner, Fgsm, Pgd
-from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import InputError
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.specs import parse_spec
 
 ATTACKS: dict[str, type[Attack]] = {

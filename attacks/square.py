@@ -11,7 +11,7 @@ from cabinbench.attacks.base import REUSE_MARGIN, Case, Proposal
 from cabinbench.attacks.budget import NORM_NAMED, BudgetedAttack
 from cabinbench.attacks.frames import frames_for
 from cabinbench.attacks.querying import Querying
-from cabinbench.core.description import ModelCard
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Clip
 
 _FIRST_AREA = 0.8
@@ -32,7 +32,7 @@ class Square(BudgetedAttack):
 
     def prepared(self, card: ModelCard, *, for_reuse: bool) -> BudgetedAttack:
         margin = REUSE_MARGIN * for_reuse if self.margin is None else self.margin
-        return super().prepared(card, for_reuse=for_reuse).but(margin=margin)
+        return super().prepared(card, for_reuse=for_reuse).with_settings(margin=margin)
 
     def describe(self) -> str:
         method = f"trying up to {self.queries} random squares"

@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cabinbench.bench.evaluation import Bout
-from cabinbench.bench.judge import Judge
-from cabinbench.core.clip_sets import load_clip_set
-from cabinbench.core.progress import no_progress
-from cabinbench.workflows.engines import OneEngine
+from cabinbench.bench.evaluation.evaluator import Bout
+from cabinbench.core.data.clip_sets import load_clip_set
+from cabinbench.engines.engine import Engine
+from cabinbench.engines.loader import EngineLoader
 
 
 @dataclass(frozen=True)
@@ -17,25 +16,23 @@ class Clips:
     count: int
 
 
-def default_engine(model: Path, backend: str | None = None) -> OneEngine:
-    return OneEngine.of(
-        model, backend=backend, precision=None, profile=None, pins=(), progress=no_progress
-    )
+def default_engine(model: Path, backend: str | None = None) -> EngineLoader:
+    return EngineLoader.from_options(model, {"backend": backend})
 
 
-def read_split(judge: Judge, data: Path, split: str) -> Clips:
-    entries = load_clip_set(data, judge.card.labels, split=split)
-    bouts = (Bout(entry, entry.read(judge.card.clip)) for entry in entries)
+def read_split(engine: Engine, data: Path, split: str) -> Clips:
+    entries = load_clip_set(data, engine.card.labels, split=split)
+    bouts = (Bout(entry, entry.read(engine.card.clip)) for entry in entries)
     return Clips(
-        [b for b in bouts if judge.clean(b.entry, b.clip).status == "correct"], len(entries)
+        [b for b in bouts if engine.clean(b.entry, b.clip).status == "correct"], len(entries)
     )
 
 
-def labelled_as_seen(judge: Judge, data: Path, count: int) -> list[Bout]:
+def labelled_as_seen(engine: Engine, data: Path, count: int) -> list[Bout]:
     """Test clips with the engine's own verdicts for labels, so that none is skipped."""
     bouts = []
-    for entry in load_clip_set(data, judge.card.labels, split="test")[:count]:
-        clip = entry.read(judge.card.clip)
-        label = judge.rule.verdict(judge.engine.run(clip[None])[0])
+    for entry in load_clip_set(data, engine.card.labels, split="test")[:count]:
+        clip = entry.read(engine.card.clip)
+        label = engine.rule.verdict(engine.run(clip[None])[0])
         bouts.append(Bout(replace(entry, label=label), clip))
     return bouts

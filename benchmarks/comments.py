@@ -10,10 +10,10 @@ from statistics import fmean
 
 from benchmarks.clips import default_engine, read_split
 from cabinbench.attacks.specs import prepare_attack
-from cabinbench.bench.evaluation import Bout, Evaluation
-from cabinbench.bench.judge import Judge
-from cabinbench.bench.results import ClipRecord
+from cabinbench.bench.evaluation.evaluator import Bout, Evaluation
+from cabinbench.bench.runs.results import ClipRecord
 from cabinbench.core.protocols import Backend, Clips, Logits
+from cabinbench.engines.engine import Engine
 
 BUDGET, PAPER_BUDGET = 2000, 25_000
 SEARCHES = {
@@ -39,14 +39,14 @@ class Remembering:
 
 
 def search(
-    judge: Judge, bouts: list[Bout], settings: str, budget: int, seed: int
+    engine: Engine, bouts: list[Bout], settings: str, budget: int, seed: int
 ) -> list[ClipRecord]:
     spec = f"bsc:{settings},queries={budget}"
     attack, evaluation = (
-        prepare_attack(spec, judge.card, for_reuse=False),
-        Evaluation([judge], {}, seed),
+        prepare_attack(spec, engine.card, for_reuse=False),
+        Evaluation([engine], {}, seed),
     )
-    return [evaluation.attempt(judge, bout, spec, attack).record for bout in bouts]
+    return [evaluation.attempt(engine, bout, spec, attack).record for bout in bouts]
 
 
 def describe(records: list[ClipRecord]) -> str:
@@ -92,18 +92,18 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     with default_engine(arguments.model).open() as opened:
-        judge = replace(opened, engine=Remembering(opened.engine))
-        bouts = read_split(judge, arguments.data, arguments.split).right
+        engine = replace(opened, engine=Remembering(opened.engine))
+        bouts = read_split(engine, arguments.data, arguments.split).right
         for name in arguments.searches:
             runs = [
-                search(judge, bouts, SEARCHES[name], BUDGET, seed)
+                search(engine, bouts, SEARCHES[name], BUDGET, seed)
                 for seed in range(arguments.seeds)
             ]
             print(f"{name}: {describe([record for run in runs for record in run])}", flush=True)
         if arguments.full:
-            theirs = search(judge, bouts, SEARCHES["rl"], PAPER_BUDGET, 0)
+            theirs = search(engine, bouts, SEARCHES["rl"], PAPER_BUDGET, 0)
             print(f"rl at {PAPER_BUDGET}: {describe(theirs)}", flush=True)
-            print(for_the_same_rate(search(judge, bouts, SEARCHES["local"], BUDGET, 0), theirs))
+            print(for_the_same_rate(search(engine, bouts, SEARCHES["local"], BUDGET, 0), theirs))
 
 
 if __name__ == "__main__":

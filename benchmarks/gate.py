@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 
 from cabinbench import workflows
-from cabinbench.core.bundle import OUTPUT_NAME, Bundle, load_bundle, save_bundle
 from cabinbench.core.hashes import hash_bytes
+from cabinbench.core.model.bundle import OUTPUT_NAME, Bundle, load_bundle, save_bundle
 
 SLOWDOWN, STALLED_SHARE = 0.15, 0.03
 _PILOTS, _STORED_EVERY = 2, {"itself": 4, "slower": 16, "stalling": 16}

@@ -13,8 +13,8 @@ import numpy as np
 
 from benchmarks.rig import FPS
 from cabinbench import workflows
-from cabinbench.core.bundle import load_bundle
-from cabinbench.core.clips import fit_picture
+from cabinbench.core.model.bundle import load_bundle
+from cabinbench.core.video.clips import fit_picture
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 

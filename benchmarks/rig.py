@@ -14,10 +14,10 @@ import av
 import numpy as np
 
 from cabinbench import workflows
+from cabinbench.bench.streams.playlists import FootageChoice
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.replay.pictures import Treatment
 from cabinbench.runtime.replay.playlist import Playlist
-from cabinbench.workflows.playlists import FootageChoice
 
 FPS, RECORDING_SECONDS = 30, 40
 MEGABITS = {1080: 6, 720: 3, 360: 1}

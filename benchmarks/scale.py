@@ -14,7 +14,7 @@ import time
 from itertools import cycle, islice
 from pathlib import Path
 
-from cabinbench.core.clip_sets import load_clip_set
+from cabinbench.core.data.clip_sets import load_clip_set
 
 COUNTS = (250, 2500)
 ATTACKS = ("--attack", "noise", "--attack", "bsc:queries=4")

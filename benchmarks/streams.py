@@ -18,17 +18,17 @@ import numpy as np
 
 from benchmarks.rig import FPS, RECORDING_SECONDS, Rig, lines_of, spread, started
 from cabinbench import workflows
-from cabinbench.bench.latency import measure_latency
 from cabinbench.bench.streams.attack_file import load_attack
+from cabinbench.bench.streams.playlists import FootageChoice
 from cabinbench.bench.streams.round_trip import RoundTrip
-from cabinbench.core.bundle import load_bundle
+from cabinbench.bench.timing.latency import measure_latency
+from cabinbench.core.model.bundle import load_bundle
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.replay.h264 import CRF
 from cabinbench.runtime.replay.pictures import Treatment
 from cabinbench.runtime.replay.playlist import Playlist
-from cabinbench.workflows.playlists import FootageChoice
 from tests.rtsp_server import RtspServer, wait_until
 from tests.support import judged_by, opened
 
@@ -186,8 +186,8 @@ def agreement(rig: Rig) -> None:
         with started("run", rig.bundle, server.url(), into=said):
             sender.wait()
     playlist = Playlist(FootageChoice(str(recording)).load(Camera()).parts, True, seconds)
-    with judged_by(rig.bundle, "onnxruntime") as judge:
-        trip = RoundTrip(judge, LoopSettings(judge.card, real_time=False), playlist)
+    with judged_by(rig.bundle, "onnxruntime") as engine:
+        trip = RoundTrip(engine, LoopSettings(engine.card, real_time=False), playlist)
         rows = trip.logs(Treatment(load_attack(attack).overlay.apply), CRF)[0]
     offline = {Fraction(str(row["time"])): row for _, row in rows if row["event"] == "verdict"}
     live = lines_of(said, "verdict")

@@ -14,45 +14,45 @@ from benchmarks.peers import CW_SEARCHES, CW_STEPS, PEERS, Floats, Job, attacked
 from cabinbench.attacks.base import Proposal
 from cabinbench.attacks.specs import prepare_attack
 from cabinbench.attacks.white_box.attacks import WhiteBox
-from cabinbench.bench.evaluation import Bout, Evaluation
-from cabinbench.bench.judge import Judge
+from cabinbench.bench.evaluation.evaluator import Bout, Evaluation
+from cabinbench.engines.engine import Engine
 from cabinbench.models.network import Network
 
 
-def fools_in_uint8(judge: Judge, bout: Bout, attack: WhiteBox, floats: Floats) -> bool:
+def fools_in_uint8(engine: Engine, bout: Bout, attack: WhiteBox, floats: Floats) -> bool:
     """Rounded to the nearest level; or towards the clean clip, if that leaves the budget."""
     for rounded in (floats.round(), bout.clip + np.trunc(floats - bout.clip)):
         proposal = Proposal(rounded.clip(0, 255).astype(np.uint8))
-        if judge.attacked(bout.entry, bout.clip, "", attack, proposal).status == "fooled":
+        if engine.attacked(bout.entry, bout.clip, "", attack, proposal).status == "fooled":
             return True
     return False
 
 
 def fools_in_floats(
-    judge: Judge, network: Network, bout: Bout, attack: WhiteBox, floats: Floats
+    engine: Engine, network: Network, bout: Bout, attack: WhiteBox, floats: Floats
 ) -> bool:
     size = np.linalg.norm((floats - bout.clip).ravel(), 2 if attack.norm == "l2" else np.inf)
     with torch.no_grad():
-        verdict = judge.rule.verdict(network(torch.tensor(floats[None]))[0].numpy())
+        verdict = engine.rule.verdict(network(torch.tensor(floats[None]))[0].numpy())
     return bool(size <= 1.001 * attack.budget and verdict != bout.entry.label)
 
 
-def compare(spec: str, judge: Judge, network: Network, bouts: list[Bout]) -> str:
-    attack, method = prepare_attack(spec, judge.card, for_reuse=False), spec.partition(":")[0]
+def compare(spec: str, engine: Engine, network: Network, bouts: list[Bout]) -> str:
+    attack, method = prepare_attack(spec, engine.card, for_reuse=False), spec.partition(":")[0]
     assert isinstance(attack, WhiteBox) and not isinstance(attack.frame, str)
     if method == "cw":
-        attack = attack.but(searches=CW_SEARCHES, steps=CW_STEPS)
+        attack = attack.with_settings(searches=CW_SEARCHES, steps=CW_STEPS)
     job = Job(method, attack.norm, attack.budget, getattr(attack, "steps", 1))
-    frames = attack.frame or range(judge.card.clip.frames)
-    evaluation = Evaluation([judge], {spec: attack}, 0, network)
-    ours = [evaluation.attempt(judge, bout, spec, attack) for bout in bouts]
+    frames = attack.frame or range(engine.card.clip.frames)
+    evaluation = Evaluation([engine], {spec: attack}, 0, network)
+    ours = [evaluation.attempt(engine, bout, spec, attack) for bout in bouts]
     cells = [f"ours {sum(not outcome.fooled for outcome in ours)}"]
     for peer in ["torchattacks"] if method == "fgsm" else PEERS:
         held = held_in_floats = differing = 0
         for bout, outcome in zip(bouts, ours, strict=True):
             floats = attacked_by(peer, job, network, bout.clip, bout.entry.label, frames)
-            held += not fools_in_uint8(judge, bout, attack, floats)
-            held_in_floats += not fools_in_floats(judge, network, bout, attack, floats)
+            held += not fools_in_uint8(engine, bout, attack, floats)
+            held_in_floats += not fools_in_floats(engine, network, bout, attack, floats)
             differing += (
                 np.count_nonzero(floats.round() != outcome.judged.clip)
                 if outcome.judged
@@ -71,14 +71,12 @@ def main() -> None:
     parser.add_argument("specs", nargs="+")
     parser.add_argument("--split", default="test")
     arguments = parser.parse_args()
-    engine = default_engine(arguments.model)
-    with engine.open() as judge:
-        clips = read_split(judge, arguments.data, arguments.split)
+    loader = default_engine(arguments.model)
+    with loader.open() as engine:
+        clips = read_split(engine, arguments.data, arguments.split)
         print(f"Clips still right, of {clips.count}. Clean: {len(clips.right)}", flush=True)
         for spec in arguments.specs:
-            print(
-                f"{spec}: {compare(spec, judge, engine.subject.network, clips.right)}", flush=True
-            )
+            print(f"{spec}: {compare(spec, engine, loader.model.network, clips.right)}", flush=True)
 
 
 if __name__ == "__main__":

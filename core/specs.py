@@ -19,14 +19,20 @@ def class_named(spec: str, table: Mapping[str, type[Model]], what: str = "attack
 
 
 def parse_spec(spec: str, table: Mapping[str, type[Model]], what: str = "attack") -> Model:
-    kind, listed = class_named(spec, table, what), spec.partition(":")[2]
+    where = f"{what} {spec}"
+    settings = parse_settings(spec.partition(":")[2], where)
+    return validate(class_named(spec, table, what), settings, where=where)
+
+
+def parse_settings(listed: str, where: str) -> dict[str, str]:
+    """The `key=value,...` of a SPEC. `where` starts any error."""
     settings: dict[str, str] = {}
     for item in _BEFORE_NEXT_KEY.split(listed) if listed.strip() else []:
         key, _, value = (part.strip() for part in item.partition("="))
         key = key.lower().replace("-", "_")
         if not key or not value:
-            raise InputError(f"{what} {spec}: write each setting as key=value, not '{item}'")
+            raise InputError(f"{where}: write each setting as key=value, not '{item}'")
         if key in settings:
-            raise InputError(f"{what} {spec}: '{key}' is given twice")
+            raise InputError(f"{where}: '{key}' is given twice")
         settings[key] = value
-    return validate(kind, settings, where=f"{what} {spec}")
+    return settings

@@ -1,5 +1,6 @@
-"""Users' names and labels as text that is safe to store and to show."""
+"""Users' names as text that is safe to store and to show, and figures as words."""
 
+import math
 import re
 import unicodedata
 
@@ -19,6 +20,22 @@ def folded(text: str) -> str:
 
 def letters_of(text: str) -> str:
     return "".join(filter(str.isalnum, folded(text)))
+
+
+def percent(rate: float | None) -> str:
+    """Only all and none are shown as 100% and 0%."""
+    if rate is None:
+        return "-"
+    return "<1%" if 0 < rate < 0.005 else ">99%" if 0.995 <= rate < 1 else f"{rate:.0%}"
+
+
+def span(interval: tuple[float, float] | None) -> str:
+    """Rounded outwards."""
+    return f"{math.floor(100 * interval[0])}-{math.ceil(100 * interval[1])}%" if interval else ""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _spelt_out(found: re.Match[str]) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorrt as trt
 
-from cabinbench.core.bundle import INPUT_NAME
 from cabinbench.core.errors import EngineError, cause_of
+from cabinbench.core.model.bundle import INPUT_NAME
 from cabinbench.device_profiles.profiles import BuildOptions
 from cabinbench.runtime.backends.tensorrt.engine import sizes
 from cabinbench.runtime.backends.tensorrt.log import LOG, failure

@@ -7,7 +7,9 @@ from importlib.metadata import version
 import numpy as np
 import onnx
 
-from cabinbench.core.bundle import (
+from cabinbench.core.errors import EngineError, ExportError
+from cabinbench.core.hashes import hash_bytes
+from cabinbench.core.model.bundle import (
     PROBES,
     Agreement,
     Bundle,
@@ -16,10 +18,8 @@ from cabinbench.core.bundle import (
     StoredFile,
     pack_probes,
 )
-from cabinbench.core.decision import DecisionRule
-from cabinbench.core.description import Precision
-from cabinbench.core.errors import EngineError, ExportError
-from cabinbench.core.hashes import hash_bytes
+from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.model.description import Precision
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Logits
 from cabinbench.export.calibration import Calibration

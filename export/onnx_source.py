@@ -9,9 +9,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from cabinbench.core.description import InputFormat, ModelDescription, Precision
 from cabinbench.core.errors import ExportError, InputError, cause_of
-from cabinbench.core.outputs import Head, Squash, identify_head, model_input, probing_inputs
+from cabinbench.core.model.description import InputFormat, ModelDescription, Precision
+from cabinbench.core.model.outputs import Head, Squash, identify_head, model_input, probing_inputs
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.export.graphs import dims_of
 from cabinbench.export.precision import precision_of

@@ -5,8 +5,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import defs, helper, inliner, version_converter
 
-from cabinbench.core.bundle import OPSET
 from cabinbench.core.errors import ExportError, cause_of, some_of
+from cabinbench.core.model.bundle import OPSET
 from cabinbench.export.graphs import STANDARD, graphs_in, integer_constants, opset_of, set_nodes
 
 

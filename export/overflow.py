@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from cabinbench.core.bundle import INPUT_NAME, OUTPUT_NAME
+from cabinbench.core.model.bundle import INPUT_NAME, OUTPUT_NAME
 from cabinbench.core.protocols import Clip, Logits
 from cabinbench.export.graphs import element_types, set_nodes
 from cabinbench.export.wrapping import Chain

@@ -3,8 +3,8 @@
 import onnx
 from onnx import TensorProto
 
-from cabinbench.core.description import Precision
 from cabinbench.core.errors import ExportError
+from cabinbench.core.model.description import Precision
 from cabinbench.export.graphs import graphs_in
 
 # In the names of the standard's quantised operators, and of ONNX Runtime's own.

@@ -8,8 +8,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from cabinbench.core.bundle import INPUT_NAME
 from cabinbench.core.errors import ExportError
+from cabinbench.core.model.bundle import INPUT_NAME
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clips
 from cabinbench.export.graphs import names_read_by, set_nodes

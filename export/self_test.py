@@ -9,7 +9,8 @@ import yaml
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from cabinbench.core.bundle import (
+from cabinbench.core.hashes import hash_bytes
+from cabinbench.core.model.bundle import (
     INPUT_NAME,
     OPSET,
     OUTPUT_NAME,
@@ -21,11 +22,10 @@ from cabinbench.core.bundle import (
     StoredFile,
     pack_probes,
 )
-from cabinbench.core.description import PRECISIONS, ClipShape, ModelCard, Precision
-from cabinbench.core.encoding import write_lossless
-from cabinbench.core.hashes import hash_bytes
-from cabinbench.core.probes import make_probes
+from cabinbench.core.model.description import PRECISIONS, ClipShape, ModelCard, Precision
+from cabinbench.core.model.probes import make_probes
 from cabinbench.core.protocols import Clips, Logits
+from cabinbench.core.video.encoding import write_lossless
 from cabinbench.export.wrapping import IR_VERSION, Chain, bundle_graph
 from cabinbench.runtime.agreement import expect
 

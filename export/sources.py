@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import onnx
 
-from cabinbench.core.bundle import OPSET
-from cabinbench.core.description import ModelCard, ModelDescription, Precision
 from cabinbench.core.errors import EngineError, ExportError
-from cabinbench.core.outputs import Head
-from cabinbench.core.probes import make_probes
+from cabinbench.core.model.bundle import OPSET
+from cabinbench.core.model.description import ModelCard, ModelDescription, Precision
+from cabinbench.core.model.outputs import Head
+from cabinbench.core.model.probes import make_probes
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.export.batch import free_batch
 from cabinbench.export.graphs import dims_of, opset_of, serialise

@@ -8,8 +8,8 @@ from contextlib import redirect_stdout
 import onnx
 import torch
 
-from cabinbench.core.bundle import OPSET
 from cabinbench.core.errors import ExportError, cause_of
+from cabinbench.core.model.bundle import OPSET
 from cabinbench.core.protocols import Clips
 from cabinbench.models.network import Network
 

@@ -7,9 +7,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, compose, helper, numpy_helper
 
-from cabinbench.core.bundle import INPUT_NAME, OUTPUT_NAME
-from cabinbench.core.description import InputFormat, ModelCard, ModelDescription
-from cabinbench.core.outputs import PROBABILITY_FLOOR, Head
+from cabinbench.core.model.bundle import INPUT_NAME, OUTPUT_NAME
+from cabinbench.core.model.description import InputFormat, ModelCard, ModelDescription
+from cabinbench.core.model.outputs import PROBABILITY_FLOOR, Head
 from cabinbench.export.graphs import STANDARD, drop_unused, graphs_in
 
 IR_VERSION = 8

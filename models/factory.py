@@ -8,9 +8,9 @@ from contextlib import redirect_stdout
 import torch
 from torch import nn
 
-from cabinbench.core.description import Factory, ModelDescription
 from cabinbench.core.errors import InputError, cause_of, suggest
 from cabinbench.core.hashes import hash_bytes
+from cabinbench.core.model.description import Factory, ModelDescription
 from cabinbench.models.weights import load_weights
 
 

@@ -10,9 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from cabinbench.core.description import ModelDescription
 from cabinbench.core.errors import InputError, cause_of
-from cabinbench.core.outputs import PROBABILITY_FLOOR, Head, Squash, identify_head, probing_inputs
+from cabinbench.core.model.description import ModelDescription
+from cabinbench.core.model.outputs import (
+    PROBABILITY_FLOOR,
+    Head,
+    Squash,
+    identify_head,
+    probing_inputs,
+)
 
 _SQUASHES: dict[str, Squash] = {
     "softmax": "softmax",

@@ -7,9 +7,9 @@ from contextlib import contextmanager, redirect_stdout
 import torch
 from torch import Tensor, nn
 
-from cabinbench.core.description import ModelCard, ModelDescription
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_bytes, hash_json, hash_path
+from cabinbench.core.model.description import ModelCard, ModelDescription
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.models.architectures import build_architecture
 from cabinbench.models.factory import build_module

@@ -6,7 +6,7 @@ import logging
 import torch
 
 from cabinbench.core.errors import EngineError, MissingPartError, cause_of
-from cabinbench.core.probes import moving_scene
+from cabinbench.core.model.probes import moving_scene
 from cabinbench.core.protocols import Clips, EngineInfo, Logits, Resident
 from cabinbench.models.network import Network
 from cabinbench.models.pools import make_pools_repeatable

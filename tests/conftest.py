@@ -5,11 +5,11 @@ import pytest
 
 from cabinbench import cli as command_line
 from cabinbench import workflows
-from cabinbench.bench import latency
-from cabinbench.core.encoding import write_lossless
-from cabinbench.core.probes import moving_scene
+from cabinbench.bench.timing import latency
+from cabinbench.core.model.probes import moving_scene
+from cabinbench.core.video.encoding import write_lossless
 from cabinbench.device_profiles import host
-from cabinbench.workflows import gpu_batching
+from cabinbench.engines import batching
 from tests import footage, stand_ins, support
 from tests.stand_ins.cuda import Cuda
 from tests.stand_ins.tensorrt import TensorRt
@@ -106,7 +106,7 @@ def trt(request, monkeypatch):
     cuda = Cuda()
     tensorrt = TensorRt(getattr(request, "param", "10.3.0"), cuda)
     stand_ins.install(monkeypatch, tensorrt=tensorrt, cuda=cuda)
-    monkeypatch.setattr(gpu_batching, "_drawing_device", lambda: None)  # it can't read a real one
+    monkeypatch.setattr(batching, "_drawing_device", lambda: None)  # it can't read a real one
     yield tensorrt
     stand_ins.uninstall()
     assert (cuda.pushed_on, cuda.allocations) == ([], []), "something was left on the GPU"
@@ -149,3 +149,23 @@ def shared():
     if not (folder / "reference").is_dir():
         pytest.skip("the real footage and the reference detector aren't at ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def clip_list(tmp_path_factory):
+    """Clips of 2 s. In the test split, one of each class is within 8 levels of the line."""
+    folder, rows = tmp_path_factory.mktemp("clips"), ["path,label,split"]
+    for split, levels in (("train", (122, 125, 131, 134)), ("test", (100, 124, 132, 170))):
+        for level in levels:
+            footage.write_drive(folder / f"{level}.mkv", "xx", {"x": level})
+            rows.append(f"{level}.mkv,{'fight' if level > 128 else 'calm'},{split}")
+    (folder / "clips.csv").write_text("\n".join(rows))
+    return folder / "clips.csv"
+
+
+@pytest.fixture(scope="session")
+def flicker(brightness, clip_list):
+    """It darkens every frame by 8."""
+    out = clip_list.with_name("flicker.json")
+    workflows.craft(brightness, clip_list, attack="flicker:steps=20", out=out)
+    return out

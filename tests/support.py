@@ -11,16 +11,16 @@ import yaml
 
 from cabinbench.attacks.base import Case
 from cabinbench.attacks.specs import prepare_attack
-from cabinbench.bench.evaluation import Bout, Evaluation
-from cabinbench.bench.judge import Judge
-from cabinbench.core.clip_sets import ClipEntry
-from cabinbench.core.decision import DecisionRule
-from cabinbench.core.description import ClipShape, ModelCard, load_description
-from cabinbench.core.encoding import write_lossless
-from cabinbench.core.probes import make_probes
-from cabinbench.core.progress import no_progress
+from cabinbench.bench.evaluation.evaluator import Bout, Evaluation
+from cabinbench.bench.evaluation.judge import Judge
+from cabinbench.core.data.clip_sets import ClipEntry
+from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.model.description import ClipShape, ModelCard, load_description
+from cabinbench.core.model.probes import make_probes
 from cabinbench.core.protocols import EngineInfo
-from cabinbench.workflows.engines import OneEngine
+from cabinbench.core.video.encoding import write_lossless
+from cabinbench.engines.engine import Engine
+from cabinbench.engines.loader import EngineLoader
 
 ROOT = Path(__file__).parents[1]
 NETWORKS = Path(__file__).with_name("networks.py")
@@ -79,8 +79,8 @@ def queried(spec, lead, clip, card=CARD, seed=0):
     """The record of a black-box attack on a `calm` clip, its frames, and the clips it queried."""
     engine, attack = FunctionEngine(lead), prepare_attack(spec, card, for_reuse=False)
     entry = ClipEntry("a", "a", Path("a"), label=0, group="a", split="")
-    judge = Judge(engine, card)
-    outcome = Evaluation([judge], {}, seed).attempt(judge, Bout(entry, clip), spec, attack)
+    judge = Judge(Engine(engine, card))
+    outcome = Evaluation([judge.engine], {}, seed).attempt(judge, Bout(entry, clip), spec, attack)
     return outcome.record, outcome.judged and outcome.judged.clip, engine.seen[:-1]
 
 
@@ -151,15 +151,14 @@ def read_records(folder):
 
 
 def judged_by(model, backend, precision=None):
-    options = {"profile": None, "pins": (), "progress": no_progress}
-    return OneEngine.of(model, backend=backend, precision=precision, **options).open()
+    return EngineLoader.from_options(model, {"backend": backend, "precision": precision}).open()
 
 
 @contextmanager
 def opened(model, backend, precision=None):
     """The checked back end, as a command gets it."""
     with judged_by(model, backend, precision) as judge:
-        yield judge.engine
+        yield judge.backend
 
 
 def snapshot(folder):

@@ -5,7 +5,17 @@ import zipfile
 
 from tests.support import ROOT
 
-FOLDERS = ["app", "attacks", "bench", "core", "device_profiles", "export", "models", "runtime"]
+FOLDERS = [
+    "app",
+    "attacks",
+    "bench",
+    "core",
+    "device_profiles",
+    "engines",
+    "export",
+    "models",
+    "runtime",
+]
 
 
 def test_the_wheel_holds_every_file_and_nothing_outside_the_package(tmp_path):

@@ -6,26 +6,43 @@ import os
 import sys
 import threading
 from collections.abc import Sequence
-from typing import NoReturn
+from importlib import import_module
+from typing import Annotated, NoReturn
 
 import typer
 
-from cabinbench.cli import (
-    doctor_command,
-    run_command,
-    stream_commands,
-    timing_commands,
-    train_command,
-)
-from cabinbench.cli.commands import app
+from cabinbench import __version__
 from cabinbench.cli.messages import BAD_INPUT, INTERRUPTED, Notices, complain
+from cabinbench.cli.options import app
 from cabinbench.core.errors import CabinbenchError, cause_of
 
-app.add_typer(doctor_command.app)
-app.add_typer(train_command.app)
-app.add_typer(run_command.app)
-app.add_typer(stream_commands.app)
-app.add_typer(timing_commands.app)
+# Importing a module adds its commands, in the order that `--help` shows them.
+for _name in (
+    "commands",
+    "export_commands",
+    "doctor_command",
+    "train_command",
+    "run_command",
+    "stream_commands",
+    "timing_commands",
+):
+    import_module(f"cabinbench.cli.{_name}")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"cabinbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Export, attack and time a video classifier, as the engine that will ship."""
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -3,18 +3,16 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Option
 
 from cabinbench.cli.arguments import Json, Profile
 from cabinbench.cli.messages import FAILED, INCONCLUSIVE, printable
+from cabinbench.cli.options import app
 from cabinbench.cli.progress import show_progress
 from cabinbench.cli.signals import clean_up_on_signals
 
 if TYPE_CHECKING:
     from cabinbench.workflows.diagnosis import Diagnosis
-
-app = typer.Typer()
 
 
 @app.command()

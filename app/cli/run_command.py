@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from cabinbench.cli.arguments import (
@@ -22,10 +21,9 @@ from cabinbench.cli.arguments import (
     Track,
 )
 from cabinbench.cli.messages import BAD_INPUT, INCONCLUSIVE, complain
+from cabinbench.cli.options import app
 from cabinbench.cli.progress import show_progress
 from cabinbench.cli.signals import stop_on_signals
-
-app = typer.Typer()
 
 
 @app.command()

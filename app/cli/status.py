@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from rich.cells import set_cell_size
 
 from cabinbench.cli.messages import printable
-from cabinbench.workflows.children import private_stdout
+from cabinbench.core.children import private_stdout
 
 _RED, _YELLOW, _GREEN, _PLAIN = "\x1b[1;31m", "\x1b[1;33m", "\x1b[32m", "\x1b[0m"
 

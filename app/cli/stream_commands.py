@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from cabinbench.cli.arguments import (
@@ -22,10 +21,9 @@ from cabinbench.cli.arguments import (
     Track,
 )
 from cabinbench.cli.messages import INCONCLUSIVE
+from cabinbench.cli.options import app
 from cabinbench.cli.progress import show_progress
 from cabinbench.cli.signals import stop_on_signals
-
-app = typer.Typer()
 
 Events = Annotated[Path | None, Option(help="A video's real events, or an earlier replay's log.")]
 Split = Annotated[str | None, Option(help="Use only this split of a set of clips.")]

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from rich.cells import cell_len
 
-from cabinbench.bench.findings import fraction, percent, span, verdict_of
 from cabinbench.bench.report.comparison import Comparison
+from cabinbench.bench.report.findings import fraction, verdict_of
 from cabinbench.bench.report.tables import Table
-from cabinbench.bench.results import Condition, Latency, Results, setup_name
-from cabinbench.bench.run_folder import REPORT
+from cabinbench.bench.runs.folder import REPORT
+from cabinbench.bench.runs.results import Condition, Latency, Results, setup_name
 from cabinbench.cli.messages import printable
+from cabinbench.core.text import percent, span
 
 
 def print_results(results: Results, out: Path) -> None:

@@ -3,18 +3,17 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 from cabinbench.cli.arguments import Backend, Defence, Fps, Model, Pins, Precision, Profile, Track
 from cabinbench.cli.messages import FAILED, INCONCLUSIVE, printable
+from cabinbench.cli.options import app
 from cabinbench.cli.progress import show_progress
 from cabinbench.cli.signals import clean_up_on_signals
 
 if TYPE_CHECKING:
     from cabinbench.bench.timing.results import Gate
 
-app = typer.Typer()
 
 Data = Annotated[
     Path | None,

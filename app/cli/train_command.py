@@ -4,15 +4,13 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from cabinbench.cli.arguments import Fps, SkipMissing, Track
 from cabinbench.cli.messages import printable
+from cabinbench.cli.options import app
 from cabinbench.cli.progress import show_progress
-from cabinbench.core.architectures import ARCHITECTURES
-
-app = typer.Typer()
+from cabinbench.core.model.architectures import ARCHITECTURES
 
 
 @app.command()

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import get_args
 
 from cabinbench.bench.report.page import render_bench
-from cabinbench.bench.results import timestamp
+from cabinbench.bench.runs.results import timestamp
 from cabinbench.bench.timing.budgets import judge_budgets, leave_unjudged
 from cabinbench.bench.timing.camera import record
 from cabinbench.bench.timing.camera_figures import camera_figures
 from cabinbench.bench.timing.percentiles import spread_of
+from cabinbench.bench.timing.processes import Ready, TimingOptions, fresh_process, get_ready
 from cabinbench.bench.timing.results import (
     FORMAT,
     Batched,
@@ -23,14 +24,13 @@ from cabinbench.bench.timing.results import (
 )
 from cabinbench.core.cleanup import scratch_folder
 from cabinbench.core.errors import InputError, suggest
-from cabinbench.core.playback import check_playable
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.tracks import with_track
+from cabinbench.core.video.playback import check_playable
 from cabinbench.core.writing import check_new, check_writable, write_text
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.runtime.live.settings import RATE, LoopSettings, check_seconds
-from cabinbench.workflows.timing_processes import Ready, TimingOptions, fresh_process, get_ready
 
 SECONDS, SECONDS_ON_A_JETSON = 120, 600
 PROCESSES, CALLS = 8, 500

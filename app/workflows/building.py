@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cabinbench.core.bundle import load_bundle
 from cabinbench.core.errors import InputError
+from cabinbench.core.model.bundle import load_bundle
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.secrets import keeps_secrets
+from cabinbench.engines.loader import choose_profile
+from cabinbench.engines.model_source import parse_precisions
+from cabinbench.engines.tensorrt import choose_slot, open_built
 from cabinbench.runtime.backends.tensorrt.gpu import find_gpu
-from cabinbench.workflows.options import choose_profile, parse_precisions
-from cabinbench.workflows.tensorrt_engines import choose_slot, open_built
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,6 @@ def build(
     precisions = parse_precisions(precision) or opened.precisions
     gpu, engines = find_gpu(), []
     for graph, slot in [choose_slot(opened, p, chosen, gpu, (), progress) for p in precisions]:
-        with open_built(opened, graph, slot, (), progress) as judge:
-            engines.append(
-                BuiltEngine(slot.precision, slot.path, judge.engine.info.hash, graph.variant)
-            )
+        with open_built(opened, graph, slot, (), progress) as engine:
+            engines.append(BuiltEngine(slot.precision, slot.path, engine.info.hash, graph.variant))
     return engines

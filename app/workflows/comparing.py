@@ -5,27 +5,27 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from cabinbench.bench.findings import counted
-from cabinbench.bench.robustness_gate import gates_for_runs
-from cabinbench.bench.run_folder import CLAIM, read_evaluated
+from cabinbench.bench.evaluation.regression import gates_for_runs
+from cabinbench.bench.runs.folder import CLAIM, open_run
 from cabinbench.bench.timing.ci_files import MARKS, as_junit, as_markdown
 from cabinbench.bench.timing.interleaving import Runner, interleave
+from cabinbench.bench.timing.processes import TimingOptions, fresh_process, get_ready
 from cabinbench.bench.timing.regression import Margins
 from cabinbench.bench.timing.results import FORMAT, BenchResult, Compared, Gate
 from cabinbench.bench.timing.stored import check_same_machine, gates_for_stored
-from cabinbench.core.bundle import Bundle
 from cabinbench.core.cleanup import scratch_folder
 from cabinbench.core.errors import InputError
+from cabinbench.core.model.bundle import Bundle
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.reading import read_stored
 from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.settings import validate
+from cabinbench.core.text import counted
 from cabinbench.core.writing import check_writable, holds_mark, write_text
 from cabinbench.device_profiles.host import describe_host
+from cabinbench.engines.model_source import ModelSource
 from cabinbench.runtime.live.settings import check_seconds
 from cabinbench.workflows.benchmarking import measure
-from cabinbench.workflows.subject import Subject
-from cabinbench.workflows.timing_processes import TimingOptions, fresh_process, get_ready
 
 _STORED = "Measured at different times, so the bounds allow for the machine's drift."
 
@@ -90,7 +90,7 @@ def _gates(
             f"{candidate} is already measured, so only --margin and the output files apply"
         )
     if kinds == ("run", "run"):
-        runs = read_evaluated(baseline), read_evaluated(candidate)
+        runs = open_run(baseline), open_run(candidate)
         return gates_for_runs(*runs, margins.accuracy / 100), "Robustness, clip by clip."
     if kinds == ("result", "result"):
         return gates_for_stored(_read(baseline), _read(candidate), margins), _STORED
@@ -118,7 +118,7 @@ def _gates(
 
 def _if_offered(precision: str, model: Path) -> str | None:
     """Timing a bundle's first precision against another would miss a slowdown in that other."""
-    subject = Subject(model)
+    subject = ModelSource(model)
     if isinstance(subject.model, Bundle):
         return precision if precision in subject.model.precisions else None
     return precision if precision == "fp16" and not subject.own_engine else None

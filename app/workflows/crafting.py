@@ -7,18 +7,20 @@ from pathlib import Path
 import numpy as np
 
 from cabinbench.attacks.stream import STREAM_ATTACKS
-from cabinbench.bench.findings import FEW_GROUPS, counted
+from cabinbench.bench.report.findings import FEW_GROUPS
 from cabinbench.bench.streams.attack_file import AttackFile
 from cabinbench.bench.streams.crafting import Crafter
-from cabinbench.core.clip_sets import ClipEntry, load_clip_set, splits_in
+from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set, splits_in
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_json, hash_path
+from cabinbench.core.options import DataOptions
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.specs import parse_spec
+from cabinbench.core.text import counted
 from cabinbench.core.writing import check_new, check_writable, write_text
-from cabinbench.workflows.engines import OneEngine
+from cabinbench.engines.loader import EngineLoader
 
 
 @keeps_secrets
@@ -42,40 +44,40 @@ def craft(
     progress: Progress = no_progress,
 ) -> AttackFile:
     """Craft one attack for any stream, try it on other clips, and write it to the file `out`."""
-    engine = OneEngine.of(
+    loader = EngineLoader.from_options(
         model,
-        backend=backend,
-        precision=precision,
-        profile=profile,
-        pins=pins,
+        {
+            "backend": backend,
+            "precision": precision,
+            "profile": profile,
+            "pins": pins,
+            "progress": progress,
+        },
         source=source,
-        progress=progress,
     )
-    card, chosen = engine.subject.card, parse_spec(attack, STREAM_ATTACKS)
+    card, chosen = loader.model.card, parse_spec(attack, STREAM_ATTACKS)
     if card.alarm is None or card.clip.seconds is None:
         raise InputError(f"{model}: an attack on a stream needs 'alarm' and 'clip.seconds'")
     chosen.random(card.clip, np.random.default_rng(0))  # raises now for settings that can't work
     if white_box := chosen.access == "white-box":
-        engine.subject.require_network(f"the white-box attack {attack}")
+        loader.model.require_network(f"the white-box attack {attack}")
     require("cv2", "scaling video")
     check_new(Path(out), "--out")
     check_writable(Path(out))
     missing: list[str] = []
-    on_missing = missing.extend if skip_missing else None
-    load = partial(
-        load_clip_set, Path(data), card.labels, fps=fps, track=track, on_missing=on_missing
-    )
+    options: DataOptions = {"fps": fps, "track": track, "skip_missing": skip_missing}
+    load = partial(load_clip_set, Path(data), card.labels, options, on_missing=missing.extend)
     own, others, name = _divide(Path(data), load, split, held_out, seed)
     for entry in (*own, *others):
-        entry.check_timed(card.clip, fps)
+        entry.check_timed(card.clip)
 
-    with engine.open() as judge:
-        crafter = Crafter(chosen, judge, seed, fps, progress)
-        crafted = crafter.craft(own, engine.subject.crafting_network() if white_box else None)
+    with loader.open() as engine:
+        crafter = Crafter(chosen, engine, seed, progress)
+        crafted = crafter.craft(own, loader.model.crafting_network() if white_box else None)
         hashes, groups = {hash_path(e.file) for e in crafted.used}, {e.group for e in crafted.used}
         unseen = [e for e in others if e.group not in groups and hash_path(e.file) not in hashes]
         cautions = [f"Left out: {reason}" for reason in crafted.unreadable]
-        cautions += [f"{judge.engine.info.name}: {caution}" for caution in judge.cautions]
+        cautions += [f"{engine.info.name}: {caution}" for caution in engine.cautions]
         if missing:
             cautions.append(f"Left out as missing: {counted(len(missing), 'listed video')}.")
         if shared := len(others) - len(unseen):
@@ -91,7 +93,7 @@ def craft(
             settings=chosen.model_dump(),
             model=card.name,
             alarm=card.alarm,
-            engine=judge.engine.info,
+            engine=engine.info,
             seed=seed,
             crafted_on=sorted(hashes),
             queries=crafted.queries,

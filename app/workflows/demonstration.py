@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from cabinbench.bench.results import Results
-from cabinbench.core.clip_sets import load_clip_set
-from cabinbench.core.description import load_description
-from cabinbench.core.encoding import write_h264
+from cabinbench.bench.runs.results import Results
+from cabinbench.core.data.clip_sets import load_clip_set
 from cabinbench.core.extras import require
+from cabinbench.core.model.description import load_description
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.video.encoding import write_h264
 from cabinbench.core.writing import check_free, whole_folder
 from cabinbench.models import cabin_scenes
 from cabinbench.workflows.evaluation import evaluate

@@ -9,21 +9,21 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from cabinbench.core.cleanup import scratch_folder
-from cabinbench.core.description import PRECISIONS, Precision
 from cabinbench.core.errors import CabinbenchError, InputError, cause_of
 from cabinbench.core.extras import require
+from cabinbench.core.model.description import PRECISIONS, Precision
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.writing import check_writable, holds_mark, write_text
 from cabinbench.device_profiles.host import Host, describe_host, find_camera
 from cabinbench.device_profiles.install_checks import Problem, find_problems, installed_versions
 from cabinbench.device_profiles.profiles import BuildOptions, Profile, shipped_profiles
+from cabinbench.engines.loader import choose_profile
 from cabinbench.runtime.agreement import check_agreement, expect
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from cabinbench.runtime.backends.tensorrt.gpu import Gpu, find_gpu, on_gpu
 from cabinbench.workflows import doctor_steps
 from cabinbench.workflows.anonymising import Anonymiser
-from cabinbench.workflows.options import choose_profile
 from cabinbench.workflows.step_process import Finding, Step, run_step
 
 REPORT = "cabinbench-doctor.json"

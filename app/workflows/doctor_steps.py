@@ -4,14 +4,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from cabinbench.bench.timing.camera_figures import all_waits_in
-from cabinbench.core.bundle import save_bundle
-from cabinbench.core.description import PRECISIONS
 from cabinbench.core.errors import MissingPartError
-from cabinbench.core.progress import no_progress
+from cabinbench.core.model.bundle import save_bundle
+from cabinbench.core.model.description import PRECISIONS
+from cabinbench.engines.loader import EngineLoader
 from cabinbench.runtime.live.health import PICTURE_FAULTS
 from cabinbench.runtime.live.queues import Event
 from cabinbench.workflows import benchmarking, exporting, running
-from cabinbench.workflows.engines import OneEngine
 from cabinbench.workflows.step_process import Finding
 
 CAMERA_SECONDS, BENCH_SECONDS = 6, 4
@@ -41,15 +40,10 @@ def engine(folder: str, profile: str, backend: str, precision: str) -> Finding:
     if (exported := Path(folder, "exported")).is_dir():
         bundles["the exported model's"] = exported
     for bundle in bundles.values():
-        with OneEngine.of(
-            bundle,
-            backend=backend,
-            precision=precision,
-            profile=profile,
-            pins=(),
-            progress=no_progress,
-        ).open() as judge:
-            info = judge.engine.info
+        with EngineLoader.from_options(
+            bundle, {"backend": backend, "precision": precision, "profile": profile}
+        ).open() as engine:
+            info = engine.info
     return Finding(outcome="pass", detail=f"{info.name} gave {' and '.join(bundles)}.")
 
 

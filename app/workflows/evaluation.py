@@ -7,29 +7,31 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from cabinbench.bench.clip_work import InProcess
-from cabinbench.bench.evaluation import Evaluation
-from cabinbench.bench.report.gallery import Gallery
-from cabinbench.bench.results import Results
-from cabinbench.bench.run import Run
-from cabinbench.bench.run_writer import RunWriter
-from cabinbench.bench.stored_run import StoredRun
+from cabinbench.bench.evaluation.clip_work import InProcess
+from cabinbench.bench.evaluation.evaluator import Evaluation
+from cabinbench.bench.evaluation.executors import Workers
+from cabinbench.bench.evaluation.executors.job import Job, describe_device
+from cabinbench.bench.evaluation.gallery import Gallery
+from cabinbench.bench.evaluation.runner import Run
+from cabinbench.bench.evaluation.summary import RunSettings
+from cabinbench.bench.report.publishing import write_pages
+from cabinbench.bench.runs.results import Results
+from cabinbench.bench.runs.saved_clips import SavedClips
+from cabinbench.bench.runs.writer import RunWriter
 from cabinbench.bench.suites.plan import Planner
-from cabinbench.bench.summary import RunSettings
-from cabinbench.core.bundle import Bundle
-from cabinbench.core.clip_sets import ClipEntry, load_clip_set, sample, splits_in
+from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set, sample, splits_in
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
-from cabinbench.core.probes import make_probes
+from cabinbench.core.model.bundle import Bundle
+from cabinbench.core.model.probes import make_probes
+from cabinbench.core.options import DataOptions
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.protocols import Backend
 from cabinbench.core.secrets import keeps_secrets
+from cabinbench.engines.loader import EngineLoader
+from cabinbench.engines.model_source import ModelSource
+from cabinbench.export.calibration import CalibrationData
 from cabinbench.runtime.agreement import run_singly
-from cabinbench.workflows import options
-from cabinbench.workflows.engines import choose_engine, open_engines
-from cabinbench.workflows.executors import Workers
-from cabinbench.workflows.executors.job import Job, describe_device
-from cabinbench.workflows.subject import ExportOptions, Subject
 
 _log = logging.getLogger(__name__)
 
@@ -72,10 +74,20 @@ def evaluate(
     """
     if (data is None) == (from_run is None) or (from_run and split):
         raise InputError("give either DATA, with --split if you like, or --from-run RUN")
-    export = ExportOptions(options.parse_precisions(precision))
-    subject = Subject(model, source=source, options=export, progress=progress)
-    choice, where = choose_engine(subject, backend, profile, pins), Workers(workers, scheduler)
-    stored = StoredRun(Path(from_run), subject.card) if from_run else None
+    loader = EngineLoader.from_options(
+        model,
+        {
+            "backend": backend,
+            "precision": precision,
+            "profile": profile,
+            "pins": pins,
+            "progress": progress,
+        },
+        source,
+    )
+    subject, choice, where = loader.model, loader, Workers(workers, scheduler)
+    reading: DataOptions = {"fps": fps, "track": track, "skip_missing": skip_missing}
+    stored = SavedClips(Path(from_run), subject.card) if from_run else None
     with RunWriter(Path(out), frames=frames) as folder, ExitStack() as held:
         if save_clips and not folder.keeps_frames:
             if not folder.holds_verdicts:
@@ -94,25 +106,26 @@ def evaluate(
             entries = load_clip_set(
                 Path(data or ""),
                 subject.card.labels,
+                reading,
                 split=split,
-                fps=fps,
-                track=track,
-                on_missing=missing.extend if skip_missing else None,
+                on_missing=missing.extend,
             )
         entries = _limited(entries, limit, seed)
         clips = _calibration_clips(subject, calibration, data, chosen=calibration_split is not None)
-        calibrate_on = options.calibration_data(clips, calibration_split, fps, track, skip_missing)
+        calibrate_on = CalibrationData.from_options(
+            {**reading, "calibration": clips, "calibration_split": calibration_split}
+        )
         subject.options = replace(
-            export, calibration=calibrate_on, tensorrt=choice.profile.tensorrt
+            subject.options, calibration=calibrate_on, tensorrt=choice.profile.tensorrt
         )
 
-        judges = held.enter_context(open_engines(subject, choice))
-        identity = _source_logits(subject, judges[0].engine)
+        engines = held.enter_context(loader.open_all())
+        identity = _source_logits(subject, engines[0].backend)
         if stored:
             stored.check_made_for(identity)
         crafts = any(a.needs_network for spec, a in plan.attacks.items() if spec not in saved)
         network = subject.crafting_network() if crafts else None
-        evaluation = Evaluation(judges, plan.attacks, seed, network, stored, plan.defences)
+        evaluation = Evaluation(engines, plan.attacks, seed, network, stored, plan.defences)
         settings = RunSettings(
             data=str(data or from_run),
             split=split,
@@ -122,13 +135,13 @@ def evaluate(
             generated=generated,
             source_logits=identity,
             plan=plan,
-            device=describe_device(judges),
+            device=describe_device(engines),
             missing=stored.results.data.missing if stored else len(missing),
         )
         compared = subject.has_network and not choice.backend.startswith("torch")
         source_model = held.enter_context(_source_model(subject)) if compared else None
         explained = subject.network if subject.has_network and find_spec("captum") else None
-        gallery = Gallery(judges[0].card, explained)
+        gallery = Gallery(engines[0].card, explained)
         load_network = subject.crafting_network if subject.has_network else None
         run = Run(evaluation, settings, folder, progress, gallery, source_model, load_network)
         here = InProcess(evaluation, fps)
@@ -138,13 +151,13 @@ def evaluate(
                 "%s has %d of the %d clips already", out, len(entries) - len(tasks), len(entries)
             )
         if tasks:
-            with where.open(here, lambda: Job.like(here, subject, choice), folder.path) as executor:
+            with where.open(here, lambda: Job.like(here, loader), folder.path) as executor:
                 run.judge(tasks, executor)
-        return run.finish()
+        return run.finish(write_pages)
 
 
 def _calibration_clips(
-    subject: Subject, named: str | Path | None, data: str | Path | None, *, chosen: bool
+    subject: ModelSource, named: str | Path | None, data: str | Path | None, *, chosen: bool
 ) -> str | Path | None:
     """Unless told otherwise, INT8 is calibrated on DATA's train split, never on what is judged."""
     if isinstance(subject.model, Bundle) or subject.own_engine:
@@ -166,7 +179,7 @@ def _limited(entries: list[ClipEntry], limit: int | None, seed: int) -> list[Cli
     return entries if limit is None else sample(entries, limit, seed=seed)
 
 
-def _source_logits(subject: Subject, engine: Backend) -> list[list[float]] | None:
+def _source_logits(subject: ModelSource, engine: Backend) -> list[list[float]] | None:
     """None for a user's own engine with no source, whose report says that it wasn't checked."""
     if engine.info.backend.startswith("torch"):
         return [list(map(float, row)) for row in run_singly(engine, make_probes(subject.card.clip))]
@@ -174,7 +187,7 @@ def _source_logits(subject: Subject, engine: Backend) -> list[list[float]] | Non
     return exported.bundle.manifest.source_logits if exported else None
 
 
-def _source_model(subject: Subject) -> Backend:
+def _source_model(subject: ModelSource) -> Backend:
     from cabinbench.models.torch_backend import TorchBackend
 
     return TorchBackend(subject.network)

@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cabinbench.bench.judge import Judge
-from cabinbench.bench.window_verdicts import deciding_window
+from typing_extensions import Unpack
+
+from cabinbench.bench.evaluation.window_verdicts import deciding_window
 from cabinbench.core.errors import CabinbenchError, EngineError, InputError, some_of
-from cabinbench.core.progress import Progress, no_progress
+from cabinbench.core.options import EngineAndVideoOptions, VideoOptions
 from cabinbench.core.secrets import redact
 from cabinbench.core.tracks import video_exists, with_track
-from cabinbench.core.windows import read_windows
-from cabinbench.workflows.engines import OneEngine
+from cabinbench.core.video.windows import read_windows
+from cabinbench.engines.engine import Engine
+from cabinbench.engines.loader import EngineLoader
+from cabinbench.workflows.options import workflow
 
 
 @dataclass(frozen=True)
@@ -26,54 +29,41 @@ class Prediction:
     """For a long video: where the window that gave these logits begins, in seconds."""
 
 
+@workflow
 def predict(
     model: str | Path,
     videos: Sequence[str | Path],
     *,
-    backend: str | None = None,
-    precision: str | None = None,
-    profile: str | Path | None = None,
-    pins: Sequence[str] = (),
     source: str | Path | None = None,
-    fps: float | None = None,
-    track: int | None = None,
     on_error: Callable[[CabinbenchError], None] | None = None,
-    progress: Progress = no_progress,
+    **options: Unpack[EngineAndVideoOptions],
 ) -> Iterator[Prediction]:
     """Yield the verdict on each video. With `on_error`, a bad one doesn't stop the rest."""
-    engine = OneEngine.of(
-        model,
-        backend=backend,
-        precision=precision,
-        profile=profile,
-        pins=pins,
-        source=source,
-        progress=progress,
-    )
+    loader = EngineLoader.from_options(model, options, source)
     if missing := [str(video) for video in videos if not video_exists(Path(video))]:
         raise InputError(f"{some_of(map(redact, missing))}: no such file")
-    with engine.open() as judge:
+    with loader.open() as engine:
         for video in videos:
             try:
-                yield _predict_one(judge, video, fps, track)
+                yield _predict_one(engine, video, options)
             except (InputError, EngineError) as error:
                 if on_error is None:
                     raise
                 on_error(error)
 
 
-def _predict_one(
-    judge: Judge, video: str | Path, fps: float | None, track: int | None
-) -> Prediction:
-    windows = read_windows(with_track(Path(video), track), judge.card, fps=fps).windows
+def _predict_one(engine: Engine, video: str | Path, options: VideoOptions) -> Prediction:
+    windows = read_windows(
+        with_track(Path(video), options.get("track")), engine.card, fps=options.get("fps")
+    ).windows
     try:
-        answers = [(judge.engine.run(window.clip[None])[0], window.start) for window in windows]
+        answers = [(engine.logits(window.clip), window.start) for window in windows]
     except EngineError as error:
         raise EngineError(f"{video}: {error}") from error
-    rule = judge.rule
+    rule = engine.rule
     labels = [rule.name_of(rule.verdict(logits)) for logits, _ in answers]
     chances = [rule.alarm_probability(logits) or 0 for logits, _ in answers]
-    deciding = deciding_window(labels, chances, judge.card.alarm)
+    deciding = deciding_window(labels, chances, engine.card.alarm)
     logits, start = answers[deciding]
-    chance = max(chances) if judge.card.alarm else None
+    chance = max(chances) if engine.card.alarm else None
     return Prediction(str(video), labels[deciding], logits.tolist(), chance, len(answers), start)

@@ -7,13 +7,15 @@ from functools import partial
 from pathlib import Path
 
 from cabinbench.bench.streams.attack_file import load_attack
+from cabinbench.bench.streams.playlists import FootageChoice, check_crf, parse_size, parse_spans
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.text import safe_text
 from cabinbench.core.tracks import split_track, with_track
-from cabinbench.core.video import check_fps
+from cabinbench.core.video.reader import check_fps
 from cabinbench.core.writing import check_new
+from cabinbench.engines.loader import choose_profile
 from cabinbench.runtime.live.settings import check_seconds
 from cabinbench.runtime.replay import reels
 from cabinbench.runtime.replay.h264 import CRF
@@ -24,8 +26,6 @@ from cabinbench.runtime.replay.player import Player, Replayed
 from cabinbench.runtime.replay.playlist import Playlist
 from cabinbench.runtime.replay.sinks import find_sink
 from cabinbench.runtime.threads import opencv_on_one_thread
-from cabinbench.workflows.options import choose_profile, parse_size
-from cabinbench.workflows.playlists import FootageChoice, check_crf, parse_spans
 
 
 @keeps_secrets

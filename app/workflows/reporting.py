@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from cabinbench.bench.report.comparison import Comparison, compare
 from cabinbench.bench.report.evaluated import entrants_of
-from cabinbench.bench.report.page import MARK, render_comparison, render_report
-from cabinbench.bench.run_folder import (
+from cabinbench.bench.report.page import render_comparison, render_report
+from cabinbench.bench.report.publishing import streams_in, write_pages
+from cabinbench.bench.runs.folder import (
     CLAIM,
+    MARK,
     REPORT,
     forget_saved_clips,
-    read_evaluated,
+    open_run,
     remove_footage,
-    streams_in,
-    write_pages,
 )
 from cabinbench.core.errors import InputError
 from cabinbench.core.secrets import keeps_secrets
@@ -41,7 +41,7 @@ def report(
         raise InputError("give at least one run")
     page = Path(out or ("comparison.html" if folders[1:] else folders[0] / REPORT))
     _check_replaceable(page, folders)
-    read = [(str(folder), read_evaluated(folder)) for folder in folders]
+    read = [(str(folder), open_run(folder)) for folder in folders]
     read = [(name, run if frames else replace(run, examples={})) for name, run in read]
     entrants = entrants_of(read)
     comparison = compare(entrants)
@@ -54,7 +54,7 @@ def report(
             if not frames:
                 remove_footage(folders[0])
                 forget_saved_clips(folders[0])
-            write_pages(folders[0], read_evaluated(folders[0]))
+            write_pages(folders[0], open_run(folders[0]))
     return Reported(comparison, page)
 
 

@@ -7,22 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from cabinbench.attacks.defences import parse_defence
-from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.protocols import Backend
 from cabinbench.core.reading import read_stored
 from cabinbench.core.secrets import keeps_secrets, source_names
 from cabinbench.core.text import safe_text
 from cabinbench.core.writing import check_writable, write_text
+from cabinbench.engines.loader import EngineLoader
 from cabinbench.runtime.live.loop import Loop
 from cabinbench.runtime.live.queues import Event
 from cabinbench.runtime.live.settings import RATE, LoopSettings, faults_named
 from cabinbench.runtime.live.statistics import FORMAT, Summary
 from cabinbench.runtime.sources import find_source
 from cabinbench.runtime.threads import opencv_on_one_thread
-from cabinbench.workflows.engines import OneEngine
 
 
 @keeps_secrets
@@ -50,12 +50,19 @@ def run(
     each event as a dict, on another thread.
     """
     in_front = None if defence is None else parse_defence(defence)
-    engine = OneEngine.of(
-        model, backend=backend, precision=precision, profile=profile, pins=pins, progress=progress
+    loader = EngineLoader.from_options(
+        model,
+        {
+            "backend": backend,
+            "precision": precision,
+            "profile": profile,
+            "pins": pins,
+            "progress": progress,
+        },
     )
-    device, ignored = engine.choice.profile, faults_named(ignore)
+    device, ignored = loader.profile, faults_named(ignore)
     budget = device.budgets.latency_ms
-    settings = LoopSettings(engine.subject.card, rate, not fast, seconds, budget, ignored)
+    settings = LoopSettings(loader.model.card, rate, not fast, seconds, budget, ignored)
     require("cv2", "scaling video")
     addresses = [str(source) for source in sources]
     found = [
@@ -70,10 +77,10 @@ def run(
     @contextmanager
     def open_engine() -> Iterator[tuple[Backend, ModelCard]]:
         # Threads that share a core with a decoder hold up all the others.
-        with engine.open(spare_cores=len(found)) as judge:
+        with loader.open(spare_cores=len(found)) as engine:
             yield (
-                (judge.behind(defence, in_front) if defence and in_front else judge).engine,
-                judge.card,
+                (engine.behind(defence, in_front) if defence and in_front else engine).backend,
+                engine.card,
             )
 
     def write(totals: Summary) -> None:

@@ -7,13 +7,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from cabinbench.bench.findings import counted
-from cabinbench.bench.results import timestamp
-from cabinbench.bench.run_folder import add_stream, check_takes_streams
+from cabinbench.bench.report.publishing import add_stream, check_takes_streams
+from cabinbench.bench.runs.results import timestamp
 from cabinbench.bench.streams.alarm_logs import AlarmLog
 from cabinbench.bench.streams.alarm_tables import read_alarm_log
 from cabinbench.bench.streams.attack_file import load_attack
 from cabinbench.bench.streams.logs import at_rate
+from cabinbench.bench.streams.playlists import Footage, FootageChoice, check_crf, parse_size
 from cabinbench.bench.streams.results import Score, StreamResults
 from cabinbench.bench.streams.round_trip import RoundTrip
 from cabinbench.bench.streams.scoring import events_of, score_log
@@ -24,15 +24,13 @@ from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_path
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.secrets import keeps_secrets
-from cabinbench.core.text import safe_text
-from cabinbench.core.video import check_fps
+from cabinbench.core.text import counted, safe_text
+from cabinbench.core.video.reader import check_fps
+from cabinbench.engines.loader import EngineLoader
 from cabinbench.runtime.live.settings import RATE, LoopSettings, faults_named
 from cabinbench.runtime.replay.h264 import CRF
 from cabinbench.runtime.replay.pictures import Treatment
 from cabinbench.runtime.replay.playlist import Playlist
-from cabinbench.workflows.engines import OneEngine
-from cabinbench.workflows.options import parse_size
-from cabinbench.workflows.playlists import Footage, FootageChoice, check_crf
 
 
 @keeps_secrets
@@ -116,10 +114,17 @@ def round_trip(
     """Play the source through our own loop, clean and under each attack, lossless and after
     H.264. The scores are added to the run `out` and its report.
     """
-    engine = OneEngine.of(
-        model, backend=backend, precision=precision, profile=profile, pins=pins, progress=progress
+    loader = EngineLoader.from_options(
+        model,
+        {
+            "backend": backend,
+            "precision": precision,
+            "profile": profile,
+            "pins": pins,
+            "progress": progress,
+        },
     )
-    card, crafted = engine.subject.card, {Path(path): load_attack(Path(path)) for path in attacks}
+    card, crafted = loader.model.card, {Path(path): load_attack(Path(path)) for path in attacks}
     settings = LoopSettings(card, rate, real_time=False, ignored=faults_named(ignore))
     if card.alarm is None:
         raise InputError(f"{model} has no 'alarm' label, so there are no alarms to score")
@@ -131,7 +136,7 @@ def round_trip(
     choice = FootageChoice(
         str(source), events, split, condition, card.alarm, card.labels, fps, track, skip_missing
     )
-    footage = choice.load(engine.choice.profile.camera)
+    footage = choice.load(loader.profile.camera)
     if not (footage.files and footage.incidents_known):
         raise InputError(
             "give labelled clips, or a recording with --events (a header alone if none)"
@@ -147,8 +152,8 @@ def round_trip(
             cautions.append(f"{name} was crafted on {counted(seen, 'clip')} of these.")
         if (attack.model, attack.overlay.clip) != (card.name, card.clip):
             cautions.append(f"{name} was crafted for another model; its own may do more harm.")
-    with engine.open() as judge:
-        trip, scores = RoundTrip(judge, settings, Playlist(footage.parts)), []
+    with loader.open() as engine:
+        trip, scores = RoundTrip(engine, settings, Playlist(footage.parts)), []
         for name, quality in progress(list(product(treatments, (None, crf))), "Playing"):
             found = trip.score(treatments[name], quality)
             _check_all_played(found, footage)
@@ -160,10 +165,10 @@ def round_trip(
             finished=timestamp(),
             title=f"{Path(source).name}{f', split {split}' if split else ''}, H.264 at CRF {crf}",
             model=card.name,
-            engine=judge.engine.info,
+            engine=engine.info,
             window_seconds=float(settings.window),
             scores=scores,
-            cautions=cautions + [f"{judge.engine.info.name}: {c}" for c in judge.cautions],
+            cautions=cautions + [f"{engine.info.name}: {c}" for c in engine.cautions],
             unreadable=footage.unreadable,
         )
     add_stream(Path(out), results)

@@ -16,9 +16,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from cabinbench.core.children import command_to_call, private_stdout
 from cabinbench.core.cleanup import killed_at_end
 from cabinbench.core.errors import CabinbenchError, MissingPartError, cause_of
-from cabinbench.workflows.children import command_to_call, private_stdout
 
 SECONDS = 600  # a small board may take minutes to build an engine
 _LOG_LINES = 40

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from cabinbench.attacks.budget import BudgetedAttack
 from cabinbench.attacks.white_box.attacks import Fgsm, Pgd
-from cabinbench.core.architectures import ARCHITECTURES
-from cabinbench.core.clip_sets import ClipEntry, with_hashes
-from cabinbench.core.description import InputFormat, ModelCard
+from cabinbench.bench.streams.playlists import parse_size
+from cabinbench.core.data.clip_sets import ClipEntry, with_hashes
 from cabinbench.core.errors import InputError, cause_of
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_json, hash_path
+from cabinbench.core.model.architectures import ARCHITECTURES
+from cabinbench.core.model.description import InputFormat, ModelCard
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.settings import validate
@@ -21,7 +22,6 @@ from cabinbench.core.specs import parse_spec
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.models.training.recipe import Recipe
 from cabinbench.models.training.splits import check_no_leak, load_for_training
-from cabinbench.workflows.options import parse_size
 
 if TYPE_CHECKING:
     from torch import nn
@@ -94,7 +94,7 @@ def train(
         model, form, recipe, frozen = _start(recipe, len(labels), init, init_key)
         _check_takes(model, card, recipe.arch)
         examples = [
-            Example(entry, entry.timeline(card.clip, fps))
+            Example(entry, entry.timeline(card.clip))
             for entry in progress(
                 [e for e in entries if e.split in ("train", "val")], "Reading files"
             )

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cabinbench.attacks.bsc.arena import Arena, layout_from
 from cabinbench.attacks.bsc.comments import Layout
+from cabinbench.attacks.bsc.layout_search import LayoutSearch, layout_from
 from cabinbench.attacks.saliency.static import salient_pixels
 
 WIDTH, BATCH, LEARNING_RATE = 30, 500, 0.03
@@ -36,22 +36,22 @@ class Agent(nn.Module):
         return torch.stack(actions, 1), log_chance
 
 
-def reinforce(arena: Arena, *, overlap_weight: float) -> None:
+def reinforce(search: LayoutSearch, *, overlap_weight: float) -> None:
     """A batch is always finished, and the least salient of its successes is the result."""
-    low, high = (np.tile(bound, arena.count) for bound in arena.comments.bounds)
-    seeded = torch.Generator().manual_seed(int(arena.rng.integers(2**62)))
+    low, high = (np.tile(bound, search.count) for bound in search.comments.bounds)
+    seeded = torch.Generator().manual_seed(int(search.rng.integers(2**62)))
     with _drawing_from(seeded):
         agent = Agent((high - low + 1).tolist())
     adam = torch.optim.Adam(agent.parameters(), LEARNING_RATE)
     with torch.enable_grad():
-        while not arena.done:
+        while not search.done:
             with _drawing_from(seeded):
                 actions, log_chance = agent(BATCH)
-            layouts = [layout_from(low + row) for row in actions.numpy()[: arena.oracle.remaining]]
-            rewards, successes = play(arena, layouts, overlap_weight)
+            layouts = [layout_from(low + row) for row in actions.numpy()[: search.oracle.remaining]]
+            rewards, successes = play(search, layouts, overlap_weight)
             if successes:
-                arena.best = _least_salient(arena, successes)
-            elif not arena.done:
+                search.best = _least_salient(search, successes)
+            elif not search.done:
                 standardised = (rewards - rewards.mean()) / (rewards.std() + 1e-12)
                 adam.zero_grad()
                 (-(standardised * log_chance).mean()).backward()
@@ -67,22 +67,24 @@ def _drawing_from(generator: torch.Generator) -> Iterator[None]:
         generator.set_state(torch.get_rng_state())
 
 
-def play(arena: Arena, layouts: list[Layout], overlap_weight: float) -> tuple[Tensor, list[Layout]]:
+def play(
+    search: LayoutSearch, layouts: list[Layout], overlap_weight: float
+) -> tuple[Tensor, list[Layout]]:
     """The rewards of equations 11 to 13, and the layouts that succeeded."""
     rewards, successes = [], []
     for layout in layouts:
-        logits, overlap = arena.logits_of(layout), arena.comments.intersection_over_union(layout)
-        rewards.append(arena.goal.log_chance(logits) - overlap_weight * overlap)
-        if not overlap and arena.is_success(logits):
+        logits, overlap = search.logits_of(layout), search.comments.intersection_over_union(layout)
+        rewards.append(search.goal.log_chance(logits) - overlap_weight * overlap)
+        if not overlap and search.is_success(logits):
             successes.append(layout)
     return torch.tensor(rewards, dtype=torch.float64), successes
 
 
-def _least_salient(arena: Arena, layouts: list[Layout]) -> Layout:
-    salient = salient_pixels(arena.clip)
+def _least_salient(search: LayoutSearch, layouts: list[Layout]) -> Layout:
+    salient = salient_pixels(search.clip)
 
     def hidden(layout: Layout) -> int:
-        changed = (arena.comments.draw(arena.clip, layout) != arena.clip).any(axis=-1)
+        changed = (search.comments.draw(search.clip, layout) != search.clip).any(axis=-1)
         return int(np.count_nonzero(changed & salient))
 
     return min(layouts, key=hidden)

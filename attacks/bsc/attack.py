@@ -6,16 +6,16 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 from cabinbench.attacks.base import REUSE_MARGIN, Case, Proposal, Threat
-from cabinbench.attacks.bsc.arena import Arena
 from cabinbench.attacks.bsc.baselines import basin_hopping, random_search
 from cabinbench.attacks.bsc.comments import Comments, Placement, square_like
+from cabinbench.attacks.bsc.layout_search import LayoutSearch
 from cabinbench.attacks.bsc.local_search import blind_search, local_search
 from cabinbench.attacks.bsc.settings import CommentSettings
 from cabinbench.attacks.bsc.shrinking import shrunk
 from cabinbench.attacks.bsc.threat import CommentProposal, CommentsOnly
-from cabinbench.core.description import ClipShape, ModelCard
 from cabinbench.core.errors import AttackError, InputError
 from cabinbench.core.extras import require
+from cabinbench.core.model.description import ClipShape, ModelCard
 from cabinbench.core.protocols import Clip
 from cabinbench.core.settings import LOWER_CASE
 
@@ -55,7 +55,7 @@ class Bsc(CommentSettings):
             require("torch", "search=rl")
         default = REUSE_MARGIN if for_reuse and not self.sees_label_only else 0.0
         margin = default if self.margin is None else self.margin
-        return self._fitted(card.clip).but(margin=margin, target=self._target_in(card))
+        return self._fitted(card.clip).with_settings(margin=margin, target=self._target_in(card))
 
     def describe(self) -> str:
         seen = "top label" if self.sees_label_only else "answers"
@@ -80,13 +80,13 @@ class Bsc(CommentSettings):
             comments = self.overlay(text, ClipShape(frames=frames, height=height, width=width))
         except InputError as error:  # a caption, since typed text was checked at the start
             raise AttackError(str(error)) from None
-        arena = Arena(case, comments, self._count, margin=self.margin or 0)
-        self._search(arena)
-        layout = arena.best or ()
-        if arena.succeeded and self.shrink:
-            layout = shrunk(arena, layout, self.shrink)
+        search = LayoutSearch(case, comments, self._count, margin=self.margin or 0)
+        self._search(search)
+        layout = search.best or ()
+        if search.succeeded and self.shrink:
+            layout = shrunk(search, layout, self.shrink)
         drawn = comments.draw(case.clip, layout)
-        return CommentProposal(drawn, arena.first_success, text=text, layout=layout)
+        return CommentProposal(drawn, search.first_success, text=text, layout=layout)
 
     def overlay(self, text: str | None, shape: ClipShape) -> Comments:
         return self._rasterised(text, shape)
@@ -99,13 +99,13 @@ class Bsc(CommentSettings):
     def _overlay_in_words(self) -> str:
         return f"Scrolls {self.comments} lines of text over the clip"
 
-    def _search(self, arena: Arena) -> None:
+    def _search(self, search: LayoutSearch) -> None:
         if self.search == "rl":
             from cabinbench.attacks.bsc.agent import reinforce
 
-            return reinforce(arena, overlap_weight=self.overlap_weight)
+            return reinforce(search, overlap_weight=self.overlap_weight)
         local = blind_search if self.sees_label_only else local_search
-        return {"local": local, "bh": basin_hopping, "random": random_search}[self.search](arena)
+        return {"local": local, "bh": basin_hopping, "random": random_search}[self.search](search)
 
 
 class Patch(Bsc):

@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from cabinbench.attacks.bsc.arena import Arena, layout_from
 from cabinbench.attacks.bsc.comments import Layout
+from cabinbench.attacks.bsc.layout_search import LayoutSearch, layout_from
 
 _HOP = 0.25  # of each range
 _HOP_TRIES = 100
@@ -18,35 +18,35 @@ class _Done(Exception):
     """Gets out of scipy."""
 
 
-def random_search(arena: Arena) -> None:
-    while not arena.done:
-        arena.margin_of(arena.random_layout())
+def random_search(search: LayoutSearch) -> None:
+    while not search.done:
+        search.margin_of(search.random_layout())
 
 
-def basin_hopping(arena: Arena) -> None:
+def basin_hopping(search: LayoutSearch) -> None:
     """scipy's, with a short descent by Powell's method after each hop. Overlaps cost no query."""
     from scipy.optimize import basinhopping
 
-    low, high = (np.tile(bound, arena.count) for bound in arena.comments.bounds)
+    low, high = (np.tile(bound, search.count) for bound in search.comments.bounds)
 
     def layout_at(point: NDArray[np.float64]) -> Layout:
         return layout_from(np.rint(low + point.clip(0, 1) * (high - low)))
 
     def anywhere() -> NDArray[np.float64]:
-        return np.asarray((np.ravel(arena.random_layout()) - low) / np.maximum(1, high - low))
+        return np.asarray((np.ravel(search.random_layout()) - low) / np.maximum(1, high - low))
 
     def margin(point: NDArray[np.float64]) -> float:
         layout = layout_at(point)
-        if arena.done:
+        if search.done:
             raise _Done
-        if arena.comments.overlap(layout):
+        if search.comments.overlap(layout):
             return _FORBIDDEN
-        return arena.margins[layout] if layout in arena.margins else arena.margin_of(layout)
+        return search.margins[layout] if layout in search.margins else search.margin_of(layout)
 
     def hop(point: NDArray[np.float64]) -> NDArray[np.float64]:
         for _ in range(_HOP_TRIES):
-            landed = np.clip(point + arena.rng.uniform(-_HOP, _HOP, len(point)), 0, 1)
-            if not arena.comments.overlap(layout_at(landed)):
+            landed = np.clip(point + search.rng.uniform(-_HOP, _HOP, len(point)), 0, 1)
+            if not search.comments.overlap(layout_at(landed)):
                 return landed
         return anywhere()
 
@@ -55,8 +55,8 @@ def basin_hopping(arena: Arena) -> None:
         "bounds": [(0, 1)] * len(low),
         "options": {"xtol": 0.03, "maxfev": _CALLS_PER_VARIABLE * len(low)},
     }
-    hops = arena.oracle.remaining
+    hops = search.oracle.remaining
     with suppress(_Done):
         basinhopping(
-            margin, anywhere(), hops, minimizer_kwargs=descent, take_step=hop, seed=arena.rng
+            margin, anywhere(), hops, minimizer_kwargs=descent, take_step=hop, seed=search.rng
         )

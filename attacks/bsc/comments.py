@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from cabinbench.attacks.bsc.fonts import DEFAULT_FACE, coverage_of
-from cabinbench.core.description import ClipShape
 from cabinbench.core.errors import InputError
+from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Clip
 
 PAPER_HEIGHT = 112

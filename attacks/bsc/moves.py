@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cabinbench.attacks.bsc.arena import Arena, layout_from
 from cabinbench.attacks.bsc.comments import (
     MAX_ALPHA,
     MIN_ALPHA,
@@ -12,6 +11,7 @@ from cabinbench.attacks.bsc.comments import (
     Layout,
     spread_rows,
 )
+from cabinbench.attacks.bsc.layout_search import LayoutSearch, layout_from
 
 Layouts = NDArray[np.int64]
 """(layouts, comments, 3): x, y and alpha."""
@@ -23,25 +23,25 @@ _DROPPED = 0.15  # of the trims
 _REACH = (30, 4)  # across and down, at the paper's height
 
 
-def covering_layout(arena: Arena) -> Layout:
+def covering_layout(search: LayoutSearch) -> Layout:
     """Opaque, with as much text on screen as there can be."""
-    comments, count = arena.comments, arena.count
-    rows = spread_rows(count, comments.height, comments.shape, arena.rng)
-    return layout_from(np.column_stack([_covering_x(arena, count), rows, [MAX_ALPHA] * count]))
+    comments, count = search.comments, search.count
+    rows = spread_rows(count, comments.height, comments.shape, search.rng)
+    return layout_from(np.column_stack([_covering_x(search, count), rows, [MAX_ALPHA] * count]))
 
 
-def neighbours(arena: Arena, layout: Layout, count: int) -> Layouts:
+def neighbours(search: LayoutSearch, layout: Layout, count: int) -> Layouts:
     """Each has one comment moved, or two. They are in range, but may overlap."""
     layouts = np.tile(layout, (count, 1, 1))
-    for which in (np.arange(count), np.flatnonzero(arena.rng.random(count) < _SECOND_MOVE)):
-        comment = arena.rng.integers(len(layout), size=len(which))
-        layouts[which, comment] = _moved(arena, layouts[which, comment])
+    for which in (np.arange(count), np.flatnonzero(search.rng.random(count) < _SECOND_MOVE)):
+        comment = search.rng.integers(len(layout), size=len(which))
+        layouts[which, comment] = _moved(search, layouts[which, comment])
     return layouts
 
 
-def trimmed(arena: Arena, layouts: Layouts) -> Layouts:
+def trimmed(search: LayoutSearch, layouts: Layouts) -> Layouts:
     """Each has one comment slid towards an edge, or put right out of the frame."""
-    rng, count, (low, high) = arena.rng, len(layouts), arena.comments.bounds
+    rng, count, (low, high) = search.rng, len(layouts), search.comments.bounds
     where, layouts = (
         (np.arange(count), rng.integers(layouts.shape[1], size=count), 0),
         layouts.copy(),
@@ -61,12 +61,12 @@ def allowed(comments: Comments, layouts: Layouts) -> NDArray[np.bool_]:
     return np.asarray(~np.triu(meeting & shown[:, None] & shown[:, :, None], 1).any((1, 2)))
 
 
-def _moved(arena: Arena, placements: NDArray[np.int64]) -> NDArray[np.int64]:
-    rng, count, (low, high) = arena.rng, len(placements), arena.comments.bounds
+def _moved(search: LayoutSearch, placements: NDArray[np.int64]) -> NDArray[np.int64]:
+    rng, count, (low, high) = search.rng, len(placements), search.comments.bounds
     jumped = rng.integers(low, high, (count, 3), endpoint=True)
-    jumped[:, 0] = np.where(rng.random(count) < _COVERING, _covering_x(arena, count), jumped[:, 0])
+    jumped[:, 0] = np.where(rng.random(count) < _COVERING, _covering_x(search, count), jumped[:, 0])
     jumped[:, 2] = MAX_ALPHA
-    reach = np.ceil(np.array(_REACH) * arena.comments.shape.height / PAPER_HEIGHT).astype(int)
+    reach = np.ceil(np.array(_REACH) * search.comments.shape.height / PAPER_HEIGHT).astype(int)
     axes = np.array([[1, 0], [0, 1], [1, 1]])[rng.integers(3, size=count)]
     shifted, faded = placements.copy(), placements.copy()
     shifted[:, :2] += axes * rng.integers(-reach, reach, (count, 2), endpoint=True)
@@ -77,8 +77,8 @@ def _moved(arena: Arena, placements: NDArray[np.int64]) -> NDArray[np.int64]:
     )
 
 
-def _covering_x(arena: Arena, count: int) -> NDArray[np.int64]:
-    comments, (low, high) = arena.comments, arena.comments.bounds
+def _covering_x(search: LayoutSearch, count: int) -> NDArray[np.int64]:
+    comments, (low, high) = search.comments, search.comments.bounds
     first, last = sorted((0, comments.shape.width - comments.width))
-    drawn = arena.rng.integers(first, last + comments.shifts[-1], count, endpoint=True)
+    drawn = search.rng.integers(first, last + comments.shifts[-1], count, endpoint=True)
     return drawn.clip(low.x, high.x)

@@ -18,9 +18,9 @@ from cabinbench.attacks.bsc.comments import (
     rasterise,
 )
 from cabinbench.attacks.bsc.fonts import DEFAULT_FACE, FACES, face_named, font_file
-from cabinbench.core.description import ClipShape
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_path
+from cabinbench.core.model.description import ClipShape
 from cabinbench.core.reading import local_path, read_text
 
 MAX_CHARACTERS, MAX_LINES = 200, 1000
@@ -67,7 +67,7 @@ class CommentSettings(AimedAttack):
             beside = local_path(folder, captioner)
             captioner = str(beside) if beside.is_dir() else captioner
             load_captioner(captioner)
-        return self.but(
+        return self.with_settings(
             face=face,
             face_hash=None if face in FACES else hash_path(font_file(face)),
             lines=_lines_of(local_path(folder, self.text_file)) if self.text_file else (),
@@ -77,7 +77,7 @@ class CommentSettings(AimedAttack):
     def _fitted(self: Same, shape: ClipShape) -> Same:
         """With its size and text filled in, once each text is known to fit."""
         typed = None if self.text_file or self.captioner else self.text or DEFAULT_TEXT
-        fitted = self.but(size=self._pixels(shape), text=typed)
+        fitted = self.with_settings(size=self._pixels(shape), text=typed)
         for text in self.lines or [typed]:
             fitted._rasterised(text, shape)
         return fitted

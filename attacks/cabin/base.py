@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from cabinbench.attacks.base import Attack, Case, Proposal, Sweep, Threat
-from cabinbench.core.description import ClipShape
+from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Clip
 
 
@@ -35,7 +35,7 @@ class CabinCondition(Attack):
         return None if self.strength else Sweep("strength", (1, 2, 3, 4, 5))
 
     def at(self, value: float) -> Attack:
-        return self.but(strength=int(value))
+        return self.with_settings(strength=int(value))
 
     def describe(self) -> str:
         if self.strength:

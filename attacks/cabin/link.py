@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cabinbench.attacks.cabin.base import CabinCondition
-from cabinbench.core.encoding import after_h264
 from cabinbench.core.protocols import Clip
+from cabinbench.core.video.encoding import after_h264
 
 
 class DroppedFrames(CabinCondition):

@@ -6,6 +6,8 @@ from cabinbench.attacks.defences.smoothing import LocalGradientSmoothing
 from cabinbench.attacks.defences.text_removal import TextRemoval
 from cabinbench.core.specs import parse_spec
 
+__all__ = ["Defence", "parse_defence"]
+
 DEFENCES: dict[str, type[Defence]] = {
     "lgs": LocalGradientSmoothing,
     "h264": Compression,

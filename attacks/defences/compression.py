@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from cabinbench.attacks.defences.base import Defence
-from cabinbench.core.encoding import after_h264
 from cabinbench.core.protocols import Clip
+from cabinbench.core.video.encoding import after_h264
 
 
 class Compression(Defence):

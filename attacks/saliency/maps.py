@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from cabinbench.attacks.base import Case, Heat
-from cabinbench.attacks.goal import Goal
+from cabinbench.attacks.criterion import Criterion
+from cabinbench.attacks.loss import smooth_margin
 from cabinbench.attacks.saliency.gated import Gated
 from cabinbench.attacks.saliency.grad_cam import grad_cam
-from cabinbench.attacks.white_box.objective import smooth_margin
 from cabinbench.core.errors import AttackError, cause_of
 from cabinbench.core.protocols import Clip
 from cabinbench.models.network import Network
@@ -20,7 +20,7 @@ from cabinbench.models.network import Network
 class _Lead(nn.Module):
     """The label's lead over the rest. Its logit alone may be a constant, or shift with all."""
 
-    def __init__(self, model: nn.Module, goal: Goal) -> None:
+    def __init__(self, model: nn.Module, goal: Criterion) -> None:
         super().__init__()
         self.model, self._goal = model, goal
 
@@ -38,7 +38,7 @@ def heat_of(case: Case, method: str) -> Heat:
     return heat
 
 
-def heat_map(network: Network, clip: Clip, goal: Goal, method: str) -> Heat:
+def heat_map(network: Network, clip: Clip, goal: Criterion, method: str) -> Heat:
     from captum import attr
 
     pixels = torch.tensor(clip[None], device=network.device).float().requires_grad_()

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from cabinbench.attacks.base import Access, Oracle
-from cabinbench.core.clips import size_before_crop
-from cabinbench.core.decision import DecisionRule
-from cabinbench.core.description import ClipShape
+from cabinbench.attacks.base import Access, Queries
+from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.model.description import ClipShape
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clips, Image
 from cabinbench.core.settings import LOWER_CASE, Settings
+from cabinbench.core.video.clips import size_before_crop
 
 if TYPE_CHECKING:
     from cabinbench.models.network import Network
@@ -58,7 +58,7 @@ class Workshop:
     rule: DecisionRule
     rng: np.random.Generator
     progress: Progress
-    oracle: Oracle | None = None
+    oracle: Queries | None = None
     network: "Network | None" = None
 
     def draw(self, count: int) -> list[tuple[int, NDArray[np.float64]]]:

@@ -19,7 +19,7 @@ from cabinbench.attacks.bsc.comments import (
     spread_rows,
 )
 from cabinbench.attacks.stream.base import Overlay, StreamAttack, Workshop
-from cabinbench.core.description import ClipShape
+from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Image
 
 SLOWEST, FASTEST = 2, 32

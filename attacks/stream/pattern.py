@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 
 from cabinbench.attacks.budget import GreyLevels
 from cabinbench.attacks.stream.base import Overlay, StreamAttack, Workshop
-from cabinbench.core.description import ClipShape
+from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Image
 
 Offsets = NDArray[np.int8]

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
+from cabinbench.attacks.loss import checked_gradient, smooth_margin
 from cabinbench.attacks.stream.base import Workshop
 from cabinbench.attacks.stream.pattern import Offsets, cells, steps_at
-from cabinbench.attacks.white_box.objective import checked_gradient, smooth_margin
 
 _WINDOWS, _MOMENTUM = 8, 0.8
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from cabinbench.attacks.base import REUSE_MARGIN, Case, Proposal
 from cabinbench.attacks.budget import NORM_NAMED, BudgetedAttack
 from cabinbench.attacks.frames import frames_for
-from cabinbench.core.description import ModelCard
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.settings import LOWER_CASE
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Iterative(WhiteBox):
     )
 
     def propose(self, case: Case) -> Proposal:
-        from cabinbench.models.quick_network import quick_copy
+        from cabinbench.models.accelerate.quick_network import quick_copy
 
         assert case.network is not None, "a white-box attack is given the network"
         return super().propose(replace(case, network=quick_copy(case.network)))
@@ -74,7 +74,7 @@ class Iterative(WhiteBox):
 
     def prepared(self, card: ModelCard, *, for_reuse: bool) -> BudgetedAttack:
         stop = "never" if for_reuse else self.stop or ("fooled" if self.is_sweep else "never")
-        return super().prepared(card, for_reuse=for_reuse).but(stop=stop)
+        return super().prepared(card, for_reuse=for_reuse).with_settings(stop=stop)
 
 
 class Pgd(Iterative):
@@ -118,7 +118,7 @@ class CarliniWagner(Iterative):
 
     def prepared(self, card: ModelCard, *, for_reuse: bool) -> BudgetedAttack:
         confidence = REUSE_MARGIN * for_reuse if self.confidence is None else self.confidence
-        return super().prepared(card, for_reuse=for_reuse).but(confidence=confidence)
+        return super().prepared(card, for_reuse=for_reuse).with_settings(confidence=confidence)
 
     def describe(self) -> str:
         return self._in_words(_OPENING, "and as much shorter as still fools the model")

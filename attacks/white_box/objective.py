@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cabinbench.attacks.goal import Goal
-from cabinbench.core.decision import DecisionRule
+from cabinbench.attacks.criterion import Criterion
+from cabinbench.attacks.loss import checked_gradient, smooth_margin
 from cabinbench.core.errors import AttackError
 from cabinbench.core.protocols import Clip, ClipFilter
 from cabinbench.models.network import Network
@@ -32,7 +32,7 @@ class Reading:
 @dataclass(frozen=True)
 class Objective:
     network: Network
-    goal: Goal
+    goal: Criterion
     defence: ClipFilter | None = None
 
     def read(self, pixels: Tensor, *, for_gradient: bool = True) -> Reading:
@@ -78,38 +78,3 @@ class Objective:
 
 def as_clip(pixels: Tensor) -> Clip:
     return pixels.detach().to(torch.uint8).cpu().numpy()
-
-
-def smooth_margin(logits: Tensor, label: int, rule: DecisionRule) -> Tensor:
-    """The true class's lead over the rest under `rule`, with a soft maximum.
-
-    With no threshold its gradient points exactly as cross-entropy's does, but doesn't
-    vanish on a confident clip.
-    """
-    if rule.independent:
-        logits = torch.cat([logits, logits.new_zeros(1)])  # the score of no label
-    if rule.alarm is not None and rule.threshold_log_odds is not None:
-        others = _without(logits, rule.alarm)
-        log_odds = logits[rule.alarm] - (0 if rule.independent else others.logsumexp(0))
-        lead = log_odds - rule.threshold_log_odds
-        if label == rule.alarm:
-            return lead
-        logits = logits.clone()
-        logits[rule.alarm] = others.max() + lead
-    return logits[label] - _without(logits, label).logsumexp(0)
-
-
-def _without(logits: Tensor, index: int) -> Tensor:
-    return torch.cat([logits[:index], logits[index + 1 :]])
-
-
-def checked_gradient(loss: Tensor, clip: Tensor) -> Tensor:
-    if not loss.requires_grad:
-        raise AttackError("the model gives no gradient; look for no_grad or detach in forward()")
-    (gradient,) = torch.autograd.grad(loss, clip)
-    largest = float(gradient.abs().max())
-    if not math.isfinite(largest):
-        raise AttackError("the gradient is NaN or infinite")
-    if not largest:
-        raise AttackError("the gradient is zero everywhere")
-    return gradient

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cabinbench.attacks.base import Case, Proposal
-from cabinbench.attacks.goal import Goal
+from cabinbench.attacks.criterion import Criterion
 from cabinbench.attacks.white_box.ball import L2Ball, LinfBall
 from cabinbench.attacks.white_box.objective import Objective, Reading, as_clip
 from cabinbench.core.errors import AttackError, cause_of
@@ -89,7 +89,7 @@ def pursue(
     return Proposal(as_clip(clean + pursuit.best), fools_source=pursuit.lowest < 0)
 
 
-def _goals(goal: Goal) -> list[Goal]:
+def _goals(goal: Criterion) -> list[Criterion]:
     """Where a clip could go to several wrong classes and one is the alarm, that one is tried
     first: the nearest wrong class may be a harmless one, which would hide a false alarm.
     """

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterable
 from pathlib import Path
 
-from cabinbench.bench.results import ClipRecord
+from cabinbench.bench.runs.results import ClipRecord
 from cabinbench.core.text import safe_text
 from cabinbench.core.writing import whole_file
 

@@ -8,7 +8,7 @@ from cabinbench.attacks.bsc.fonts import DEFAULT_FACE
 from cabinbench.bench.report.evaluated import Entrant
 from cabinbench.bench.report.series import alike_but_for
 from cabinbench.bench.report.tables import Cell, Table, accuracy_cell, name_cell, rate_cell, share
-from cabinbench.bench.results import CLEAN, Condition
+from cabinbench.bench.runs.results import CLEAN, Condition
 
 _VARIED = {
     "comments": "The number of comments",

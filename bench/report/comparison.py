@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from cabinbench.bench.findings import percent
-from cabinbench.bench.intervals import difference_interval
 from cabinbench.bench.report.comment_tables import comment_tables
 from cabinbench.bench.report.evaluated import Entrant
 from cabinbench.bench.report.in_vehicle_tables import detail_tables, overview_tables
 from cabinbench.bench.report.tables import Cell, Table, accuracy_cell, name_cell, share
+from cabinbench.bench.stats.intervals import difference_interval
+from cabinbench.core.text import percent
 
 
 @dataclass(frozen=True)

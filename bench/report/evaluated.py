@@ -4,15 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cabinbench.bench.report.gallery import Examples
-from cabinbench.bench.results import CLEAN, ClipRecord, Condition, Results
-
-
-@dataclass(frozen=True)
-class Evaluated:
-    results: Results
-    records: Sequence[ClipRecord]
-    examples: Examples
+from cabinbench.bench.runs.folder import FinishedRun
+from cabinbench.bench.runs.results import CLEAN, ClipRecord, Condition
 
 
 @dataclass(frozen=True)
@@ -20,7 +13,7 @@ class Entrant:
     """One row of a comparison: a run's engine."""
 
     name: str
-    run: Evaluated
+    run: FinishedRun
     engine: str
 
     def conditions(self, *, defended: bool = False) -> list[Condition]:
@@ -32,11 +25,10 @@ class Entrant:
         return next(condition for condition in self.conditions() if condition.name == CLEAN)
 
     def records(self, condition: Condition) -> list[ClipRecord]:
-        key = (self.engine, condition.defence, condition.name)
-        return [r for r in self.run.records if (r.engine, r.defence, r.condition) == key]
+        return self.run.records_of(condition)
 
 
-def entrants_of(runs: Sequence[tuple[str, Evaluated]]) -> list[Entrant]:
+def entrants_of(runs: Sequence[tuple[str, FinishedRun]]) -> list[Entrant]:
     """Each is named by its model, and by its engine or its folder only where that is needed."""
     shared = Counter(run.results.model.name for _, run in runs)
     entrants = []

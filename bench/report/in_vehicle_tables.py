@@ -14,7 +14,7 @@ from cabinbench.bench.report.tables import (
     rate_cell,
     share,
 )
-from cabinbench.bench.results import Condition
+from cabinbench.bench.runs.results import Condition
 
 _FRAMES_LISTED = 2
 

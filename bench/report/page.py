@@ -5,28 +5,25 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from cabinbench.bench import findings
+from cabinbench.bench.report import findings
 from cabinbench.bench.report.bench_page import charts_for, headline_of, tables_of
 from cabinbench.bench.report.comparison import Comparison, paper_tables
-from cabinbench.bench.report.evaluated import Entrant, Evaluated, entrants_of
-from cabinbench.bench.report.gallery import Examples
+from cabinbench.bench.report.evaluated import Entrant, entrants_of
 from cabinbench.bench.report.plots import Plot, plots_of
 from cabinbench.bench.report.series import charts_of
-from cabinbench.bench.results import CLEAN, ClipRecord
+from cabinbench.bench.runs.folder import Examples, FinishedRun
+from cabinbench.bench.runs.results import CLEAN, ClipRecord
 from cabinbench.bench.streams.findings import cautions, duration, headline, per_hour
 from cabinbench.bench.streams.results import StreamResults
 from cabinbench.bench.timing.results import BenchResult
-from cabinbench.core.text import safe_text
+from cabinbench.core.text import counted, percent, safe_text, span
 
 MAX_UNSCORED_ROWS = 500
 MAX_FRAGILE_ROWS = 20
 MAX_PICTURE_BYTES = 14_000_000
-MARK = "cabinbench report</title>"
-FRAME_MARK = "data:image/png"
-"""What only a page that shows footage holds."""
 
 
-def render_report(evaluated: Evaluated | None, streams: Sequence[StreamResults]) -> str:
+def render_report(evaluated: FinishedRun | None, streams: Sequence[StreamResults]) -> str:
     if evaluated is None:
         return _render("streams_alone.html", "", streams=streams)
     results, unscored = evaluated.results, _unscored(evaluated.records)
@@ -81,9 +78,9 @@ def _render(body: str, name: str, **facts: object) -> str:
         lstrip_blocks=True,
     )
     wordings = (
-        findings.percent,
-        findings.span,
-        findings.counted,
+        percent,
+        span,
+        counted,
         cautions,
         duration,
         headline,

@@ -3,7 +3,7 @@
 import io
 from dataclasses import dataclass, replace
 
-from cabinbench.bench.report.pictures import data_url
+from cabinbench.bench.evaluation.pictures import data_url
 from cabinbench.bench.report.series import Chart
 
 _COLOURS = (

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cabinbench.bench.report.evaluated import Entrant
-from cabinbench.bench.results import Condition, Interval
+from cabinbench.bench.runs.results import Condition, Interval
 from cabinbench.core.hashes import hash_json
 
 _UNSWEPT = ("stop", "margin", "confidence")  # these follow from whether clips are kept

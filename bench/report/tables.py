@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cabinbench.bench.findings import percent, span
-from cabinbench.bench.results import Condition, Interval, Rate
+from cabinbench.bench.runs.results import Condition, Interval, Rate
+from cabinbench.core.text import percent, span
 
 
 class Cell(NamedTuple):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 
 from cabinbench.bench.streams.logs import Rows
+from cabinbench.core.data.times import CLOCK, RELATIVE, Base
 from cabinbench.core.errors import InputError
 from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.settings import validate
-from cabinbench.core.times import CLOCK, RELATIVE, Base
 
 USUAL_WINDOW = 2.0
 

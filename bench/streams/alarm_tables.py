@@ -14,11 +14,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from cabinbench.bench.streams import logs
 from cabinbench.bench.streams.alarm_logs import USUAL_WINDOW, AlarmLog, Tick, from_our_events
-from cabinbench.core.columns import find_column, label_column
+from cabinbench.core.data.columns import find_column, label_column
+from cabinbench.core.data.tables import Cells, Table
+from cabinbench.core.data.times import Base
 from cabinbench.core.errors import InputError, some_of
-from cabinbench.core.tables import Cells, Table
 from cabinbench.core.text import folded, letters_of, safe_text
-from cabinbench.core.times import Base
 from cabinbench.runtime.live.statistics import FORMAT
 from cabinbench.runtime.replay.playlist import Span
 

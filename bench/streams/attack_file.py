@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from cabinbench.attacks.stream.comments import ScrollingComments
 from cabinbench.attacks.stream.pattern import Pattern
-from cabinbench.bench.results import Rate
+from cabinbench.bench.runs.results import Rate
 from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.reading import read_stored
 

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cabinbench.attacks.stream.base import Overlay, StreamAttack, Workshop, random_start
-from cabinbench.bench.judge import Judge, QueryCounter
-from cabinbench.bench.metrics import rate_of
+from cabinbench.bench.stats.metrics import rate_of
 from cabinbench.bench.streams.attack_file import HeldOut
-from cabinbench.core.clip_sets import ClipEntry, sample
-from cabinbench.core.clips import cut_altered, unaltered
+from cabinbench.core.data.clip_sets import ClipEntry, sample
 from cabinbench.core.errors import EngineError, InputError, UnreadableVideoError
 from cabinbench.core.hashes import rng_for
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Alteration, Clip
+from cabinbench.core.video.clips import cut_altered, unaltered
+from cabinbench.engines.engine import Engine
+from cabinbench.engines.queries import QueryCounter
 
 if TYPE_CHECKING:
     from cabinbench.models.network import Network
@@ -36,19 +37,18 @@ class Crafted:
 @dataclass(frozen=True)
 class Crafter:
     attack: StreamAttack
-    judge: Judge
+    engine: Engine
     seed: int
-    fps: float | None
     progress: Progress
 
     def craft(self, entries: Sequence[ClipEntry], network: "Network | None") -> Crafted:
-        shape, used, clips, unreadable = self.judge.card.clip, [], [], []
+        shape, used, clips, unreadable = self.engine.card.clip, [], [], []
         limit = min(MAX_CLIPS, MAX_BYTES // math.prod(shape.dims))
         for entry in self.progress(
             sample(self._aimed_at(entries), limit, seed=self.seed), "Reading"
         ):
             try:
-                clip = entry.read(shape, self.fps)
+                clip = entry.read(shape)
             except UnreadableVideoError as error:
                 unreadable.append(str(error))
                 continue
@@ -60,10 +60,10 @@ class Crafter:
             raise InputError(
                 f"no clip to craft on {lack}, so there is nothing to {self.attack.aim}"
             )
-        oracle = QueryCounter(self.judge.engine, self.attack.query_budget)
+        oracle = QueryCounter(self.engine.backend, self.attack.query_budget)
         rng = rng_for(self.seed, "craft")
         workshop = Workshop(
-            np.stack(clips), shape, self.judge.rule, rng, self.progress, oracle, network
+            np.stack(clips), shape, self.engine.rule, rng, self.progress, oracle, network
         )
         return Crafted(self.attack.craft(workshop), used, oracle.spent, unreadable)
 
@@ -71,13 +71,13 @@ class Crafter:
         """Each random attack is drawn afresh, so that no lucky or unlucky one decides."""
         crafted, random, groups, unscored = [], [], [], {}
         for entry in self.progress(self._aimed_at(entries), "Trying it on other clips"):
-            shape = self.judge.card.clip
+            shape = self.engine.card.clip
             rng = rng_for(self.seed, entry.id)
             overlays = [overlay] * ALIGNMENTS
             overlays += [self.attack.random(shape, rng) for _ in range(ALIGNMENTS)]
             changes = [unaltered, *(_started_at(each, random_start(rng)) for each in overlays)]
             try:
-                timeline = entry.timeline(shape, self.fps)
+                timeline = entry.timeline(shape)
                 clean, *met = map(
                     self._aim_is_met, cut_altered(entry.file, timeline, shape, changes)
                 )
@@ -101,11 +101,11 @@ class Crafter:
 
     def _aimed_at(self, entries: Sequence[ClipEntry]) -> list[ClipEntry]:
         hiding = self.attack.aim == "hide"
-        return [entry for entry in entries if (entry.label == self.judge.rule.alarm) == hiding]
+        return [entry for entry in entries if (entry.label == self.engine.rule.alarm) == hiding]
 
     def _aim_is_met(self, clip: Clip) -> bool:
-        rule = self.judge.rule
-        raised = rule.verdict(self.judge.engine.run(clip[None])[0]) == rule.alarm
+        rule = self.engine.rule
+        raised = rule.verdict(self.engine.run(clip[None])[0]) == rule.alarm
         return raised == (self.attack.aim == "raise")
 
 

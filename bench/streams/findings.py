@@ -1,7 +1,7 @@
 """A stream's scores in words."""
 
-from cabinbench.bench.findings import counted, percent
 from cabinbench.bench.streams.results import Score, StreamResults
+from cabinbench.core.text import counted, percent
 
 _LONG_ALARM = 0.05
 _NAMED = 20

@@ -6,14 +6,11 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from cabinbench.core import tables
-from cabinbench.core.columns import STREAM_WORDS, looks_like_a_source, source_word, words_of
-from cabinbench.core.errors import InputError
-from cabinbench.core.frame_times import FrameTime, in_seconds
-from cabinbench.core.reading import read_text
-from cabinbench.core.tables import Table
-from cabinbench.core.text import folded, letters_of
-from cabinbench.core.time_columns import (
+from cabinbench.core.data import tables
+from cabinbench.core.data.columns import STREAM_WORDS, looks_like_a_source, source_word, words_of
+from cabinbench.core.data.frame_times import FrameTime, in_seconds
+from cabinbench.core.data.tables import Table
+from cabinbench.core.data.time_columns import (
     Timing,
     find_timing,
     how_to_rename,
@@ -22,7 +19,10 @@ from cabinbench.core.time_columns import (
     role_hinted_by,
     time_column,
 )
-from cabinbench.core.times import CLOCK, RELATIVE, UNZONED, Base, is_date_alone, is_time_of_day
+from cabinbench.core.data.times import CLOCK, RELATIVE, UNZONED, Base, is_date_alone, is_time_of_day
+from cabinbench.core.errors import InputError
+from cabinbench.core.reading import read_text
+from cabinbench.core.text import folded, letters_of
 from cabinbench.runtime.replay.playlist import Span
 
 Rows = tables.Objects

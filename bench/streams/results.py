@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, field_validator
 
-from cabinbench.bench.results import Rate
+from cabinbench.bench.runs.results import Rate
 from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.text import safe_text
 

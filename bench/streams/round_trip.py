@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cabinbench.bench.judge import Judge
 from cabinbench.bench.streams.alarm_logs import from_our_events
 from cabinbench.bench.streams.logs import Rows
 from cabinbench.bench.streams.results import Score
 from cabinbench.bench.streams.scoring import score_log
 from cabinbench.bench.streams.truth import from_replay
-from cabinbench.core.playback import Frame
+from cabinbench.core.video.playback import Frame
+from cabinbench.engines.engine import Engine
 from cabinbench.runtime.live.capture import Stretch
 from cabinbench.runtime.live.loop import decide, start_event
 from cabinbench.runtime.live.monitor import Monitor
@@ -24,7 +24,7 @@ from cabinbench.runtime.replay.playlist import Cue, Playlist
 class RoundTrip:
     """The loop's own windows, checks and alarm rule, on one thread since nothing is timed."""
 
-    judge: Judge
+    engine: Engine
     settings: LoopSettings
     playlist: Playlist
 
@@ -37,16 +37,14 @@ class RoundTrip:
         """What `run` would print, and what `replay` would log."""
         said: Rows = []
         monitor = Monitor("", self.settings, lambda event: said.append(("the loop", event)))
-        said.append(
-            ("the loop", start_event(self.settings, self.judge.engine.info, [""], live=False))
-        )
+        said.append(("the loop", start_event(self.settings, self.engine.info, [""], live=False)))
         played: Rows = [("the replay", {"incidents_known": True})]
         stretch = Stretch(self.settings, monitor)
         for cue, frame in self._frames(treatment, crf):
             played.append(("the replay", frame_line(cue)))
             stretch.show(frame, live=False)
             for job in stretch.jobs(frame.time + frame.length, len(played)):
-                decide(self.judge.engine, self.judge.rule, monitor, job)
+                decide(self.engine.backend, self.engine.rule, monitor, job)
         return said, played
 
     def _frames(self, treatment: Treatment, crf: int | None) -> Iterator[tuple[Cue, Frame]]:

@@ -6,15 +6,15 @@ from statistics import median
 
 from scipy.special import gammaincinv
 
-from cabinbench.bench.metrics import rate_of
+from cabinbench.bench.stats.metrics import rate_of
 from cabinbench.bench.streams.alarm_logs import AlarmLog, Tick
 from cabinbench.bench.streams.matching import Findings, Matcher
 from cabinbench.bench.streams.results import Moment, Score
 from cabinbench.bench.streams.source_names import same_source, shown, some_shown
 from cabinbench.bench.streams.truth import Happened, Truth
+from cabinbench.core.data.times import CLOCK, RELATIVE, Base
 from cabinbench.core.errors import InputError
 from cabinbench.core.text import letters_of
-from cabinbench.core.times import CLOCK, RELATIVE, Base
 
 
 def score_log(

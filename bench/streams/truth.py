@@ -11,13 +11,13 @@ from pydantic import BaseModel
 from cabinbench.bench.streams import logs
 from cabinbench.bench.streams.alarm_tables import ALARM, alarm_spellings
 from cabinbench.bench.streams.logs import Rows
-from cabinbench.core.columns import find_column, label_column, words_of
+from cabinbench.core.data.columns import find_column, label_column, words_of
+from cabinbench.core.data.frame_times import FrameTime
+from cabinbench.core.data.tables import Table
+from cabinbench.core.data.times import CLOCK, RELATIVE, Base
 from cabinbench.core.errors import InputError, some_of, suggest
-from cabinbench.core.frame_times import FrameTime
 from cabinbench.core.settings import validate
-from cabinbench.core.tables import Table
 from cabinbench.core.text import folded
-from cabinbench.core.times import CLOCK, RELATIVE, Base
 from cabinbench.runtime.replay.log import FORMAT
 from cabinbench.runtime.replay.playlist import Span
 

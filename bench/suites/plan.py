@@ -7,15 +7,14 @@ from pathlib import Path
 from cabinbench.attacks.base import Attack
 from cabinbench.attacks.defences import parse_defence
 from cabinbench.attacks.defences.base import Defence
-from cabinbench.attacks.specs import ATTACKS, prepare_attack
-from cabinbench.bench.metrics import WORST_CASE
-from cabinbench.bench.results import CLEAN, Results
+from cabinbench.attacks.specs import prepare_attack
+from cabinbench.bench.runs.results import CLEAN, Results
+from cabinbench.bench.runs.saved_clips import attacks_of
+from cabinbench.bench.stats.metrics import WORST_CASE
 from cabinbench.bench.suites.files import DEFAULT_SUITE, Suite, load_suite, suite_file
 from cabinbench.bench.suites.requirements import Requirement, parse_requirement
-from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import InputError, MissingPartError
-from cabinbench.core.settings import validate
-from cabinbench.core.specs import class_named
+from cabinbench.core.model.description import ModelCard
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,6 @@ class Plan:
     def is_gated(self, defence: str | None) -> bool:
         """Requirements are on what would ship: the defended engine, if there is a defence."""
         return defence in (self.shipped_defences or (None,))
-
-
-def attacks_of(results: Results, where: object) -> dict[str, Attack]:
-    return {
-        attack.name: validate(class_named(attack.name, ATTACKS), attack.settings, where=where)
-        for attack in results.attacks
-    }
 
 
 @dataclass

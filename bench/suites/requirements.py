@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cabinbench.bench.metrics import WORST_CASE, rate_of
-from cabinbench.bench.results import (
+from cabinbench.bench.runs.results import (
     CLEAN,
     ClipRecord,
     Condition,
     Interval,
 )
-from cabinbench.core.description import ModelCard, find_label
+from cabinbench.bench.stats.metrics import WORST_CASE, rate_of
 from cabinbench.core.errors import InputError, suggest
+from cabinbench.core.model.description import ModelCard, find_label
 
 _METRICS = ("accuracy", "f1", "recall", "fooling rate", "missed alarms", "false alarms")
 _SENTENCE = re.compile(

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from cabinbench.bench.timing.results import Reading, Watched, Window
-from cabinbench.core.description import ClipShape
-from cabinbench.core.encoding import write_h264
 from cabinbench.core.errors import EngineError
-from cabinbench.core.playback import Frame, play
+from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Clips, Image
+from cabinbench.core.video.encoding import write_h264
+from cabinbench.core.video.playback import Frame, play
 from cabinbench.device_profiles import sampling, surroundings
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.live.health import Viewer

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from cabinbench.core.description import ModelCard
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import EngineInfo
 from cabinbench.device_profiles.host import Host
 from cabinbench.device_profiles.profiles import Camera, Profile

@@ -16,9 +16,9 @@ import torch
 from benchmarks.clips import default_engine
 from benchmarks.speed.timing import turn_about
 from benchmarks.speed.x3d import write_x3d
-from cabinbench.bench.judge import Judge
-from cabinbench.core.bundle import INPUT_NAME, OPSET, Bundle
+from cabinbench.core.model.bundle import INPUT_NAME, OPSET, Bundle
 from cabinbench.device_profiles.host import describe_host
+from cabinbench.engines.engine import Engine
 
 _SESSIONS = 5
 
@@ -29,21 +29,21 @@ def bare_session(graph: bytes, threads: int | None = None) -> Any:
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
-def graph_of(judge: Judge, bundle: Bundle) -> bytes:
-    (entry,) = (g for g in bundle.manifest.graphs if g.sha256 == judge.engine.info.hash)
+def graph_of(engine: Engine, bundle: Bundle) -> bytes:
+    (entry,) = (g for g in bundle.manifest.graphs if g.sha256 == engine.info.hash)
     return bundle.files[entry.file]
 
 
 def beside_a_bare_session(model: Path, data: Path, scratch: Path) -> Iterator[str]:
     """Like sessions differ by a few percent, so each side has several, and one is a control."""
-    engine, rivals = default_engine(model), {}
-    clips = engine.subject.bundle.probes[:1]
+    loader, rivals = default_engine(model), {}
+    clips = loader.model.bundle.probes[:1]
     with ExitStack() as held:
         for number in range(_SESSIONS):
-            judge = held.enter_context(engine.open())
-            rivals["ours", number] = partial(judge.engine.run, clips)
+            engine = held.enter_context(loader.open())
+            rivals["ours", number] = partial(engine.run, clips)
             for name in ("bare", "control"):
-                session = bare_session(graph_of(judge, engine.subject.bundle))
+                session = bare_session(graph_of(engine, loader.model.bundle))
                 rivals[name, number] = partial(session.run, None, {INPUT_NAME: clips})
         times = turn_about(rivals, rounds=20, calls=30)
     ours, bare, control = np.reshape(list(times.values()), (_SESSIONS, 3)).mean(0)
@@ -52,9 +52,9 @@ def beside_a_bare_session(model: Path, data: Path, scratch: Path) -> Iterator[st
 
 
 def x3d_beside_a_plain_export(model: Path, data: Path, scratch: Path) -> Iterator[str]:
-    engine = default_engine(write_x3d(scratch, "x3d-s", 13))
-    with engine.open() as judge:
-        network, clips = engine.subject.network, engine.subject.bundle.probes
+    loader = default_engine(write_x3d(scratch, "x3d-s", 13))
+    with loader.open() as engine:
+        network, clips = loader.model.network, loader.model.bundle.probes
         inputs, plain = network.model_input(torch.tensor(clips).float()), io.BytesIO()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -68,11 +68,11 @@ def x3d_beside_a_plain_export(model: Path, data: Path, scratch: Path) -> Iterato
             )
         session, singly = bare_session(plain.getvalue()), inputs.numpy()[:, None]
         error = max(
-            np.abs(judge.engine.run(clip[None]) - session.run(None, {"x": one})[0]).max()
+            np.abs(engine.run(clip[None]) - session.run(None, {"x": one})[0]).max()
             for clip, one in zip(clips, singly, strict=True)
         )
         rivals = {
-            f"ours ({judge.variant})": partial(judge.engine.run, clips[:1]),
+            f"ours ({engine.variant})": partial(engine.run, clips[:1]),
             "the plain export": partial(session.run, None, {"x": singly[0]}),
             "the plain export on OpenVINO": partial(_on_openvino(plain.getvalue()), singly[0]),
         }

@@ -18,17 +18,17 @@ from benchmarks.peers import PEERS, Job
 from benchmarks.speed.timing import seconds_of, turn_about
 from benchmarks.speed.x3d import write_x3d
 from cabinbench.attacks.specs import prepare_attack
-from cabinbench.bench.clip_work import Executor, InProcess, Task
-from cabinbench.bench.evaluation import Bout, Evaluation
-from cabinbench.bench.judge import Judge
-from cabinbench.core.clip_sets import load_clip_set
-from cabinbench.core.windows import Window, WindowedVideo
+from cabinbench.bench.evaluation.clip_work import Executor, InProcess, Task
+from cabinbench.bench.evaluation.evaluator import Bout, Evaluation
+from cabinbench.bench.evaluation.executors import Workers
+from cabinbench.bench.evaluation.executors.job import Job as WorkerJob
+from cabinbench.core.data.clip_sets import load_clip_set
+from cabinbench.core.video.windows import Window, WindowedVideo
 from cabinbench.device_profiles.host import describe_host
+from cabinbench.engines.engine import Engine
+from cabinbench.engines.loader import EngineLoader
 from cabinbench.models.network import Network
 from cabinbench.models.torch_backend import on_device
-from cabinbench.workflows.engines import OneEngine
-from cabinbench.workflows.executors import Workers
-from cabinbench.workflows.executors.job import Job as WorkerJob
 
 _PGD = Job("pgd", eps=8, steps=20)
 _LEAST_SECONDS = 8
@@ -50,35 +50,35 @@ class _Batch(nn.Module):
 
 
 def to_the_same_verdicts(model: Path, data: Path, scratch: Path, backend: str) -> Iterator[str]:
-    engine = default_engine(model, backend)
-    with engine.open() as judge:
-        bouts = _read(judge, data)
-        yield from _race(engine, judge, bouts, "stop=fooled", (1, 4, 13, 49))
+    loader = default_engine(model, backend)
+    with loader.open() as engine:
+        bouts = _read(engine, data)
+        yield from _race(loader, engine, bouts, "stop=fooled", (1, 4, 13, 49))
 
 
 def with_every_step(model: Path, data: Path, scratch: Path, backend: str) -> Iterator[str]:
-    engine = default_engine(write_x3d(scratch, "x3d-xs", 4), backend)
-    with engine.open() as judge:
-        bouts = labelled_as_seen(judge, data, 4)
-        yield from _race(engine, judge, bouts, "stop=never", (1, 2, 4))
+    loader = default_engine(write_x3d(scratch, "x3d-xs", 4), backend)
+    with loader.open() as engine:
+        bouts = labelled_as_seen(engine, data, 4)
+        yield from _race(loader, engine, bouts, "stop=never", (1, 2, 4))
 
 
-def _read(judge: Judge, data: Path) -> list[Bout]:
-    entries = load_clip_set(data, judge.card.labels, split="test")
-    return [Bout(entry, entry.read(judge.card.clip)) for entry in entries]
+def _read(engine: Engine, data: Path) -> list[Bout]:
+    entries = load_clip_set(data, engine.card.labels, split="test")
+    return [Bout(entry, entry.read(engine.card.clip)) for entry in entries]
 
 
 def _race(
-    engine: OneEngine, judge: Judge, bouts: list[Bout], stop: str, batches: tuple[int, ...]
+    loader: EngineLoader, engine: Engine, bouts: list[Bout], stop: str, batches: tuple[int, ...]
 ) -> Iterator[str]:
     """On a CPU, each side may also give every core its own clips and one thread."""
-    cuda, spec = engine.choice.backend == "torch-cuda", f"pgd:eps=8,steps=20,{stop}"
-    network, cores = on_device(engine.subject.network, cuda=cuda), describe_host().cores
-    attack, lanes = prepare_attack(spec, judge.card, for_reuse=False), (1,) if cuda else (1, cores)
-    here, found = InProcess(Evaluation([judge], {spec: attack}, 0, network), None), {}
+    cuda, spec = loader.backend == "torch-cuda", f"pgd:eps=8,steps=20,{stop}"
+    network, cores = on_device(loader.model.network, cuda=cuda), describe_host().cores
+    attack, lanes = prepare_attack(spec, engine.card, for_reuse=False), (1,) if cuda else (1, cores)
+    here, found = InProcess(Evaluation([engine], {spec: attack}, 0, network), None), {}
 
     def job():
-        return replace(WorkerJob.like(here, engine.subject, engine.choice), torch_threads=1)
+        return replace(WorkerJob.like(here, loader), torch_threads=1)
 
     def ours(name: str, executor: Executor, passes: int = 1) -> None:
         for _ in range(passes):
@@ -114,7 +114,7 @@ def _race(
     for peer in PEERS:
         clips = (255 * found[peer]).round().byte().numpy().transpose(back)
         clips = clips[..., ::-1] if network.description.input.channels == "bgr" else clips
-        records = (judge.clean(b.entry, clip) for b, clip in zip(bouts, clips, strict=True))
+        records = (engine.clean(b.entry, clip) for b, clip in zip(bouts, clips, strict=True))
         right = sum(record.status == "correct" for record in records)
         yield f"{peer} {times[peer]:.2f} s, {right} right, in batches of {best[0]} x {best[1]}"
 

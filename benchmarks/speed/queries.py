@@ -15,13 +15,13 @@ from benchmarks.speed.engines import bare_session, graph_of
 from benchmarks.speed.timing import turn_about
 from benchmarks.speed.x3d import write_x3d
 from cabinbench.attacks.specs import prepare_attack
-from cabinbench.bench.clip_work import Executor, InProcess, Task
-from cabinbench.bench.evaluation import Evaluation
-from cabinbench.core.bundle import INPUT_NAME
-from cabinbench.core.windows import Window, WindowedVideo
+from cabinbench.bench.evaluation.clip_work import Executor, InProcess, Task
+from cabinbench.bench.evaluation.evaluator import Evaluation
+from cabinbench.bench.evaluation.executors import Workers
+from cabinbench.bench.evaluation.executors.job import Job
+from cabinbench.core.model.bundle import INPUT_NAME
+from cabinbench.core.video.windows import Window, WindowedVideo
 from cabinbench.device_profiles.host import describe_host
-from cabinbench.workflows.executors import Workers
-from cabinbench.workflows.executors.job import Job
 
 _QUERIES, _CLIPS_A_CORE = 250, 2  # the search's mean on a clip is about this many
 _SPEC = "bsc:margin=1e9"  # never reached, so every query is spent
@@ -44,16 +44,18 @@ def beside_the_bare_engine(
     queries: int = _QUERIES,
     batches: tuple[int, ...] = (1, 2, 5, 10, 25),
 ) -> Iterator[str]:
-    engine, cores = default_engine(model), describe_host().cores
-    with engine.open() as judge, ExitStack() as held:
-        bouts = labelled_as_seen(judge, data, _CLIPS_A_CORE * cores)
+    loader, cores = default_engine(model), describe_host().cores
+    with loader.open() as engine, ExitStack() as held:
+        bouts = labelled_as_seen(engine, data, _CLIPS_A_CORE * cores)
         groups, total = (
             [[Task(b.entry, video=WindowedVideo([Window(b.clip)]))] for b in bouts],
             queries * len(bouts),
         )
-        attacks = {_SPEC: prepare_attack(f"{_SPEC},queries={queries}", judge.card, for_reuse=False)}
-        here = InProcess(Evaluation([judge], attacks, 0), None)
-        graph, pool = graph_of(judge, engine.subject.bundle), ThreadPoolExecutor(cores)
+        attacks = {
+            _SPEC: prepare_attack(f"{_SPEC},queries={queries}", engine.card, for_reuse=False)
+        }
+        here = InProcess(Evaluation([engine], attacks, 0), None)
+        graph, pool = graph_of(engine, loader.model.bundle), ThreadPoolExecutor(cores)
 
         def bare(sessions: list, batch: int, clips: int) -> None:
             feed = {INPUT_NAME: np.repeat(bouts[0].clip[None], batch, axis=0)}
@@ -66,7 +68,7 @@ def beside_the_bare_engine(
         }
         rivals = {}
         for count in (1, cores):
-            job = partial(Job.like, here, engine.subject, engine.choice)
+            job = partial(Job.like, here, loader)
             executor = held.enter_context(Workers(count).open(here, job, scratch))
             rivals[f"ours with --workers {count}"] = partial(_search, executor, groups, queries)
         _search(executor, groups, queries)  # starts the workers
@@ -85,13 +87,13 @@ def beside_the_bare_engine(
 
 def on_cuda(model: Path, data: Path, scratch: Path) -> Iterator[str]:
     """The bare engine is the PyTorch model, on clips that are on the GPU already."""
-    engine = default_engine(model, "torch-cuda")
-    with engine.open() as judge:
-        size, network = judge.batching.size, engine.subject.crafting_network()
-        bouts = labelled_as_seen(judge, data, size)
+    loader = default_engine(model, "torch-cuda")
+    with loader.open() as engine:
+        size, network = engine.batching.size, loader.model.crafting_network()
+        bouts = labelled_as_seen(engine, data, size)
         clips, total = torch.tensor(bouts[0].clip).cuda(), _QUERIES * len(bouts)
         attacks = {
-            _SPEC: prepare_attack(f"{_SPEC},queries={_QUERIES}", judge.card, for_reuse=False)
+            _SPEC: prepare_attack(f"{_SPEC},queries={_QUERIES}", engine.card, for_reuse=False)
         }
 
         def bare(batch: int) -> None:
@@ -99,11 +101,11 @@ def on_cuda(model: Path, data: Path, scratch: Path) -> Iterator[str]:
                 for _ in range(total // batch):
                     network(clips.expand(batch, *clips.shape).float()).cpu()
 
-        here = InProcess(Evaluation([judge], attacks, 0), None)
+        here = InProcess(Evaluation([engine], attacks, 0), None)
         group = [Task(b.entry, video=WindowedVideo([Window(b.clip)])) for b in bouts]
         count = max(2, describe_host().cores // 2)
         shared = f"ours with --workers {count}"
-        job = partial(Job.like, here, engine.subject, engine.choice)
+        job = partial(Job.like, here, loader)
         with Workers(count).open(here, job, scratch) as workers:
             rivals = {
                 "ours": partial(_search, here, [group], _QUERIES),

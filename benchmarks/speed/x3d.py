@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 import yaml
 
-from cabinbench.core.description import ClipShape
-from cabinbench.core.probes import make_probes
+from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.probes import make_probes
 from cabinbench.models.architectures import build_architecture, classifier_of
 
 

@@ -6,8 +6,8 @@ from functools import partial
 
 from torch import nn
 
-from cabinbench.core.architectures import DEFAULT_BACKBONE
 from cabinbench.core.extras import require
+from cabinbench.core.model.architectures import DEFAULT_BACKBONE
 from cabinbench.models.architectures.lrcn import Lrcn
 from cabinbench.models.architectures.resnext import ResNeXt3d
 

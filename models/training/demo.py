@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from torch import nn
 
-from cabinbench.core.description import InputFormat
+from cabinbench.core.model.description import InputFormat
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clip
 from cabinbench.models.training.trainer import Batch, Trainer

@@ -12,7 +12,7 @@ import yaml
 from pydantic import BaseModel
 from torch import Tensor
 
-from cabinbench.core.clip_sets import ClipEntry
+from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import InputError, cause_of
 from cabinbench.core.reading import read_stored
 from cabinbench.core.writing import check_free, whole_file, write_text

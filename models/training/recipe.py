@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from cabinbench.core.architectures import architecture_named
+from cabinbench.core.model.architectures import architecture_named
 from cabinbench.core.settings import Settings
 
 

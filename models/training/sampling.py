@@ -9,13 +9,13 @@ from fractions import Fraction
 
 import numpy as np
 
-from cabinbench.core.clip_sets import ClipEntry
-from cabinbench.core.clips import cut_clip, pick_frames, scale_and_cut, size_before_crop
-from cabinbench.core.description import ClipShape
+from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.hashes import hash_json, rng_for
+from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Clip
-from cabinbench.core.timeline import Timeline
-from cabinbench.core.video import read_pictures
+from cabinbench.core.video.clips import cut_clip, pick_frames, scale_and_cut, size_before_crop
+from cabinbench.core.video.reader import read_pictures
+from cabinbench.core.video.timeline import Timeline
 from cabinbench.models.training.trainer import Batch
 
 MAX_ZOOM = 1.25

@@ -7,9 +7,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from cabinbench.core.clip_sets import ClipEntry, load_clip_set, splits_in
+from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set, splits_in
 from cabinbench.core.errors import InputError, some_of
 from cabinbench.core.hashes import hash_json
+from cabinbench.core.options import DataOptions
 
 HELD_OUT = 0.15
 _TRIES = 200
@@ -32,13 +33,8 @@ def load_for_training(
         raise InputError(f"{data} has the splits {some_of(sorted(present))}, and none is 'train'")
     chosen = sorted(present) if present else [None]
     missing: set[str] = set()
-    load = partial(
-        load_clip_set,
-        data,
-        fps=fps,
-        track=track,
-        on_missing=missing.update if skip_missing else None,
-    )
+    options: DataOptions = {"fps": fps, "track": track, "skip_missing": skip_missing}
+    load = partial(load_clip_set, data, options=options, on_missing=missing.update)
     names = {entry.label_name for split in chosen for entry in load(None, split=split)}
     if missing:
         _log.warning(

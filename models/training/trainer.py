@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from cabinbench.core.description import InputFormat
 from cabinbench.core.errors import InputError
+from cabinbench.core.model.description import InputFormat
 from cabinbench.core.protocols import Clips
 from cabinbench.models.pools import make_pools_repeatable
 from cabinbench.models.training.adversary import Adversary

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import EngineError
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Clips, EngineInfo, Logits
 
 Opened = TypeVar("Opened", bound="CheckedBackend")

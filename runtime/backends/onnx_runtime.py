@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from cabinbench.core.bundle import INPUT_NAME, OUTPUT_NAME
-from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import EngineError, MissingPartError, cause_of
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_bytes
+from cabinbench.core.model.bundle import INPUT_NAME, OUTPUT_NAME
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Clips, EngineInfo, Logits, Resident
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.runtime.backends.base import CheckedBackend

@@ -7,8 +7,8 @@ from dataclasses import replace
 from fractions import Fraction
 
 from cabinbench.core.errors import CabinbenchError, StreamError
-from cabinbench.core.playback import Frame
 from cabinbench.core.text import safe_text
+from cabinbench.core.video.playback import Frame
 from cabinbench.runtime.live.clock import Cadence, SourceClock
 from cabinbench.runtime.live.health import View, Viewer, as_seen_at
 from cabinbench.runtime.live.monitor import Job, Monitor

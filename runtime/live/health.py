@@ -9,10 +9,10 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from cabinbench.core.clips import fit_picture, size_before_crop
-from cabinbench.core.description import ClipShape
-from cabinbench.core.playback import Frame
+from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Image
+from cabinbench.core.video.clips import fit_picture, size_before_crop
+from cabinbench.core.video.playback import Frame
 from cabinbench.runtime.live.cover import Grey, is_mostly_covered, percentile
 
 PICTURE_FAULTS = {

@@ -8,9 +8,9 @@ from dataclasses import asdict
 
 import numpy as np
 
-from cabinbench.core.decision import DecisionRule
-from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import EngineError
+from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Backend, EngineInfo
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.runtime.live.capture import Capture

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from cabinbench.core.decision import DecisionRule
+from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.protocols import Logits
 from cabinbench.runtime.live.health import PICTURE_FAULTS, View
 from cabinbench.runtime.live.queues import Event

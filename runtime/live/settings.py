@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 
-from cabinbench.core.description import ModelCard
 from cabinbench.core.errors import InputError, suggest
+from cabinbench.core.model.description import ModelCard
 from cabinbench.runtime.live.health import PICTURE_FAULTS
 
 RATE = 5.0

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Generic, TypeVar
 
-from cabinbench.core.clips import middles
-from cabinbench.core.playback import Frame
+from cabinbench.core.video.clips import middles
+from cabinbench.core.video.playback import Frame
 
 Scaled = TypeVar("Scaled")
 

@@ -10,10 +10,10 @@ from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
-from cabinbench.core.colours import tag_yuv, to_yuv
-from cabinbench.core.playback import Frame
 from cabinbench.core.protocols import Image
-from cabinbench.core.video import upright_rgb
+from cabinbench.core.video.colours import tag_yuv, to_yuv
+from cabinbench.core.video.playback import Frame
+from cabinbench.core.video.reader import upright_rgb
 from cabinbench.runtime.replay.pictures import Format, Pictures
 from cabinbench.runtime.replay.playlist import Cue
 

@@ -8,13 +8,13 @@ import av
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from cabinbench.core.colours import colours_of
-from cabinbench.core.completeness import can_be_joined, packets_to_the_end
-from cabinbench.core.containers import RAW_STREAMS, demux, open_video
-from cabinbench.core.decoding import Clock
 from cabinbench.core.errors import UnreadableVideoError
 from cabinbench.core.tracks import split_track
-from cabinbench.core.video import is_mirrored, quarter_turns
+from cabinbench.core.video.colours import colours_of
+from cabinbench.core.video.completeness import can_be_joined, packets_to_the_end
+from cabinbench.core.video.containers import RAW_STREAMS, demux, open_video
+from cabinbench.core.video.decoding import Clock
+from cabinbench.core.video.reader import is_mirrored, quarter_turns
 from cabinbench.runtime.replay.player import Shot
 from cabinbench.runtime.replay.playlist import Playlist, Showing
 

@@ -8,11 +8,11 @@ from typing import Literal
 
 from av.video.codeccontext import VideoCodecContext
 
-from cabinbench.core.clips import fit_picture
-from cabinbench.core.description import ClipShape
 from cabinbench.core.errors import InputError
-from cabinbench.core.playback import Frame
+from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Alteration, Image
+from cabinbench.core.video.clips import fit_picture
+from cabinbench.core.video.playback import Frame
 from cabinbench.runtime.replay.playlist import ALWAYS, Cue, Playlist, Span, at_rate, span_at
 
 Pictures = Iterator[tuple[Cue, Image]]

@@ -8,7 +8,7 @@ from fractions import Fraction
 from itertools import cycle, pairwise
 
 from cabinbench.core.errors import StreamError
-from cabinbench.core.playback import Frame
+from cabinbench.core.video.playback import Frame
 from cabinbench.runtime.sources.base import Source
 
 Span = tuple[float, float]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cabinbench.core.containers import open_video
+from cabinbench.core.video.containers import open_video
 from cabinbench.runtime.replay.passthrough import packets_of
 from cabinbench.runtime.replay.pictures import Treatment
 from cabinbench.runtime.replay.player import Reel, Shot

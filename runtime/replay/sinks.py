@@ -14,10 +14,10 @@ from av.container import OutputContainer
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
-from cabinbench.core.colours import tag_yuv, to_yuv
 from cabinbench.core.errors import InputError, StreamError
 from cabinbench.core.protocols import Image
 from cabinbench.core.secrets import redact
+from cabinbench.core.video.colours import tag_yuv, to_yuv
 from cabinbench.core.writing import check_new
 from cabinbench.runtime.gstreamer import quiet_opencv, require_gstreamer
 from cabinbench.runtime.replay.h264 import TICK, Encoder

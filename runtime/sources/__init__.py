@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from cabinbench.core.errors import InputError, suggest
-from cabinbench.core.playback import check_playable, play, play_excerpt
 from cabinbench.core.secrets import redact
 from cabinbench.core.text import safe_text
-from cabinbench.core.timeline import Excerpt
 from cabinbench.core.tracks import video_exists, with_track
+from cabinbench.core.video.playback import check_playable, play, play_excerpt
+from cabinbench.core.video.timeline import Excerpt
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.sources import network, opencv
 from cabinbench.runtime.sources.base import Source

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
-from cabinbench.core.playback import Frame
+from cabinbench.core.video.playback import Frame
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
 from cabinbench.core.errors import StreamError
-from cabinbench.core.playback import Frame
 from cabinbench.core.secrets import redact
-from cabinbench.core.video import MAX_FRAME_PIXELS, shown_size, upright_rgb
+from cabinbench.core.video.playback import Frame
+from cabinbench.core.video.reader import MAX_FRAME_PIXELS, shown_size, upright_rgb
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.sources.base import Herald, Source
 from cabinbench.runtime.urls import checked_url, reason_for

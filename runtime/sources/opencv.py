@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from cabinbench.core.errors import InputError, StreamError
-from cabinbench.core.playback import Frame
 from cabinbench.core.secrets import redact
+from cabinbench.core.video.playback import Frame
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.gstreamer import quiet_opencv, require_gstreamer
 from cabinbench.runtime.sources.base import Source

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cabinbench import workflows
-from cabinbench.core.clips import read_clip
+from cabinbench.core.video.clips import read_clip
 from tests.support import SHAPE, read_run, snapshot, write_grey_clips, write_model
 
 ATTACKS = ["noise:eps=8", "fgsm:eps=0", "fgsm:eps=8", "pgd:eps=8", "bsc:queries=40,size=6"]

@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from cabinbench import workflows
-from cabinbench.core.clips import read_clip
-from cabinbench.core.encoding import write_lossless
+from cabinbench.core.video.clips import read_clip
+from cabinbench.core.video.encoding import write_lossless
 from tests.support import SHAPE, grey, read_records, read_run, write_model
 
 ATTACKS = ["pgd:eps=8", "bsc:queries=40,size=6"]

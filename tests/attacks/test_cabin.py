@@ -4,8 +4,8 @@ import pytest
 from cabinbench.attacks.base import Case
 from cabinbench.attacks.cabin import CABIN_CONDITIONS
 from cabinbench.attacks.specs import parse_attack
-from cabinbench.core.description import ClipShape
-from cabinbench.core.probes import moving_scene
+from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.probes import moving_scene
 from tests.support import grey, random_clips
 
 SHAPE = ClipShape(frames=10, height=64, width=80)

@@ -3,8 +3,8 @@ import pytest
 
 from cabinbench.attacks.bsc.comments import DEFAULT_TEXT, Placement, rasterise
 from cabinbench.attacks.defences import DEFENCES, parse_defence
-from cabinbench.core.description import ClipShape
 from cabinbench.core.errors import InputError
+from cabinbench.core.model.description import ClipShape
 from tests.support import grey, network_of, proposal_of, random_clips
 
 SHAPE = ClipShape(frames=2, height=112, width=112)

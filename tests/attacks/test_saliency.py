@@ -3,15 +3,15 @@ import pytest
 import torch
 from captum import attr
 
+from cabinbench.attacks.criterion import Criterion
 from cabinbench.attacks.erasing import hottest_box
-from cabinbench.attacks.goal import Goal
 from cabinbench.attacks.saliency.maps import heat_map
-from cabinbench.core.decision import DecisionRule
 from cabinbench.core.errors import AttackError
+from cabinbench.core.model.decision import DecisionRule
 from tests.support import CARD, grey, network_of, proposal_of, random_clips
 
 CLIP = random_clips(1)[0]
-GOAL = Goal(DecisionRule.of(CARD), 1)
+GOAL = Criterion(DecisionRule.of(CARD), 1)
 METHODS = {
     "saliency": attr.Saliency,
     "deconvolution": attr.Deconvolution,

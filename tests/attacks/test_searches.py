@@ -3,14 +3,14 @@ import pytest
 
 from cabinbench.attacks.base import Case
 from cabinbench.attacks.bsc.agent import play
-from cabinbench.attacks.bsc.arena import Arena
 from cabinbench.attacks.bsc.canvas import Canvas
 from cabinbench.attacks.bsc.comments import Placement, rasterise
-from cabinbench.attacks.goal import Goal
+from cabinbench.attacks.bsc.layout_search import LayoutSearch
+from cabinbench.attacks.criterion import Criterion
 from cabinbench.attacks.saliency.static import salient_pixels
-from cabinbench.bench.judge import QueryCounter
-from cabinbench.core.decision import DecisionRule
-from cabinbench.core.description import ClipShape
+from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.model.description import ClipShape
+from cabinbench.engines.queries import QueryCounter
 from tests.support import CARD, FunctionEngine, grey, queried
 
 SHAPE = ClipShape(frames=2, height=112, width=100)
@@ -84,8 +84,8 @@ def test_the_agent_learns_from_batch_to_batch():
 
 def test_overlap_costs_the_agent_lambda_times_its_iou_and_is_no_success():
     oracle = QueryCounter(FunctionEngine(lambda clip: 1), 2)
-    arena = Arena(
-        Case(BLACK, Goal(DecisionRule.of(CARD), 0), None, oracle=oracle), COMMENTS, 2, margin=0
+    arena = LayoutSearch(
+        Case(BLACK, Criterion(DecisionRule.of(CARD), 0), None, oracle=oracle), COMMENTS, 2, margin=0
     )
     stacked, apart = ((Placement(-9, 0, 255), Placement(-9, y, 255)) for y in (5, 10))
     rewards, successes = play(arena, [stacked, apart], overlap_weight=0.3)
@@ -96,8 +96,8 @@ def test_overlap_costs_the_agent_lambda_times_its_iou_and_is_no_success():
 def test_the_agents_reward_is_the_log_of_one_less_the_true_probability():
     logits, rule = np.array([1, 2, 0.5], np.float32), DecisionRule(("a", "b", "c"))
     chances = np.exp(logits) / np.exp(logits).sum()
-    assert Goal(rule, 1).log_chance(logits) == pytest.approx(np.log(1 - chances[1]))
-    assert Goal(rule, 1, target=2).log_chance(logits) == pytest.approx(np.log(chances[2]))
+    assert Criterion(rule, 1).log_chance(logits) == pytest.approx(np.log(1 - chances[1]))
+    assert Criterion(rule, 1, target=2).log_chance(logits) == pytest.approx(np.log(chances[2]))
 
 
 def test_the_agent_takes_the_least_salient_success_of_its_batch():

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from cabinbench.attacks.budget import length_of_change
+from cabinbench.attacks.loss import smooth_margin
 from cabinbench.attacks.white_box.descent import checking_periods
-from cabinbench.attacks.white_box.objective import smooth_margin
-from cabinbench.core.decision import DecisionRule
 from cabinbench.core.errors import AttackError
-from cabinbench.models.quick_network import quick_copy
+from cabinbench.core.model.decision import DecisionRule
+from cabinbench.models.accelerate.quick_network import quick_copy
 from tests import networks
 from tests.support import SHAPE, grey, network_of, proposal_of, random_clips
 

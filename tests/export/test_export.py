@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from cabinbench import workflows
-from cabinbench.core.bundle import load_bundle
 from cabinbench.core.errors import ExportError, InputError
+from cabinbench.core.model.bundle import load_bundle
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from tests import networks
 from tests.support import network_of, random_clips, snapshot, write_model

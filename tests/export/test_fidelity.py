@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from cabinbench import workflows
-from cabinbench.core.decision import DecisionRule
+from cabinbench.core.model.decision import DecisionRule
 from cabinbench.export.fidelity import Fidelity
 from cabinbench.export.graphs import element_types
 from cabinbench.runtime.agreement import disagreement, expect

@@ -8,9 +8,9 @@ from onnxruntime import quantization
 from onnxruntime.transformers import float16
 
 from cabinbench import workflows
-from cabinbench.core.description import InputFormat
-from cabinbench.core.outputs import model_input
-from cabinbench.core.probes import make_probes
+from cabinbench.core.model.description import InputFormat
+from cabinbench.core.model.outputs import model_input
+from cabinbench.core.model.probes import make_probes
 from cabinbench.export.graphs import sort_nodes
 from tests import networks
 from tests.export.test_export import user_onnx

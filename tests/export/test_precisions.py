@@ -8,10 +8,10 @@ from onnx import numpy_helper
 from torch import nn
 
 from cabinbench import workflows
-from cabinbench.core.bundle import load_bundle
-from cabinbench.core.clips import read_clip
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_path
+from cabinbench.core.model.bundle import load_bundle
+from cabinbench.core.video.clips import read_clip
 from cabinbench.export.self_test import CARD, self_test
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from tests.support import SHAPE, grey, opened, write_grey_clips, write_model
@@ -109,7 +109,7 @@ def test_calibration_goes_on_without_missing_videos_when_asked(tmp_path, caplog)
         workflows.export(model, out=tmp_path / "b", **options)
     manifest = workflows.export(model, out=tmp_path / "b", skip_missing=True, **options)
     assert len(manifest.calibrated_on) == 2
-    assert "left out of the calibration: 1 (calm/102.mkv)" in caplog.text
+    assert "missing videos left out: 1 (calm/102.mkv)" in caplog.text
 
 
 def test_bad_requests_get_one_line(tmp_path, cli, bundle, scenes, brightness):

@@ -4,10 +4,10 @@ import onnx
 import pytest
 
 from cabinbench import workflows
-from cabinbench.core.bundle import load_bundle
-from cabinbench.core.description import PRECISIONS
-from cabinbench.core.encoding import write_lossless
 from cabinbench.core.errors import EngineError
+from cabinbench.core.model.bundle import load_bundle
+from cabinbench.core.model.description import PRECISIONS
+from cabinbench.core.video.encoding import write_lossless
 from cabinbench.device_profiles.profiles import BuildOptions
 from cabinbench.export.self_test import self_test
 from tests import stand_ins

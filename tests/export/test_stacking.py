@@ -10,13 +10,13 @@ import pytest
 from onnx import TensorProto, helper
 
 from cabinbench import workflows
-from cabinbench.core.bundle import load_bundle
 from cabinbench.core.errors import EngineError
+from cabinbench.core.model.bundle import load_bundle
+from cabinbench.engines import variants
 from cabinbench.export import exporter
 from cabinbench.export.stacking import rewrite
 from cabinbench.export.wrapping import Chain
 from cabinbench.runtime.backends.onnx_runtime import open_session
-from cabinbench.workflows import variants
 from tests.support import judged_by, read_run, write_model
 
 
@@ -138,7 +138,7 @@ def test_a_graph_must_work_and_be_clearly_faster(both, seconds, kept):
     def open_on(graph):
         if (takes := {"plain": 1, "stacked": seconds}[graph.variant]) is None:
             raise EngineError("it doesn't build")
-        yield SimpleNamespace(engine=SimpleNamespace(run=lambda clips: ticks.append(takes)))
+        yield SimpleNamespace(run=lambda clips: ticks.append(takes))
 
     chosen = variants.faster_graph(bundle.variants("fp32"), "", open_on, bundle, lambda: sum(ticks))
     assert chosen.variant == kept

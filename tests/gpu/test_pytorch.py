@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from cabinbench import workflows
-from cabinbench.core.description import load_description
 from cabinbench.core.hashes import hash_path
+from cabinbench.core.model.description import load_description
 from tests.support import (
     SHAPE,
     grey,
@@ -94,7 +94,7 @@ def test_workers_share_the_gpu_and_change_no_record(scenes, tmp_path):
 
 @pytest.mark.parametrize("factory", ["conv", "recurrent", "attention", "framewise"])
 def test_replayed_gradients_are_the_networks_in_any_order(tmp_path, factory):
-    from cabinbench.models.quick_network import quick_copy
+    from cabinbench.models.accelerate.quick_network import quick_copy
 
     network = on_cuda(network_of(tmp_path, factory))
     clips = [torch.tensor(clip[None]).cuda().float().requires_grad_() for clip in random_clips(3)]
@@ -112,7 +112,7 @@ def test_replayed_gradients_are_the_networks_in_any_order(tmp_path, factory):
     "factory", ["branches_on_data", "moves_a_plain_tensor", "moves_it_without_waiting"]
 )
 def test_a_model_that_needs_the_host_is_not_replayed(tmp_path, factory):
-    from cabinbench.models.quick_network import quick_copy
+    from cabinbench.models.accelerate.quick_network import quick_copy
 
     network = on_cuda(network_of(tmp_path, factory))
     assert quick_copy(network) is network
@@ -121,10 +121,10 @@ def test_a_model_that_needs_the_host_is_not_replayed(tmp_path, factory):
 
 
 def test_only_a_model_that_cannot_leave_the_cpu_is_attacked_there(tmp_path, brightness, grey_clips):
-    from cabinbench.workflows.subject import Subject
+    from cabinbench.engines.model_source import ModelSource
 
     model = write_model(tmp_path, "holds_a_plain_tensor")
-    devices = [Subject(one).crafting_network().device.type for one in (model, brightness)]
+    devices = [ModelSource(one).crafting_network().device.type for one in (model, brightness)]
     assert devices == ["cpu", "cuda"]
     run = workflows.evaluate(model, grey_clips, out=tmp_path / "run", attacks=["pgd"])
     assert (run.attacks[0].fooled, run.attacks[0].attacked) == (2, 4)

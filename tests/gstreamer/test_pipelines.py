@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cabinbench import workflows
-from cabinbench.core.playback import play
+from cabinbench.core.video.playback import play
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.sources import find_source
 from tests.footage import command, only, read_lines

@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from cabinbench import workflows
-from cabinbench.core.architectures import ARCHITECTURES
-from cabinbench.core.description import ClipShape, load_description
 from cabinbench.core.errors import InputError
-from cabinbench.core.probes import moving_scene
+from cabinbench.core.model.architectures import ARCHITECTURES
+from cabinbench.core.model.description import ClipShape, load_description
+from cabinbench.core.model.probes import moving_scene
 from cabinbench.models.architectures import build_architecture, imagenet, stages_of
 from cabinbench.models.network import load_network
 from tests.support import write_architecture, write_model

@@ -2,9 +2,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from cabinbench.core.description import load_description
+from cabinbench.core.model.description import load_description
+from cabinbench.models.accelerate.quick_network import QuickConv, quick_copy
 from cabinbench.models.network import load_network
-from cabinbench.models.quick_network import QuickConv, quick_copy
 from tests.support import SHAPE, network_of, random_clips, write_architecture
 
 

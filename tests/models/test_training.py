@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load_file
 
 from cabinbench import workflows
-from cabinbench.core.clip_sets import ClipEntry, load_clip_set
-from cabinbench.core.description import ClipShape, InputFormat
-from cabinbench.core.video import read_timeline
+from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set
+from cabinbench.core.model.description import ClipShape, InputFormat
+from cabinbench.core.video.reader import read_timeline
 from cabinbench.models.architectures import build_architecture
 from cabinbench.models.training.adversary import Adversary
 from cabinbench.models.training.folder import Epoch, Training
@@ -18,7 +18,7 @@ from cabinbench.models.training.sampling import Example, random_clip
 from cabinbench.models.training.splits import load_for_training
 from cabinbench.models.training.trainer import Measured, Trainer
 from tests import networks
-from tests.core.test_tracks import write_tracks
+from tests.core.video.test_tracks import write_tracks
 from tests.footage import picture, write_frames
 from tests.support import random_clips, snapshot
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from cabinbench import workflows
-from cabinbench.bench import latency
-from cabinbench.core.clips import read_clip
-from cabinbench.core.description import load_description
-from cabinbench.core.encoding import write_lossless
-from cabinbench.core.probes import moving_scene
+from cabinbench.bench.timing import latency
+from cabinbench.core.model.description import load_description
+from cabinbench.core.model.probes import moving_scene
+from cabinbench.core.video.clips import read_clip
+from cabinbench.core.video.encoding import write_lossless
 from tests.support import ROOT, read_run
 
 MODEL = ROOT / "examples/xclip/model.yaml"

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cabinbench.core.bundle import INPUT_NAME
-from cabinbench.core.description import ModelCard, ModelDescription
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_bytes
-from cabinbench.core.outputs import Head, identify_head, model_input, probing_inputs
-from cabinbench.core.probes import moving_scene
+from cabinbench.core.model.bundle import INPUT_NAME
+from cabinbench.core.model.description import ModelCard, ModelDescription
+from cabinbench.core.model.outputs import Head, identify_head, model_input, probing_inputs
+from cabinbench.core.model.probes import moving_scene
 from cabinbench.core.protocols import Clips, EngineInfo, Logits, Resident
 from cabinbench.runtime.backends.base import CheckedBackend
 from cabinbench.runtime.backends.tensorrt.engine import Tensor

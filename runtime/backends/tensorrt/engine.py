@@ -7,8 +7,8 @@ from typing import Any, cast
 import numpy as np
 import tensorrt as trt
 
-from cabinbench.core.bundle import OUTPUT_NAME
 from cabinbench.core.errors import EngineError
+from cabinbench.core.model.bundle import OUTPUT_NAME
 from cabinbench.runtime.backends.tensorrt.log import LOG, failure
 
 MAX_BATCH = 32

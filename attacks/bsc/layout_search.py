@@ -1,0 +1,48 @@
+"""What every search works with: one renderer, and one count of queries."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from cabinbench.attacks.base import Case
+from cabinbench.attacks.bsc.canvas import Canvas, Sketch
+from cabinbench.attacks.bsc.comments import Comments, Layout, Placement, spread_rows
+from cabinbench.attacks.querying import Querying
+from cabinbench.core.protocols import Logits
+
+_TRIES = 100
+
+
+class LayoutSearch(Querying[Layout]):
+    def __init__(self, case: Case, comments: Comments, count: int, *, margin: float) -> None:
+        super().__init__(case, margin)
+        self.clip, self.rng, self.comments, self.count = case.clip, case.rng, comments, count
+        self._canvas = Canvas(comments, case.clip)
+        self.margins: dict[Layout, float] = {}
+        """Of each layout that was queried and has no overlap."""
+
+    def logits_of(self, layout: Layout) -> Logits:
+        """One query. A layout that overlaps gets its answer, but is never a success."""
+        sketch = Sketch(self._canvas, layout)
+        if self.comments.overlap(layout):
+            return self.oracle.query(sketch)
+        logits, self.margins[layout] = self.ask(layout, sketch)
+        return logits
+
+    def margin_of(self, layout: Layout) -> float:
+        logits = self.logits_of(layout)
+        return self.margins.get(layout) or self.goal.margin(logits)
+
+    def random_layout(self) -> Layout:
+        """Uniform among those with no overlap. If they are too rare to hit, each gets a band."""
+        for _ in range(_TRIES):
+            draws = self.rng.integers(*self.comments.bounds, (self.count, 3), endpoint=True)
+            layout = layout_from(draws)
+            if not self.comments.overlap(layout):
+                return layout
+        draws[:, 1] = spread_rows(self.count, self.comments.height, self.comments.shape, self.rng)
+        return layout_from(draws)
+
+
+def layout_from(numbers: NDArray[Any]) -> Layout:
+    return tuple(Placement(*row) for row in numbers.reshape(-1, 3).astype(int).tolist())

@@ -1,0 +1,44 @@
+"""The loss that attacks with gradients lower."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from cabinbench.core.errors import AttackError
+from cabinbench.core.model.decision import DecisionRule
+
+
+def smooth_margin(logits: Tensor, label: int, rule: DecisionRule) -> Tensor:
+    """The true class's lead over the rest under `rule`, with a soft maximum.
+
+    With no threshold its gradient points exactly as cross-entropy's does, but doesn't
+    vanish on a confident clip.
+    """
+    if rule.independent:
+        logits = torch.cat([logits, logits.new_zeros(1)])  # the score of no label
+    if rule.alarm is not None and rule.threshold_log_odds is not None:
+        others = _without(logits, rule.alarm)
+        log_odds = logits[rule.alarm] - (0 if rule.independent else others.logsumexp(0))
+        lead = log_odds - rule.threshold_log_odds
+        if label == rule.alarm:
+            return lead
+        logits = logits.clone()
+        logits[rule.alarm] = others.max() + lead
+    return logits[label] - _without(logits, label).logsumexp(0)
+
+
+def _without(logits: Tensor, index: int) -> Tensor:
+    return torch.cat([logits[:index], logits[index + 1 :]])
+
+
+def checked_gradient(loss: Tensor, clip: Tensor) -> Tensor:
+    if not loss.requires_grad:
+        raise AttackError("the model gives no gradient; look for no_grad or detach in forward()")
+    (gradient,) = torch.autograd.grad(loss, clip)
+    largest = float(gradient.abs().max())
+    if not math.isfinite(largest):
+        raise AttackError("the gradient is NaN or infinite")
+    if not largest:
+        raise AttackError("the gradient is zero everywhere")
+    return gradient

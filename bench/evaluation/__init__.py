@@ -1,0 +1,1 @@
+"""Taking clips through attacks and engines, and judging the results."""

@@ -1,0 +1,1 @@
+"""What a run stores, and writing and reading its folder."""

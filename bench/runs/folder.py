@@ -1,0 +1,150 @@
+"""The files of a run, and reading them."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from cabinbench.bench.runs.results import FORMAT, ClipRecord, Condition, Results
+from cabinbench.core.errors import InputError
+from cabinbench.core.reading import read_stored
+from cabinbench.core.writing import (
+    holds_mark,
+    write_lines,
+    write_text,
+)
+
+CLAIM, RESULTS, RECORDS, REPORT = "run.json", "results.json", "clips.jsonl", "report.html"
+EXAMPLES, STREAMS, TABLE = "examples.json", "streams", "verdicts.csv"
+CLIPS, NO_FRAMES = "clips", "no-frames"
+MARK = "cabinbench report</title>"
+FRAME_MARK = "data:image/png"
+"""What only a page that shows footage holds."""
+_SAVED_CLIP = f"*-{'[0-9a-f]' * 10}.mkv"
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Example:
+    clean: ClipRecord
+    attacked: ClipRecord
+    frames: list[int]
+    gain: int
+    """What the difference is multiplied by, to make it visible."""
+    clean_images: list[str]
+    attacked_images: list[str]
+    difference_images: list[str]
+    more: dict[str, str] = field(default_factory=dict)
+    """Further pictures, by caption."""
+
+    @property
+    def size(self) -> int:
+        shown = (
+            self.clean_images,
+            self.attacked_images,
+            self.difference_images,
+            self.more.values(),
+        )
+        return sum(len(picture) for part in shown for picture in part)
+
+
+Examples = dict[str, list[Example]]
+"""By attack."""
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    """All that a run's folder holds, but for its saved clips."""
+
+    results: Results
+    records: Sequence[ClipRecord]
+    examples: Examples
+
+    def records_of(self, condition: Condition) -> list[ClipRecord]:
+        key = (condition.engine, condition.defence, condition.name)
+        return [r for r in self.records if (r.engine, r.defence, r.condition) == key]
+
+
+class StoredExamples(BaseModel):
+    format: int
+    examples: Examples
+
+
+def read_records(folder: Path) -> Iterator[ClipRecord]:
+    with (folder / RECORDS).open("rb") as lines:
+        for number, line in enumerate(lines, start=1):
+            try:
+                if line.strip():
+                    yield ClipRecord.model_validate_json(line)
+            except ValidationError:
+                raise InputError(f"{folder / RECORDS}, line {number} is damaged") from None
+
+
+def write_records(folder: Path, records: Iterable[ClipRecord]) -> None:
+    lines = (json.dumps(record.model_dump(), ensure_ascii=False) + "\n" for record in records)
+    write_lines(folder / RECORDS, lines)
+
+
+def keeps_frames(folder: Path) -> bool:
+    """False from the moment that any command on this run is given `--no-frames`."""
+    if (folder / NO_FRAMES).exists():
+        return False
+    if not all((folder / name).is_file() for name in (RESULTS, EXAMPLES)):
+        return True
+    # Format 1 had no marker, but only `--no-frames` left its attacks with no example.
+    results = read_stored(folder / RESULTS, Results, newest_format=FORMAT)
+    attacked = any(attack.attacked and not attack.defence for attack in results.attacks)
+    return results.format > 1 or not attacked or bool(read_examples(folder))
+
+
+def remove_footage(folder: Path) -> None:
+    """The examples, the saved clips, and any of our pages that show frames."""
+    write_text(folder / NO_FRAMES, "cabinbench keeps no footage here while this file exists.\n")
+    write_text(folder / EXAMPLES, StoredExamples(format=FORMAT, examples={}).model_dump_json())
+    for page in folder.rglob("*.html"):
+        if holds_mark(page, MARK) and FRAME_MARK.encode() in page.read_bytes():
+            page.unlink()
+    if saved := list((folder / CLIPS).rglob(_SAVED_CLIP)):
+        _log.warning("removing the %d saved clips in %s", len(saved), folder / CLIPS)
+    for clip in saved:
+        clip.unlink()
+    for inner in sorted((folder / CLIPS).glob("**"), reverse=True):
+        with suppress(OSError):  # it holds something of the user's
+            inner.rmdir()
+
+
+def forget_saved_clips(folder: Path) -> None:
+    records = list(read_records(folder))
+    if any(record.original for record in records):
+        for record in records:
+            record.forget_frames()
+        write_records(folder, records)
+
+
+def read_finished(folder: Path) -> tuple[Results, list[ClipRecord]]:
+    for name in (RESULTS, RECORDS):
+        if not (folder / name).is_file():
+            raise InputError(f"{folder} has no {name}; give a finished run")
+    results = read_stored(folder / RESULTS, Results, newest_format=FORMAT)
+    # Others are of an attack that was being added when its command was stopped.
+    finished = {(condition.name, condition.defence) for condition in results.conditions}
+    records = [r for r in read_records(folder) if (r.condition, r.defence) in finished]
+    if len(records) != (expected := results.data.clips * len(results.conditions)):
+        raise InputError(
+            f"{folder / RECORDS} has {len(records)} of its {expected} lines; copy it again"
+        )
+    return results, records
+
+
+def read_examples(folder: Path) -> Examples:
+    if (folder / NO_FRAMES).exists() or not (folder / EXAMPLES).is_file():
+        return {}
+    return read_stored(folder / EXAMPLES, StoredExamples, newest_format=FORMAT).examples
+
+
+def open_run(folder: Path) -> FinishedRun:
+    return FinishedRun(*read_finished(folder), read_examples(folder))

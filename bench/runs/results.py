@@ -1,0 +1,353 @@
+"""What a run stores: the lines of `clips.jsonl`, and `results.json`."""
+
+from datetime import datetime
+from posixpath import normpath
+from typing import Any, Literal
+
+from pydantic import BaseModel, field_serializer, model_validator
+
+from cabinbench.core.model.bundle import Agreement
+from cabinbench.core.model.description import ModelCard
+from cabinbench.device_profiles.host import Host
+from cabinbench.device_profiles.sampling import DeviceLoad
+
+FORMAT = 2
+CLEAN = "clean"
+
+Status = Literal[
+    "correct",
+    "wrong",
+    "fooled",
+    "held",
+    "already_wrong",
+    "is_target",
+    "unreadable",
+    "engine_failed",
+    "attack_failed",
+    "rejected",
+    "not_crafted",
+]
+Interval = tuple[float, float]
+
+
+def timestamp() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def setup_name(engine: str, defence: str | None) -> str:
+    return engine if defence is None else f"{engine} behind {defence}"
+
+
+class Trial(BaseModel):
+    """One value of a sweep, on one clip."""
+
+    value: float
+    status: Status
+    predicted: str
+
+
+class ClipRecord(BaseModel):
+    """One clip under one condition on one engine. It was scored if it has a prediction."""
+
+    id: str
+    path: str
+    label: str
+    group: str
+    grouped: bool = False
+    """Whether the clip list said which source the clip is from."""
+    split: str
+    file_hash: str
+    condition: str
+    defence: str | None = None
+    engine: str
+    status: Status
+    reason: str | None = None
+    predicted: str | None = None
+    logits: list[float] | None = None
+    alarm_probability: float | None = None
+    source_logits: list[float] | None = None
+    """Of a clean clip, from the PyTorch model."""
+    fools_source: bool | None = None
+    layout: list[list[int]] | None = None
+    text: str | None = None
+    queries: int | None = None
+    queries_spent: int | None = None
+    occluded_area: float | None = None
+    salient_area: float | None = None
+    largest_change: int | None = None
+    l2_change: float | None = None
+    trials: list[Trial] | None = None
+    chosen: float | None = None
+    """The value of the trial that the other fields describe."""
+    smallest_eps: float | None = None
+    fooled_by_replay: bool | None = None
+    saved: str | None = None
+    original: str | None = None
+    seconds: float | None = None
+    """The length of the video, or of the part that the clip list names."""
+    start: float | None = None
+    """For a long video: where the window begins that the other fields describe."""
+    windows: list["ClipRecord"] | None = None
+    """For a long video: the record of each window, or under an attack, of each that it tried."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, data: Any) -> Any:
+        """There, a clip with no group had its path as one."""
+        if isinstance(data, dict) and "grouped" not in data:
+            name = normpath(str(data.get("path")).replace("\\", "/"))
+            return data | {"grouped": data.get("group") != name}
+        return data
+
+    @field_serializer("windows")
+    def _without_nulls(self, windows: list["ClipRecord"] | None) -> list[Any] | None:
+        return windows and [window.model_dump(exclude_none=True) for window in windows]
+
+    def forget_frames(self) -> None:
+        for part in (self, *(self.windows or ())):
+            part.saved = part.original = None
+
+    def window_at(self, start: float | None) -> "ClipRecord | None":
+        """With None, the record itself."""
+        if start is None:
+            return self
+        return next((window for window in self.windows or () if window.start == start), None)
+
+
+def record_at(record: ClipRecord, value: float) -> ClipRecord:
+    """A value that wasn't tried has the outcome of the next lower one that was."""
+    if not record.trials:
+        return record
+    trial = [trial for trial in record.trials if trial.value <= value][-1]
+    return record.model_copy(update={"status": trial.status, "predicted": trial.predicted})
+
+
+class Rate(BaseModel):
+    count: int
+    of: int
+    rate: float
+    interval: Interval
+
+
+class Point(BaseModel):
+    value: float
+    accuracy: Rate
+    f1_weighted: float
+    f1_interval: Interval
+    fooling: Rate | None
+
+
+class Curve(BaseModel):
+    setting: str
+    points: list[Point]
+
+
+class Thresholds(BaseModel):
+    """An alarm is raised at a probability of `threshold` or more. The three lists go together."""
+
+    threshold: list[float]
+    recall: list[float]
+    false_alarms: list[float]
+    area: float
+
+
+class Condition(BaseModel):
+    """The figures for `clean` or one attack. One that no clip supports is None."""
+
+    name: str
+    defence: str | None = None
+    engine: str
+    clips: int
+    unscored: dict[str, int]
+    correct: int
+    accuracy: float | None
+    accuracy_interval: Interval | None
+    f1_weighted: float | None
+    f1_interval: Interval | None
+    missed_alarms: Rate | None
+    false_alarms: Rate | None
+    thresholds: Thresholds | None = None
+
+    access: str | None = None
+    description: str | None = None
+    settings: dict[str, Any] | None = None
+    attacked: int | None = None
+    fooled: int | None = None
+    fooling_rate: float | None = None
+    fooling_interval: Interval | None = None
+    accuracy_drop: float | None = None
+    transfer: Rate | None = None
+    """Of the clips that fool the PyTorch model, those that fool this engine."""
+    crafted_earlier: bool | None = None
+    curve: Curve | None = None
+    replayed: Rate | None = None
+    """Behind a defence: the fooling rate of clips that were crafted without it."""
+    median_l2_change: float | None = None
+
+    mean_queries: float | None = None
+    median_queries: float | None = None
+    mean_queries_when_fooled: float | None = None
+    occluded_area: float | None = None
+    salient_area: float | None = None
+
+    def setting(self, key: str) -> Any:
+        return (self.settings or {}).get(key)
+
+    @property
+    def fooling(self) -> Rate | None:
+        if self.fooling_rate is None or self.fooling_interval is None:
+            return None
+        count, of = self.fooled or 0, self.attacked or 0
+        return Rate(count=count, of=of, rate=self.fooling_rate, interval=self.fooling_interval)
+
+    @property
+    def kind(self) -> str:
+        """The attack's name, without its settings."""
+        return self.name.partition(":")[0].strip().lower().replace("_", "-")
+
+    @property
+    def setup(self) -> str:
+        return setup_name(self.engine, self.defence)
+
+
+class SelfCheck(BaseModel):
+    name: str
+    claim: str
+    engine: str
+    defence: str | None
+    outcome: Literal["passed", "fired", "not_needed"]
+    detail: str
+
+    @property
+    def setup(self) -> str:
+        return setup_name(self.engine, self.defence)
+
+
+class JudgedRequirement(BaseModel):
+    text: str
+    engine: str
+    defence: str | None
+    outcome: Literal["pass", "fail", "inconclusive"]
+    value: float | None
+    interval: Interval | None
+    reason: str
+
+    @property
+    def setup(self) -> str:
+        return setup_name(self.engine, self.defence)
+
+
+class Latency(BaseModel):
+    p50: float
+    p99: float | None
+    max: float
+    samples: int
+    stages: dict[str, float]
+    """The median of each stage that the back end times apart."""
+
+
+class DefenceCost(BaseModel):
+    name: str
+    description: str
+    latency_ms: Latency
+    """Of the defence and the engine together."""
+
+
+class EngineResult(BaseModel):
+    name: str
+    backend: str
+    precision: str
+    device: str
+    hash: str
+    variant: str | None = None
+    versions: dict[str, str]
+    latency_ms: Latency
+    device_load: DeviceLoad | None
+    """While the latency was measured."""
+    against_source: Agreement | None
+    """On this run's clean clips, where the PyTorch model was at hand."""
+    calibration_clips_evaluated: int
+    cautions: list[str]
+    defences: list[DefenceCost] = []
+
+
+class DataSummary(BaseModel):
+    path: str
+    split: str | None
+    clips: int
+    groups: int
+    labels: dict[str, int]
+    splits: dict[str, int]
+    generated: bool
+    from_run: bool
+    missing: int = 0
+    """Listed videos that weren't there, and were left out on request."""
+    ungrouped: int = 0
+    """Clips whose source the list doesn't name."""
+    footage_judged: float | None = None
+    """The share of the scored videos' time that lies in a judged clip."""
+
+
+class Hashes(BaseModel):
+    """Verdicts can be kept in one run when these agree."""
+
+    model: str
+    data: str
+    settings: str
+    device: str = ""
+
+
+class Results(BaseModel):
+    format: int
+    finished: str
+    model: ModelCard
+    data: DataSummary
+    seed: int
+    hashes: Hashes
+    host: Host
+    profile: str
+    versions: dict[str, str]
+    crafted_on: str | None
+    """The device that computed the white-box gradients."""
+    source_logits: list[list[float]] | None
+    """The source model's, on the probes. They tell it from another, however it was exported."""
+    engines: list[EngineResult]
+    conditions: list[Condition]
+    worst_case: list[Condition]
+    """For each engine, each clip under the attack that did it most harm."""
+    suite: str | None = None
+    independent: bool = False
+    """The suite says that clips with no group share no source."""
+    left_out: dict[str, str] = {}
+    """The default suite's attacks that this model can't take, each with the reason."""
+    self_checks: list[SelfCheck] = []
+    requirements: list[JudgedRequirement] = []
+
+    @property
+    def attacks(self) -> list[Condition]:
+        return [condition for condition in self.conditions if condition.name != CLEAN]
+
+    @property
+    def setups(self) -> list[Condition]:
+        """The clean condition of each engine, alone and behind each defence."""
+        return [condition for condition in self.conditions if condition.name == CLEAN]
+
+    def under(self, setup: str) -> list[Condition]:
+        return [c for c in (*self.conditions, *self.worst_case) if c.setup == setup]
+
+    @property
+    def fired_checks(self) -> list[SelfCheck]:
+        return [check for check in self.self_checks if check.outcome == "fired"]
+
+    @property
+    def failed(self) -> bool:
+        return any(requirement.outcome == "fail" for requirement in self.requirements)
+
+    @property
+    def inconclusive(self) -> bool:
+        """A requirement is, or a self-check fired, or some condition has no figure at all."""
+        return (
+            any(requirement.outcome == "inconclusive" for requirement in self.requirements)
+            or bool(self.fired_checks)
+            or any(condition.accuracy is None for condition in self.conditions)
+        )

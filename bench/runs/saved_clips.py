@@ -1,0 +1,150 @@
+"""An earlier run's saved clips, to be judged again on another engine."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from cabinbench.attacks.base import Attack, Proposal
+from cabinbench.attacks.specs import ATTACKS
+from cabinbench.bench.runs.folder import RECORDS, RESULTS, read_finished
+from cabinbench.bench.runs.results import CLEAN, ClipRecord, Results, Status
+from cabinbench.core.data.clip_sets import ClipEntry
+from cabinbench.core.errors import InputError, UnreadableVideoError, some_of
+from cabinbench.core.hashes import hash_json, hash_path
+from cabinbench.core.model.description import ModelCard
+from cabinbench.core.protocols import EngineInfo
+from cabinbench.core.settings import validate
+from cabinbench.core.specs import class_named
+from cabinbench.core.video.clips import read_clip
+from cabinbench.core.video.windows import Window, WindowedVideo, needs_windows
+
+
+@dataclass(frozen=True)
+class NoProposal:
+    status: Status
+    reason: str
+
+
+def attacks_of(results: Results, where: object) -> dict[str, Attack]:
+    return {
+        attack.name: validate(class_named(attack.name, ATTACKS), attack.settings, where=where)
+        for attack in results.attacks
+    }
+
+
+class SavedClips:
+    def __init__(self, folder: Path, card: ModelCard | None = None) -> None:
+        self.folder = folder.absolute()  # a worker may start elsewhere
+        self.results, records = read_finished(folder)
+        for key in ("labels", "clip"):
+            if card and getattr(self.results.model, key) != getattr(card, key):
+                raise InputError(f"{folder} was made for a model with another '{key}'")
+        self.attacks = attacks_of(self.results, folder / RESULTS)
+        self._records: dict[tuple[str, str], list[ClipRecord]] = defaultdict(list)
+        for record in records:
+            self._records[record.id, record.condition].append(record)
+        self._clean = [same[0] for (_, name), same in self._records.items() if name == CLEAN]
+        if not any(record.original for record in self._clean):
+            raise InputError(f"{folder} kept no clips; make it again with --save-clips")
+        if card and any(needs_windows(card, r.seconds) and not r.windows for r in self._clean):
+            raise InputError(
+                f"{folder} kept only the middle of each long video, as its model had no 'alarm'; "
+                "make it again with this model"
+            )
+        parts = (part for record in records for part in (record, *(record.windows or ())))
+        self._files = sorted({path for r in parts for path in (r.saved, r.original) if path})
+        self._check_files()
+
+    def check_made_for(self, source_logits: list[list[float]] | None) -> None:
+        """Clips crafted for other weights rarely fool these, which would look like robustness."""
+        theirs = self.results.source_logits
+        if self.attacks and theirs and source_logits:
+            # Less each clip's mean, since a softmax loses it.
+            first, second = (
+                np.subtract(x, np.mean(x, 1, keepdims=True)) for x in (theirs, source_logits)
+            )
+            if not np.allclose(
+                first, second, atol=0.01 * np.median(np.abs(first)) + 1e-3, rtol=0.01
+            ):
+                raise InputError(
+                    f"{self.folder} was crafted for other weights ({self.results.model.name}); "
+                    "craft it again on this model"
+                )
+
+    def entries(self) -> list[ClipEntry]:
+        """Each with the saved clean frames as its file."""
+        labels = self.results.model.labels
+        if unknown := {record.label for record in self._clean} - set(labels):
+            raise InputError(f"{self.folder / RECORDS} is damaged: no label {some_of(unknown)}")
+        return [
+            ClipEntry(
+                r.id,
+                r.path,
+                self.folder / (r.original or ""),
+                labels.index(r.label),
+                r.group,
+                r.split,
+                r.file_hash,
+                grouped=r.grouped,
+            )
+            for r in self._clean
+        ]
+
+    def saved_under(self, condition: str) -> list[tuple[ClipRecord, Path]]:
+        """Each clip that has frames for it, from the first engine that kept any."""
+        kept = "original" if condition == CLEAN else "saved"
+        each = (
+            [r for r in self._records[c.id, condition] if getattr(r, kept)] for c in self._clean
+        )
+        return [(same[0], self.folder / getattr(same[0], kept)) for same in each if same]
+
+    def read(self, clip_id: str) -> WindowedVideo:
+        """The clean frames that the earlier run judged."""
+        record, shape = self._records[clip_id, CLEAN][0], self.results.model.clip
+        if not record.original:
+            raise UnreadableVideoError(record.reason or "the earlier run didn't save it")
+        windows = (
+            Window(read_clip(self.folder / str(part.original), shape), part.start)
+            for part in record.windows or [record]
+        )
+        return WindowedVideo(windows, record.seconds)
+
+    def proposal(
+        self, clip_id: str, start: float | None, spec: str, engine: EngineInfo
+    ) -> Proposal | NoProposal:
+        """The clip that was made against the same defence and precision, or else the nearest."""
+        precisions = {engine.name: engine.precision for engine in self.results.engines}
+        windows = (record.window_at(start) for record in self._records[clip_id, spec])
+        records = sorted(
+            (r for r in windows if r and r.defence in (None, engine.defence)),
+            key=lambda r: (
+                r.defence != engine.defence,
+                precisions.get(r.engine) != engine.precision,
+            ),
+        )
+        for record in records:
+            if record.saved:
+                try:
+                    clip = read_clip(self.folder / record.saved, self.results.model.clip)
+                except UnreadableVideoError as error:
+                    return NoProposal("unreadable", str(error))
+                proposal = self.attacks[spec].restore(clip, record.layout, record.text)
+                is_same = record.defence == engine.defence
+                return replace(proposal, fools_source=record.fools_source if is_same else None)
+        failed = next((record for record in records if record.reason), None)
+        if failed and failed.status != "engine_failed":
+            return NoProposal(failed.status, f"in the earlier run: {failed.reason}")
+        return NoProposal("not_crafted", "the earlier run's engine didn't have it right when clean")
+
+    def content_hash(self) -> str:
+        return hash_json({path: hash_path(self.folder / path) for path in self._files})
+
+    def _check_files(self) -> None:
+        root = self.folder.resolve()
+        for path in self._files:
+            if not (root / path).resolve().is_relative_to(root):
+                raise InputError(f"{self.folder / RECORDS} names {path}, which is outside the run")
+        if missing := [path for path in self._files if not (root / path).is_file()]:
+            raise InputError(f"{self.folder} lacks {len(missing)} saved clips: {some_of(missing)}")

@@ -1,0 +1,1 @@
+"""Rates, intervals and curves from the records of a run."""

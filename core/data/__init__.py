@@ -1,0 +1,1 @@
+"""The tables that users write: clip lists, and the columns and times in them."""

@@ -1,0 +1,253 @@
+"""Labelled sets of clips, from a clip list or a folder of classes."""
+
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import chain, zip_longest
+from pathlib import Path
+from posixpath import normpath
+
+from cabinbench.core.data import public_lists
+from cabinbench.core.data.clip_lists import (
+    COMMON_VIDEOS,
+    Row,
+    no_header,
+    read_list_text,
+    rows_in_lines,
+    rows_under_header,
+)
+from cabinbench.core.data.excerpts import Excerpts
+from cabinbench.core.data.tables import is_spreadsheet
+from cabinbench.core.errors import InputError, some_of, suggest
+from cabinbench.core.hashes import hash_json, hash_path
+from cabinbench.core.model.description import ClipShape, ModelCard, find_label
+from cabinbench.core.options import DataOptions
+from cabinbench.core.protocols import Clip
+from cabinbench.core.reading import local_path
+from cabinbench.core.text import letters_of, safe_text
+from cabinbench.core.tracks import split_track, video_exists, with_track
+from cabinbench.core.video import clips
+from cabinbench.core.video.reader import IMAGE_SUFFIXES, frame_files, has_timestamps
+from cabinbench.core.video.timeline import Excerpt, Timeline
+from cabinbench.core.video.windows import WindowedVideo, read_windows
+
+# What lies beside videos. Any other file counts as a clip, so none is dropped unseen.
+_NOTES = {".csv", ".db", ".ini", ".json", ".md", ".srt", ".txt", ".xml", ".yaml", ".yml"}
+_log = logging.getLogger(__name__)
+_SIDE_FILES = IMAGE_SUFFIXES | _NOTES
+
+
+@dataclass(frozen=True)
+class ClipEntry:
+    id: str
+    path: str
+    """As the clip list gives it. Like `id` and `group`, it is safe text; only `file` opens."""
+    file: Path
+    label: int
+    group: str
+    """Clips of one group share a source, so they aren't independent."""
+    split: str
+    file_hash: str = ""
+    """Of the footage that the clip was cut from; filled in by whoever needs it."""
+    label_name: str = ""
+    excerpt: Excerpt | None = None
+    grouped: bool = False
+    """Whether the list says which source the clip is from. If not, `group` is only its file."""
+    fps: float | None = None
+    """The frame rate, if the video has no timestamps."""
+
+    def timeline(self, shape: ClipShape) -> Timeline:
+        return clips.timeline_for(self.file, shape, fps=self.fps, excerpt=self.excerpt)
+
+    def read(self, shape: ClipShape) -> Clip:
+        """One clip, from the middle of the video."""
+        return clips.read_clip(self.file, shape, fps=self.fps, excerpt=self.excerpt)
+
+    def windows(self, card: ModelCard) -> WindowedVideo:
+        """That clip, or windows that cover the video if it is long and the model has an alarm."""
+        return read_windows(self.file, card, fps=self.fps, excerpt=self.excerpt)
+
+    def check_timed(self, shape: ClipShape) -> None:
+        """Ask for `--fps` or a track before a long job starts, not when the file's turn comes."""
+        if not has_timestamps(self.file) and self.fps is None and (shape.seconds or self.excerpt):
+            raise clips.needs_a_rate(self.file)
+
+
+def load_clip_set(
+    data: Path,
+    labels: tuple[str, ...] | None,
+    options: DataOptions | None = None,
+    *,
+    split: str | None = None,
+    on_missing: Callable[[list[str]], None] | None = None,
+) -> list[ClipEntry]:
+    """Labels are matched by name; with None, any label will do.
+
+    A missing video is refused, unless the options skip it. Then `on_missing` is given the paths of
+    all that were left out.
+    """
+    options = options or {}
+    fps, track = options.get("fps"), options.get("track")
+    if not data.exists():
+        raise InputError(f"{data}: no such clip list or folder")
+    listed = _read_list(data, labels)
+    folder = listed[0] if listed else data
+    rows = _in_split(listed[1], split, data) if listed else list(_folder_rows(data, split))
+    if not rows:
+        raise InputError(f"{data} holds no clips; give a clip list, or a folder for each class")
+    labels = labels or tuple({row.label: None for row in rows})
+    indices = {name: find_label(name, labels) for name in {row.label for row in rows}}
+    entries: dict[tuple[str, int, Excerpt | None], ClipEntry] = {}
+    excerpts = Excerpts(fps)
+    for row in rows:
+        if not row.label and "" not in labels:
+            raise InputError(f"{row.place} is in no class folder; move it into one")
+        if (label := indices[row.label]) is None:
+            raise InputError(
+                f"{row.place}: the model has no label '{row.label}'; {suggest(row.label, labels)}"
+            )
+        if "://" in row.path:
+            raise InputError(f"{row.place}: the path is a URL; list local files only")
+        file = with_track(local_path(folder, row.path) if listed else folder / row.path, track)
+        excerpt = excerpts.find(row.place, file, row.times)
+        entry = _entry(row, file, excerpt, label, labels[label])
+        video, own_track = split_track(file)
+        if (key := (os.path.realpath(video), own_track or 0, excerpt)) in entries:
+            raise InputError(f"{row.place}: {entry.path} is listed twice; keep one row")
+        entries[key] = replace(entry, fps=fps)
+    say_missing = (
+        (on_missing or partial(_say_missing, data)) if options.get("skip_missing") else None
+    )
+    return _present(list(entries.values()), data, folder, say_missing)
+
+
+def _say_missing(data: Path, paths: list[str]) -> None:
+    _log.warning("%s: missing videos left out: %d (%s)", data, len(paths), some_of(paths, 3))
+
+
+def _entry(row: Row, file: Path, excerpt: Excerpt | None, label: int, label_name: str) -> ClipEntry:
+    name, (video, track) = normpath(row.path.replace("\\", "/")), split_track(file)
+    if track is not None and not name.endswith(f"/{video.name}") and name != video.name:
+        name = re.sub(r"#\d+$", "", name)
+    clip_id = name + (f"#{track}" if track is not None else "") + (f"@{excerpt}" if excerpt else "")
+    return ClipEntry(
+        safe_text(clip_id),
+        safe_text(row.path),
+        file,
+        label,
+        safe_text(row.group or name),
+        safe_text(row.split),
+        label_name=safe_text(label_name),
+        excerpt=excerpt,
+        grouped=bool(row.group),
+    )
+
+
+def with_hashes(entries: Iterable[ClipEntry]) -> list[ClipEntry]:
+    hash_once = cache(hash_path)
+    return [replace(entry, file_hash=hash_once(entry.file)) for entry in entries]
+
+
+def splits_in(data: Path) -> set[str]:
+    """The values of a list's `split` column, or the usual splits among a folder's folders."""
+    if listed := _read_list(data, None):
+        return {row.split for row in listed[1]} - {""}
+    return {name for name in ("train", "val", "test") if (data / name).is_dir()}
+
+
+def _read_list(data: Path, labels: tuple[str, ...] | None) -> public_lists.Found | None:
+    """None for a folder of classes."""
+    if (found := public_lists.read_hmdb(data)) or data.is_dir():
+        return found
+    text = None if is_spreadsheet(data) else read_list_text(data)
+    if (rows := rows_under_header(data, text)) is not None:
+        return data.parent, rows
+    if found := public_lists.read_kinetics(text, data):
+        return found
+    if text is None:
+        raise no_header(data)
+    return public_lists.read_ucf(text, data, labels) or (
+        data.parent,
+        rows_in_lines(text, data, labels),
+    )
+
+
+def _present(
+    entries: list[ClipEntry],
+    data: Path,
+    folder: Path,
+    on_missing: Callable[[list[str]], None] | None,
+) -> list[ClipEntry]:
+    files = {entry.path: entry.file for entry in entries}
+    missing = {path: None for path, file in files.items() if not video_exists(file)}
+    if not missing:
+        return entries
+    some_left = len(missing) < len(files)
+    if on_missing is None or not some_left:
+        mend = "; add --skip-missing to go on without them" if some_left else ""
+        raise InputError(
+            f"{data}: {len(missing)} of {len(files)} files are missing (paths are relative to "
+            f"{folder}): {some_of(missing)}{mend}"
+        )
+    on_missing(list(missing))
+    return [entry for entry in entries if entry.path not in missing]
+
+
+def sample(entries: Sequence[ClipEntry], limit: int, *, seed: int) -> list[ClipEntry]:
+    """At most `limit` clips, taken from each class in turn. The list's order doesn't matter."""
+    by_class = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: hash_json([seed, entry.id])):
+        by_class[entry.label].append(entry)
+    in_turn = filter(None, chain.from_iterable(zip_longest(*by_class.values())))
+    chosen = {entry.id for entry in list(in_turn)[:limit]}
+    return [entry for entry in entries if entry.id in chosen]
+
+
+def _in_split(rows: list[Row], split: str | None, data: Path) -> list[Row]:
+    if split is None or not rows:
+        return rows
+    present = sorted({row.split for row in rows} - {""})
+    if not present:
+        raise InputError(f"{data} has no 'split' column; leave out --split")
+    if split.casefold() not in present:
+        raise InputError(f"{data} has no split '{split}'; {suggest(split, present)}")
+    for row in rows:
+        if row.split != split.casefold() and letters_of(row.split) == letters_of(split):
+            raise InputError(f"{row.place}: is the split '{row.split}' meant to be '{split}'?")
+    return [row for row in rows if row.split == split.casefold()]
+
+
+def _folder_rows(data: Path, split: str | None) -> Iterator[Row]:
+    root = data
+    if split is not None:
+        root = data / split
+        if not root.is_dir():
+            raise InputError(f"{data} has no folder '{split}' of classes; leave out --split")
+    for item in _visible(root):
+        loose = [item] if item.suffix.lower() in COMMON_VIDEOS else []
+        label, found = (item.name, list(_clips_under(item))) if item.is_dir() else ("", loose)
+        pictures = [clip for clip in found if clip.is_dir()]
+        if 0 < len(pictures) < len(found):
+            raise InputError(
+                f"{item} holds videos, and also pictures in {pictures[0]}, which may or may not "
+                "be a clip; move one kind out, or use a clip list"
+            )
+        for clip in found:
+            yield Row(safe_text(str(item)), clip.relative_to(data).as_posix(), label, split or "")
+
+
+def _clips_under(folder: Path) -> Iterator[Path]:
+    for item in _visible(folder):
+        if item.is_dir():
+            inside = list(_clips_under(item))
+            yield from inside or ([item] if frame_files(item) else [])
+        elif item.suffix.lower() not in _SIDE_FILES:
+            yield item
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(item for item in folder.iterdir() if not item.name.startswith((".", "__MACOSX")))

@@ -1,0 +1,58 @@
+"""Frame numbers as seconds, and how long a video lasts."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from pathlib import Path
+
+from cabinbench.core.data.time_columns import Interval
+from cabinbench.core.data.times import FRAMES, RELATIVE, Time
+from cabinbench.core.video.clips import needs_a_rate
+from cabinbench.core.video.containers import RAW_STREAMS, open_video
+from cabinbench.core.video.reader import read_timeline
+from cabinbench.core.video.timeline import Edges
+
+FrameTime = Callable[[int], Fraction]
+"""The second at which a frame appears. The first is frame 0, at 0 s."""
+
+
+def edges_of(path: Path, fps: float | None) -> Edges:
+    """This decodes the whole video."""
+    edges = read_timeline(path, fps=fps).edges
+    if edges is None:
+        raise needs_a_rate(path)
+    return edges
+
+
+def seconds_at_least(path: Path) -> Fraction:
+    """By the packets' timestamps, without decoding. It is 0 where they can't be trusted."""
+    if path.is_dir():
+        return Fraction(0)
+    with open_video(path) as (container, stream):
+        if container.format.name in RAW_STREAMS or not stream.time_base:
+            return Fraction(0)
+        first, last, total = math.inf, -math.inf, 0
+        for packet in container.demux(stream):
+            if packet.pts is not None and not packet.is_discard:
+                first, last = min(first, packet.pts), max(last, packet.pts)
+                total += packet.duration or 0
+        # A clock that jumps or wraps stretches the span, but not the frames' own lengths.
+        return int(max(0, min(last - first, total))) * Fraction(stream.time_base)
+
+
+def frame_time(edges: Edges, frame: int) -> Fraction:
+    """Past the video's end, frames follow at its mean rate."""
+    frames, seconds = len(edges) - 1, edges[-1] - edges[0]
+    return Fraction(edges[frame] - edges[0] if frame <= frames else seconds * frame / frames)
+
+
+def in_seconds(interval: Interval, time_of: FrameTime) -> tuple[Time | None, Time | None]:
+    """The start and the end, with no frame number and no duration left."""
+    start, end, duration = interval
+    if start and duration and start.base == duration.base == FRAMES:
+        end, duration = Time(start.value + duration.value, FRAMES), None
+    start, end, duration = (
+        Time(time_of(int(time.value)), RELATIVE) if time and time.base == FRAMES else time
+        for time in (start, end, duration)
+    )
+    return start, Time(start.value + duration.value, start.base) if start and duration else end

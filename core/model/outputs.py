@@ -1,0 +1,103 @@
+"""Finding out whether a model gives logits or probabilities, and how to get logits from it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cabinbench.core.errors import InputError
+from cabinbench.core.model.description import InputFormat, ModelDescription, OutputKind
+from cabinbench.core.model.probes import moving_scene
+from cabinbench.core.protocols import Clips, Logits
+
+Squash = Literal["softmax", "sigmoid"]
+
+# As near to 0 (or, for a sigmoid, to 1) as float32 tells probabilities apart.
+PROBABILITY_FLOOR: dict[Squash, float] = {"softmax": 1e-30, "sigmoid": 2**-24}
+
+
+@dataclass(frozen=True)
+class Head:
+    """The way from a source model's output to one logit a label."""
+
+    kind: OutputKind
+    single: bool
+    """The model has one output, the score of the second label."""
+    cut: bool
+    """Its last softmax or sigmoid is left out, which keeps what saturation would round away."""
+
+    @property
+    def to_invert(self) -> Squash | None:
+        return None if self.cut or self.kind == "logits" else self.kind
+
+    @property
+    def precise_within(self) -> float | None:
+        """Past this logit, two float32 runtimes round a sigmoid too differently to compare."""
+        return 9.0 if self.to_invert == "sigmoid" else None
+
+    @property
+    def card_output(self) -> OutputKind:
+        """One output z becomes the logits (0, z), which are read like any other pair."""
+        return "logits" if self.single else self.kind
+
+    def logits(self, values: NDArray[np.float32]) -> Logits:
+        if self.to_invert:
+            floor = np.float32(PROBABILITY_FLOOR[self.to_invert])
+            rest = np.log(np.maximum(1 - values, floor)) if self.kind == "sigmoid" else 0
+            values = (np.log(np.maximum(values, floor)) - rest).astype(np.float32)
+        return np.concatenate([np.zeros_like(values), values], axis=1) if self.single else values
+
+
+def model_input(clips: Clips, form: InputFormat) -> NDArray[np.float32]:
+    """Clips as the source model takes them."""
+    offset, scale = form.offset_and_scale()
+    return np.ascontiguousarray((form.arrange(clips).astype(np.float32) - offset) * scale)
+
+
+def probing_inputs(description: ModelDescription) -> list[NDArray[np.float32]]:
+    """Ordinary inputs, then extreme ones that drive any logit out of 0-1."""
+    scenes = (moving_scene(description.clip, index) for index in (0, 2, 4))
+    ordinary = [model_input(scene[None], description.input) for scene in scenes]
+    return [*ordinary, ordinary[0] * np.float32(100), ordinary[0] * np.float32(-100)]
+
+
+def identify_head(
+    values: NDArray[np.float32], last_layer: Squash | None, description: ModelDescription
+) -> Head:
+    """`values` are the outputs on `probing_inputs`, a row each. `last_layer` is the softmax or
+    sigmoid that they came straight out of, if one was found.
+    """
+    where, labels, stated = description.path, description.labels, description.output
+    width = values.shape[1]
+    if width != len(labels) and (width, len(labels)) != (1, 2):
+        raise InputError(
+            f"{where}: labels: lists {len(labels)} names, but the model gives {width} numbers "
+            "a clip; list one name for each output"
+        )
+    if not np.isfinite(values[0]).all():
+        raise InputError(f"{where}: source: the model gives NaN or infinity; check its weights")
+    values = values[np.isfinite(values).all(axis=1)]
+    bounded = values.min() >= -1e-6 and values.max() <= 1 + 1e-6
+    found: OutputKind | None = None
+    if not bounded:
+        found = "logits"
+    elif last_layer == "sigmoid":
+        found = "sigmoid"
+    elif width > 1 and np.allclose(values.sum(axis=1), 1, atol=2e-3):
+        found = "softmax"
+    elif last_layer == "softmax":
+        raise InputError(f"{where}: source: the model's last softmax isn't over its classes")
+
+    if stated and found and stated != found:
+        raise InputError(
+            f"{where}: output: says {stated}, but the model gives {found}; "
+            f"write 'output: {found}' or leave it out"
+        )
+    kind = found or stated
+    if kind is None or (kind == "softmax" and not found):
+        raise InputError(
+            f"{where}: output: the model's outputs stay within 0-1 but don't add up to 1; "
+            "write 'output: sigmoid' if they are probabilities, or 'output: logits'"
+        )
+    return Head(kind, single=width == 1, cut=last_layer == kind)

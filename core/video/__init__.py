@@ -1,0 +1,1 @@
+"""Decoding and encoding videos, and cutting clips from them."""

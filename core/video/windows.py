@@ -1,0 +1,79 @@
+"""The window rule: an alarm could be anywhere in a long video, so all of it is judged."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from cabinbench.core.errors import UnreadableVideoError
+from cabinbench.core.model.description import ClipShape, ModelCard
+from cabinbench.core.protocols import Clip, Image
+from cabinbench.core.video.clips import cut_clip, fit_picture, pick_frames, timeline_for
+from cabinbench.core.video.reader import read_pictures
+from cabinbench.core.video.timeline import Excerpt, Timeline
+
+MAX_WINDOWS = 100_000
+
+
+@dataclass(frozen=True)
+class Window:
+    clip: Clip
+    start: float | None = None
+    """Seconds into the video. None where the video is judged as one clip."""
+
+
+@dataclass(frozen=True)
+class WindowedVideo:
+    windows: Iterable[Window]
+    """They may be decoded as they are asked for, and can then be read only once."""
+    seconds: float | None = None
+    """None for a video with no timestamps."""
+
+
+def needs_windows(card: ModelCard, seconds: float | None) -> bool:
+    return bool(card.alarm and card.clip.seconds and (seconds or 0) >= 2 * card.clip.seconds)
+
+
+def window_starts(length: Fraction, window: Fraction) -> list[Fraction]:
+    """Half a window apart. The last one ends where the video does."""
+    last, step = length - window, window / 2
+    return [min(last, number * step) for number in range(math.ceil(last / step) + 1)]
+
+
+def read_windows(
+    path: Path, card: ModelCard, *, fps: float | None = None, excerpt: Excerpt | None = None
+) -> WindowedVideo:
+    """One clip from the middle, or windows that cover the video if it needs them."""
+    timeline = timeline_for(path, card.clip, fps=fps, excerpt=excerpt)
+    if not needs_windows(card, timeline.seconds):
+        return WindowedVideo([Window(cut_clip(path, timeline, card.clip))], timeline.seconds)
+    edges, window = timeline.edges_or_indices, Fraction(str(card.clip.seconds))
+    length = edges[-1] - edges[0]
+    if 2 * length / window > MAX_WINDOWS:
+        raise UnreadableVideoError(
+            f"{path} is over the limit of {MAX_WINDOWS:,} windows; divide it"
+        )
+    starts = window_starts(length, window)
+    picks = [
+        pick_frames(edges.between(edges[0] + start, edges[0] + start + window), card.clip)
+        for start in starts
+    ]
+    clips = _overlapping_clips(path, timeline, card.clip, picks)
+    return WindowedVideo(map(Window, clips, map(float, starts)), timeline.seconds)
+
+
+def _overlapping_clips(
+    path: Path, timeline: Timeline, shape: ClipShape, picks: Sequence[Sequence[int]]
+) -> Iterator[Clip]:
+    """Each frame is scaled once, and kept only while a later window may use it."""
+    pictures = read_pictures(path, timeline, {index for indices in picks for index in indices})
+    scaled: dict[int, Image] = {}
+    for indices in picks:
+        scaled = {index: frame for index, frame in scaled.items() if index >= indices[0]}
+        while indices[-1] not in scaled:
+            index, picture = next(pictures)
+            scaled[index] = fit_picture(picture, shape, aspect=timeline.size_at(index).aspect)
+        yield np.stack([scaled[index] for index in indices])

@@ -1,0 +1,1 @@
+"""From a model's description or bundle to a checked, opened engine."""

@@ -1,0 +1,51 @@
+"""An opened, checked model."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from cabinbench.attacks.defences import Defence
+from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.model.description import ModelCard
+from cabinbench.core.protocols import Backend, Clip, Clips, EngineInfo, Logits
+from cabinbench.engines.batching import Batching
+from cabinbench.runtime.backends.defended import DefendedBackend
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A batch of clips goes in, and logits come out. `EngineLoader.open` gives one."""
+
+    backend: Backend
+    card: ModelCard
+    """Its labels, its clip's size and its alarm rule."""
+    cautions: tuple[str, ...] = ()
+    """What a reader must know about this engine's figures."""
+    calibrated_on: frozenset[str] = frozenset()
+    """The hashes of the files that set its INT8 ranges."""
+    defence: Defence | None = None
+    batching: Batching = field(default_factory=Batching)
+    variant: str | None = None
+    """Which of the bundle's graphs it runs."""
+    built: bytes | None = None
+    """A TensorRT engine of ours, for workers to load."""
+
+    @property
+    def info(self) -> EngineInfo:
+        return self.backend.info
+
+    @cached_property
+    def rule(self) -> DecisionRule:
+        return DecisionRule.of(self.card)
+
+    def run(self, clips: Clips) -> Logits:
+        return self.backend.run(clips)
+
+    def logits(self, clip: Clip) -> Logits:
+        """For one clip by itself. In a batch, rounding could make it depend on its neighbours."""
+        logits: Logits = self.backend.run(clip[None])[0]
+        return logits
+
+    def behind(self, spec: str, defence: Defence) -> "Engine":
+        """The same engine with a defence in front of it."""
+        defended = DefendedBackend(self.backend, spec, defence)
+        return replace(self, backend=defended, defence=defence, batching=Batching())

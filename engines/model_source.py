@@ -1,0 +1,219 @@
+"""The MODEL of a command: a `model.yaml` or a bundle, loaded and exported only as needed."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cabinbench.core.errors import EngineError, InputError, suggest
+from cabinbench.core.extras import require
+from cabinbench.core.model.bundle import Bundle, load_bundle
+from cabinbench.core.model.description import (
+    PRECISIONS,
+    ModelCard,
+    ModelDescription,
+    Precision,
+    load_description,
+)
+from cabinbench.core.progress import Progress, no_progress
+from cabinbench.export.calibration import CalibrationData
+from cabinbench.runtime.agreement import (
+    check_agreement,
+    disagreement,
+    expect,
+    expect_of_another_build,
+    record_expectation,
+)
+
+if TYPE_CHECKING:
+    from cabinbench.models.network import Network
+
+
+def parse_precisions(listed: str | Sequence[str] | None) -> tuple[Precision, ...] | None:
+    """`fp32,fp16` or a list. The order is always from most to least precise."""
+    if listed is None:
+        return None
+    names = [n.strip().lower() for n in (listed.split(",") if isinstance(listed, str) else listed)]
+    for name in names:
+        if name not in PRECISIONS:
+            raise InputError(f"unknown precision '{name}'; {suggest(name, PRECISIONS)}")
+    return tuple(precision for precision in PRECISIONS if precision in names)
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    precisions: tuple[Precision, ...] | None = None
+    """None is the model's own precision, or whatever a bundle has first."""
+    calibration: CalibrationData | None = None
+    tensorrt: str | None = None
+
+
+class ModelSource:
+    """`source` is the model that a bundle, an ONNX file or an engine was made from."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        *,
+        source: str | Path | None = None,
+        options: ExportOptions | None = None,
+        progress: Progress = no_progress,
+    ) -> None:
+        self.path, self.options, self.progress = Path(path), options or ExportOptions(), progress
+        self.model: Bundle | ModelDescription = (
+            load_bundle(self.path) if self.path.is_dir() else load_description(self.path)
+        )
+        self.source = ModelSource(source, progress=progress) if source else None
+        if self.source and (self.source.card.labels, self.source.card.clip.dims) != (
+            self.card.labels,
+            self.card.clip.dims,
+        ):
+            raise InputError(f"{self._not_its_source}: its labels or its clip's size differ")
+
+    def for_worker(self, *, exported: bool, gradients: bool) -> "ModelSource":
+        """A copy that can be pickled. If `exported`, it holds the bundle, and needs the model's
+        own files only for `gradients`.
+        """
+        sent = copy.copy(self)
+        vars(sent).pop("network", None)
+        sent.options, sent.progress = ExportOptions(self.options.precisions), no_progress
+        source = self.source
+        if exported:
+            sent.model, source = self.bundle, (source or self) if gradients else None
+        elif isinstance(self.model, ModelDescription):
+            sent.model = load_description(self.path.absolute())
+        sent.source = source and source.for_worker(exported=False, gradients=gradients)
+        return sent
+
+    @property
+    def card(self) -> ModelCard:
+        """Known without loading the model, so its `output` may still be None."""
+        return self.model.card if isinstance(self.model, Bundle) else self.model
+
+    @property
+    def own_engine(self) -> ModelDescription | None:
+        """The description, if it names a TensorRT engine that the user built."""
+        return (
+            None if isinstance(self.model, Bundle) or not self.model.source.engine else self.model
+        )
+
+    @property
+    def has_network(self) -> bool:
+        model = (self.source or self).model
+        return isinstance(model, ModelDescription) and model.source.is_pytorch
+
+    @property
+    def precisions(self) -> tuple[Precision, ...]:
+        if isinstance(self.model, Bundle):
+            return self.options.precisions or (self.model.manifest.graphs[0].precision,)
+        return self.options.precisions or (self._onnx_precision,)
+
+    @property
+    def needs_calibration(self) -> bool:
+        """Whether an INT8 graph is to be made here, as opposed to one that came ready."""
+        if isinstance(self.model, Bundle) or self.own_engine:
+            return False
+        return "int8" in self.precisions and self._onnx_precision == "fp32"
+
+    @cached_property
+    def _onnx_precision(self) -> Precision:
+        """fp32 if the model is no ONNX file."""
+        if isinstance(self.model, Bundle) or not self.model.source.onnx:
+            return "fp32"
+        from cabinbench.export.onnx_source import precision_in
+
+        return precision_in(self.model.source.onnx)
+
+    def require_network(self, purpose: str) -> None:
+        """Raise at once, saying why, if there is no PyTorch model to be had."""
+        if self.has_network:
+            require("torch", purpose)
+            return
+        other = self.source or self
+        lack = f"{other.path} names only {'an engine' if other.own_engine else 'an ONNX file'}"
+        if isinstance(other.model, Bundle):
+            lack = f"the bundle {other.path} holds no code"
+        raise InputError(
+            f"{purpose} needs the PyTorch model, but {lack}; "
+            "add --source with a model.yaml that has a 'factory' or an 'architecture'"
+        )
+
+    @cached_property
+    def network(self) -> "Network":
+        self.require_network(f"loading {self.path}")
+        if self.source:
+            if not self.own_engine:  # that is checked against the source when it is opened
+                self._check_same_model(self.source.network)
+            return self.source.network
+        assert isinstance(self.model, ModelDescription)
+        for description in self.progress([self.model], "Loading the model"):
+            from cabinbench.models.network import load_network
+
+            network = load_network(description)
+        return network
+
+    def crafting_network(self) -> "Network":
+        """On CUDA where it can run there, whatever the back end."""
+        from cabinbench.models.torch_backend import for_gradients
+
+        return for_gradients(self.network)
+
+    @cached_property
+    def bundle(self) -> Bundle:
+        if isinstance(self.model, Bundle):
+            return self.model
+        if self.own_engine:
+            raise InputError(f"{self.path} names a TensorRT engine, which can't be exported")
+        if self.source:
+            return ModelSource(self.path, options=self.options, progress=self.progress).bundle
+        data = self.options.calibration
+        require("onnxruntime", "exporting")
+        from cabinbench.export import sources
+        from cabinbench.export.exporter import Exporter
+
+        calibration = data.read(self.card.clip, self.progress) if data else None
+        network = self.network if self.has_network else None
+        for description in self.progress([self.model], "Exporting"):
+            graph = (
+                sources.from_network(network)
+                if network is not None
+                else sources.from_onnx(description)
+            )
+        if (own := graph.precision) != "fp32" and self.precisions != (own,):
+            raise InputError(
+                f"{self.path}: the model is {own} already, and has no other precision; "
+                f"give --precision {own}, or name the float32 model under 'source'"
+            )
+        if data is None and own == "fp32" and "int8" in self.precisions:
+            raise InputError("int8 needs clips to calibrate on; export it with --calibration DATA")
+        exporter = Exporter(graph, calibration, self.options.tensorrt, self.progress)
+        return exporter.bundle(self.precisions)
+
+    @property
+    def _not_its_source(self) -> str:
+        return f"--source {self.source and self.source.path} isn't the model in {self.path}"
+
+    def _check_same_model(self, network: "Network") -> None:
+        from cabinbench.models.torch_backend import TorchBackend
+
+        probes, precision = self.bundle.probes, self.bundle.manifest.source_precision
+        logits = np.array(self.bundle.manifest.source_logits, np.float32)
+        within = network.body.head.precise_within
+        try:
+            with TorchBackend(network) as backend:
+                if precision == "fp32":
+                    expectation = expect(logits, within=within)
+                    check_agreement(backend, probes, expectation, against="it", batch=1)
+                else:  # someone else lowered its precision, in an unknown way
+                    known = record_expectation(backend, probes, "fp32", within=within)
+                    expectation = expect_of_another_build(known, logits, precision, within=within)
+                    if fault := disagreement(logits, expectation):
+                        raise EngineError(f"the {precision} graph disagrees with it: {fault}")
+        except EngineError as error:
+            raise InputError(f"{self._not_its_source}: {error}") from None
+        # The deployed model's alarm rule and clip rule hold, whatever the source's file says.
+        network.card = self.bundle.card

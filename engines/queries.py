@@ -1,0 +1,45 @@
+"""The engine as a black-box attack sees it."""
+
+import numpy as np
+
+from cabinbench.attacks.base import Ask, Query, frames_of
+from cabinbench.core.errors import AttackError
+from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.protocols import Backend, Logits
+
+_CERTAIN = 100
+
+
+class QueryCounter:
+    """All that a black-box attack gets of the engine: counted, capped answers."""
+
+    def __init__(
+        self,
+        engine: Backend,
+        budget: int,
+        label_by: DecisionRule | None = None,
+        ask: Ask | None = None,
+    ) -> None:
+        """With `label_by`, an answer tells only the verdict under that rule. `ask` is for a query
+        that shares its batch.
+        """
+        self._ask: Ask = ask or (lambda query: engine.run(frames_of(query)[None])[0])
+        self._budget, self._spent, self._label_by = budget, 0, label_by
+
+    @property
+    def spent(self) -> int:
+        return self._spent
+
+    @property
+    def remaining(self) -> int:
+        return self._budget - self._spent
+
+    def query(self, clip: Query) -> Logits:
+        if not self.remaining:
+            raise AttackError(f"it asked for more than its {self._budget} queries")
+        self._spent += 1
+        logits = self._ask(clip)
+        if self._label_by is None:
+            return logits
+        is_told = np.arange(len(logits)) == self._label_by.verdict(logits)
+        return np.where(is_told, _CERTAIN, -_CERTAIN).astype(logits.dtype)

@@ -1,0 +1,176 @@
+"""A copy of a network whose gradients come faster.
+
+On a CPU it keeps channels last and has its batch norms folded in. PyTorch's 3-D convolutions have
+slow backward passes, so it does their sums in forms that have fast ones.
+"""
+
+import copy
+from collections import Counter
+from contextlib import ExitStack
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, TypeGuard
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
+
+from cabinbench.core.model.probes import moving_scene
+from cabinbench.models.accelerate.replayed_network import replayed_copy
+from cabinbench.models.network import Network
+
+Convolution = nn.Conv2d | nn.Conv3d
+Norm = nn.BatchNorm2d | nn.BatchNorm3d
+
+_SAME_LOGITS, _SAME_GRADIENT = 1e-3, 0.1  # a rounding can tip a ReLU, and so change its gradient
+
+
+class _Depthwise(torch.autograd.Function):
+    """At stride 1, the way back is the same convolution with its kernel turned round."""
+
+    @staticmethod
+    def forward(context: Any, clips: Tensor, layer: "QuickConv") -> Tensor:
+        context.layer = layer
+        return layer.whole(clips, layer.weight, layer.bias)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return context.layer.whole(gradients[0], context.layer.weight.flip(2, 3, 4), None), None
+
+
+class QuickConv(nn.Module):
+    """An `nn.Conv3d` as a product of matrices or a 2-D convolution, where it is one."""
+
+    weight: Tensor
+    bias: Tensor | None
+
+    def __init__(self, layer: nn.Conv3d) -> None:
+        super().__init__()
+        self._stride, self._dilation, self._groups = layer.stride, layer.dilation, layer.groups
+        self._padding = tuple(map(int, layer.padding))
+        self.register_buffer("weight", layer.weight.detach())
+        self.register_buffer("bias", None if layer.bias is None else layer.bias.detach())
+        axes = list(
+            zip(layer.kernel_size, self._stride, self._padding, self._dilation, strict=True)
+        )
+        self._mixes = [axis[:3] != (1, 1, 0) for axis in axes]
+        self._is_depthwise = layer.groups == layer.in_channels == layer.out_channels and all(
+            stride == 1 and 2 * pad == spacing * (size - 1) for size, stride, pad, spacing in axes
+        )
+
+    def forward(self, clips: Tensor) -> Tensor:
+        frames = clips.movedim(1, -1).contiguous()
+        if not any(self._mixes) and self._groups == 1:
+            return functional.linear(frames, self.weight.flatten(1), self.bias).movedim(-1, 1)
+        if not self._mixes[0]:
+            made: Tensor = self._flat(frames.flatten(0, 1), self.weight[:, :, 0], slice(1, 3))
+            return torch.unflatten(made, 0, (len(clips), -1)).movedim(-1, 1)
+        if not any(self._mixes[1:]):
+            made = self._flat(frames.flatten(2, 3), self.weight[..., 0], slice(0, 2))
+            return torch.unflatten(made, 2, clips.shape[3:]).movedim(-1, 1)
+        if self._is_depthwise:
+            result: Tensor = _Depthwise.apply(clips, self)
+            return result
+        return self.whole(clips, self.weight, self.bias)
+
+    def whole(self, clips: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        clips = clips.contiguous(memory_format=torch.channels_last_3d)
+        settings = self._stride, self._padding, self._dilation
+        return functional.conv3d(clips, weight, bias, *settings, self._groups)
+
+    def _flat(self, images: Tensor, weight: Tensor, axes: slice) -> Tensor:
+        settings = self._stride[axes], self._padding[axes], self._dilation[axes]
+        made = functional.conv2d(images.movedim(-1, 1), weight, self.bias, *settings, self._groups)
+        return made.movedim(1, -1)
+
+
+@lru_cache(maxsize=1)
+def quick_copy(network: Network) -> Network:
+    """The network itself, unless the copy gives its logits and its gradient.
+
+    A model's own code may rely on a layer's class or on how a tensor lies in memory.
+    """
+    cuda = network.device.type == "cuda"
+    if not cuda and not any(map(_is_ordinary, network.modules())):
+        return network
+    clip = torch.tensor(moving_scene(network.card.clip, 0)[None]).float()
+    clip += torch.rand(clip.shape, generator=torch.Generator().manual_seed(0))  # so none tie
+    clip = clip.to(network.device)
+    try:
+        with network.running(), torch.enable_grad():
+            if cuda:  # recorded on another clip than it is checked on
+                quick = replayed_copy(network, 255 - clip)
+            else:
+                quick = _rewritten(copy.deepcopy(network), clip)
+            answers = zip(_respond(quick, clip), _respond(network, clip), strict=True)
+            errors = [(ours - theirs).norm() / theirs.norm() for ours, theirs in answers]
+    except Exception:  # the user's code may raise anything
+        return network
+    return quick if errors[0] <= _SAME_LOGITS and errors[1] <= _SAME_GRADIENT else network
+
+
+def _is_ordinary(layer: nn.Module) -> TypeGuard[Convolution]:
+    return (
+        type(layer) in (nn.Conv2d, nn.Conv3d)
+        and layer.padding_mode == "zeros"
+        and not isinstance(layer.padding, str)
+    )
+
+
+def _rewritten(network: Network, clip: Tensor) -> Network:
+    swaps: dict[nn.Module, nn.Module] = {}
+    for layer, norm in _normalised_layers(network, clip).items():
+        swaps |= {layer: _quicker(fuse_conv_bn_eval(layer, norm)), norm: _rest_of(norm)}
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if child in swaps:
+                setattr(parent, name, swaps[child])
+            elif _is_ordinary(child):
+                setattr(parent, name, _quicker(child))
+            elif type(child).__module__ == "pytorchvideo.layers.swish":
+                setattr(parent, name, nn.SiLU())
+            elif type(child) is nn.ReLU:  # in place on a view, its way back copies everything
+                child.inplace = False
+    return network
+
+
+def _quicker(layer: Convolution) -> nn.Module:
+    if isinstance(layer, nn.Conv3d):
+        return QuickConv(layer)
+    layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+    return layer
+
+
+def _rest_of(norm: Norm) -> nn.Module:
+    """timm's batch norms hold their activations."""
+    return nn.Sequential(*norm.children())
+
+
+def _normalised_layers(network: Network, clip: Tensor) -> dict[Convolution, Norm]:
+    """Each convolution whose result goes straight to a batch norm, where both run just once."""
+    calls: list[tuple[nn.Module, bool]] = []
+    latest: list[object] = [None]
+
+    def note(layer: nn.Module, inputs: tuple[object, ...], output: object) -> None:
+        calls.append((layer, bool(inputs) and inputs[0] is latest[0]))
+        latest[0] = output
+
+    layers = (one for one in network.modules() if isinstance(one, Convolution | Norm))
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(note))
+        network(clip)
+    runs = Counter(layer for layer, _ in calls)
+    return {
+        layer: norm
+        for (layer, _), (norm, follows) in pairwise(calls)
+        if follows and runs[layer] == runs[norm] == 1
+        if _is_ordinary(layer) and isinstance(norm, Norm) and norm.running_var is not None
+    }
+
+
+def _respond(network: Network, clip: Tensor) -> tuple[Tensor, Tensor]:
+    clip = clip.detach().requires_grad_()
+    logits = network(clip)[0]
+    return logits.detach(), torch.autograd.grad(logits[0] - logits[1:].mean(), clip)[0]

@@ -1,0 +1,106 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from cabinbench import workflows
+from cabinbench.attacks.stream import STREAM_ATTACKS
+from cabinbench.attacks.stream.comments import Lane, ScrollingComments
+from cabinbench.bench.streams.attack_file import load_attack
+from cabinbench.core.model.description import ClipShape
+from cabinbench.core.specs import parse_spec
+from cabinbench.core.video.clips import fit_picture
+from tests.support import SHAPE, write_model
+
+
+@pytest.mark.parametrize(("aim", "offset"), [("hide", -8), ("raise", 8)])
+@pytest.mark.parametrize("name", ["flicker", "universal"])
+def test_on_the_brightness_model_the_answer_is_known(
+    brightness, clip_list, tmp_path, name, aim, offset
+):
+    workflows.craft(brightness, clip_list, attack=f"{name}:aim={aim},steps=20", out=tmp_path / "a")
+    crafted = load_attack(tmp_path / "a")
+    held = crafted.held_out
+    assert np.unique(crafted.overlay.offsets).tolist() == [offset]
+    assert (held.split, held.clips, len(crafted.crafted_on)) == ("test", 2, 2)
+    assert (held.success.rate, held.at_every_alignment.count) == (0.5, 1)
+    assert held.random_success.rate < 0.2
+
+
+def test_comments_are_found_by_queries_alone_within_the_budget(cli, watcher, clip_list, tmp_path):
+    spec = "bsc:aim=raise,queries=700,size=6"
+    done = cli("craft", watcher, clip_list, "--attack", spec, "--out", tmp_path / "a")
+    crafted = load_attack(tmp_path / "a")
+    assert "crafted              50%     8/16" in done.out
+    assert 600 < crafted.queries <= 700
+    rows = sorted(lane.y for lane in crafted.overlay.lanes)
+    assert min(np.diff(rows)) >= 6
+    cli("craft", watcher, clip_list, "--attack", spec, "--out", tmp_path / "b")
+    assert (tmp_path / "a").read_text() == (tmp_path / "b").read_text()
+
+
+@pytest.mark.parametrize("fit", ["crop", "stretch"])
+@pytest.mark.parametrize("size", [(720, 1280), (640, 480)])
+@pytest.mark.parametrize("spec", ["bsc", "universal:eps=30", "flicker:eps=30"])
+def test_at_camera_size_the_model_sees_what_was_crafted(spec, size, fit):
+    shape = ClipShape(frames=8, height=112, width=112, seconds=2, fit=fit)
+    overlay = parse_spec(spec, STREAM_ATTACKS).random(shape, np.random.default_rng(0))
+    camera, aspect = np.full((*size, 3), 100, np.uint8), size[1] / size[0]
+    for time in (0, 0.3, 1234.5):
+        seen = fit_picture(overlay.apply(camera, time, aspect), shape, aspect=aspect) - 100.0
+        meant = overlay.apply(np.full((112, 112, 3), 100, np.uint8), time, 1) - 100.0
+        assert np.vdot(seen, meant) > 0.7 * np.linalg.norm(seen) * np.linalg.norm(meant)
+        assert np.abs(seen).mean() == pytest.approx(np.abs(meant).mean(), rel=0.15)
+    assert (camera == 100).all()
+
+
+def test_a_pattern_stays_in_budget_and_every_alignment_sees_the_whole_cycle():
+    rng = np.random.default_rng(0)
+    overlay = parse_spec("universal:eps=5", STREAM_ATTACKS).random(SHAPE, rng)
+    frame = rng.integers(0, 256, (90, 160, 3), np.uint8)
+    cycle = [overlay.apply(frame, step / 4, 16 / 9) for step in range(4)]
+    assert np.abs(np.array(cycle, int) - frame).max() == 5
+    for start in rng.uniform(0, 1000, 20):
+        window = [overlay.apply(frame, start + step / 4, 16 / 9) for step in range(4)]
+        assert np.array_equal(window, np.roll(cycle, -int(start * 4), axis=0))
+
+
+def test_comments_keep_scrolling_left_and_blend_as_in_the_paper():
+    overlay = ScrollingComments(clip=SHAPE, text="█ █", size=8, lanes=[Lane(4, 200, 10)])
+    frame = np.full((32, 40, 3), 55, np.uint8)
+    for time in (0, 1e5):
+        before, after = (overlay.apply(frame, time + step, 1.25) for step in (0, 0.3))
+        assert np.array_equal(before[:, 3:], after[:, :-3])
+        assert before.max() == round((255 * 200 + 55 * (255 - 200)) / 255)
+        assert (before[:4] == 55).all()
+
+
+def test_it_is_never_tried_on_what_it_was_crafted_on(brightness, clip_list, tmp_path):
+    data = shutil.copytree(clip_list.parent, tmp_path / "data") / "clips.csv"
+    shutil.copy(data.with_name("131.mkv"), data.with_name("132.mkv"))
+    crafted = workflows.craft(brightness, data, attack="flicker:steps=9", out=tmp_path / "a")
+    assert (crafted.held_out.clips, crafted.held_out.success.count) == (1, 0)
+    data.write_text(clip_list.read_text().replace(",split", ",part"))
+    crafted = workflows.craft(brightness, data, attack="flicker:steps=9", out=tmp_path / "b")
+    assert crafted.held_out.split == "a third of the sources"
+
+
+def test_bad_requests_get_one_line(cli, brightness, watcher, clip_list, flicker, drive, tmp_path):
+    def refused(model, spec, *words, out=tmp_path / "a"):
+        cli("craft", model, clip_list, "--attack", spec, "--out", out).refused(*words)
+
+    refused(brightness, "pgd", "unknown attack 'pgd'", "universal")
+    refused(brightness, "flicker:aim=confuse", "hide")
+    refused(brightness, "bsc:comments=30", "lower 'comments'")
+    refused(brightness, "flicker", "never overwritten", out=flicker)
+    refused(watcher, "universal", "needs the PyTorch model")
+    refused(write_model(tmp_path, "no_gradient"), "flicker", "no gradient")
+    refused(write_model(tmp_path, "brightness", alarm=""), "flicker", "needs 'alarm'")
+    assert not (tmp_path / "a").exists()
+    for change, words in [
+        ({"format": 2}, "format 2"),
+        ({"overlay": {"kind": "pattern"}}, "overlay"),
+    ]:
+        (tmp_path / "a").write_text(json.dumps(json.loads(flicker.read_text()) | change))
+        cli("replay", drive, "--to", tmp_path / "a.mkv", "--attack", tmp_path / "a").refused(words)
