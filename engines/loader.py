@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from cabinbench.attacks.defences import parse_defence
 from cabinbench.core.errors import EngineError, InputError, suggest
 from cabinbench.core.model.bundle import Bundle, GraphEntry
 from cabinbench.core.model.description import Precision
@@ -76,12 +77,13 @@ class EngineLoader:
         )
 
     @contextmanager
-    def open(self, *, spare_cores: int = 0) -> Iterator[Engine]:
-        """For commands that run a single engine."""
+    def open(self, *, defence: str | None = None, spare_cores: int = 0) -> Iterator[Engine]:
+        """Open the one engine of a command. With `defence`, a SPEC, that stands in front of it."""
+        parsed = parse_defence(defence) if defence else None
         if len(self.model.precisions) > 1:
             raise InputError("this command runs one engine; give one --precision")
         with self.open_all(spare_cores=spare_cores) as (engine,):
-            yield engine
+            yield engine.behind(defence, parsed) if defence and parsed else engine
 
     @contextmanager
     def open_all(self, *, spare_cores: int = 0) -> Iterator[list[Engine]]:
