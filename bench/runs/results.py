@@ -1,5 +1,6 @@
 """What a run stores: the lines of `clips.jsonl`, and `results.json`."""
 
+import html
 from datetime import datetime
 from posixpath import normpath
 from typing import Any, Literal
@@ -8,6 +9,7 @@ from pydantic import BaseModel, field_serializer, model_validator
 
 from cabinbench.core.model.bundle import Agreement
 from cabinbench.core.model.description import ModelCard
+from cabinbench.core.text import percent, safe_text, span
 from cabinbench.device_profiles.host import Host
 from cabinbench.device_profiles.sampling import DeviceLoad
 
@@ -179,6 +181,8 @@ class Condition(BaseModel):
     transfer: Rate | None = None
     """Of the clips that fool the PyTorch model, those that fool this engine."""
     crafted_earlier: bool | None = None
+    too_weak: str | None = None
+    """Why holding against this attack shows nothing, if it made no real attempt."""
     curve: Curve | None = None
     replayed: Rate | None = None
     """Behind a defence: the fooling rate of clips that were crafted without it."""
@@ -335,6 +339,28 @@ class Results(BaseModel):
     def under(self, setup: str) -> list[Condition]:
         return [c for c in (*self.conditions, *self.worst_case) if c.setup == setup]
 
+    def summary_rows(self, setup: str) -> list[list[str]]:
+        """A header, and a row for each condition. Columns with nothing in them are left out."""
+        timed = {engine.name: engine.latency_ms for engine in self.engines}
+        timed |= {
+            setup_name(e.name, d.name): d.latency_ms for e in self.engines for d in e.defences
+        }
+        rows = [_summary_row(condition, timed[setup]) for condition in self.under(setup)]
+        header = [title for title in rows[0] if any(row[title] for row in rows)]
+        return [header, *([row[title] for title in header] for row in rows)]
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        tables = {
+            f"{self.model.name}: {clean.setup}": self.summary_rows(clean.setup)
+            for clean in self.setups
+        }
+        outcomes = [[r.text, r.setup, r.outcome, r.reason] for r in self.requirements]
+        outcomes += [[c.claim, c.setup, "self-check fired", c.detail] for c in self.fired_checks]
+        if outcomes:
+            tables["Requirements"] = [["what", "engine", "outcome", "reason"], *outcomes]
+        return "\n".join(_html_table(title, rows) for title, rows in tables.items())
+
     @property
     def fired_checks(self) -> list[SelfCheck]:
         return [check for check in self.self_checks if check.outcome == "fired"]
@@ -351,3 +377,39 @@ class Results(BaseModel):
             or bool(self.fired_checks)
             or any(condition.accuracy is None for condition in self.conditions)
         )
+
+
+def _summary_row(condition: Condition, latency: Latency) -> dict[str, str]:
+    def number(value: float | None, form: str) -> str:
+        return "" if value is None else format(value, form)
+
+    def fraction(rate: Rate | None) -> str:
+        return f"{rate.count}/{rate.of}" if rate else ""
+
+    is_clean, drop = condition.attacked is None, condition.accuracy_drop
+    return {
+        "condition": condition.name,
+        "accuracy": percent(condition.accuracy),
+        "95% interval": span(condition.accuracy_interval),
+        "drop": "" if drop is None else f"{100 * drop:.0f} pt",
+        "F1": number(condition.f1_weighted, ".2f"),
+        "fooled": "" if is_clean else f"{condition.fooled}/{condition.attacked}",
+        "missed": fraction(condition.missed_alarms),
+        "false": fraction(condition.false_alarms),
+        "transfer": fraction(condition.transfer),
+        "replayed": fraction(condition.replayed),
+        "queries": number(condition.mean_queries, ".0f"),
+        "p50 ms": number(latency.p50 if is_clean else None, ".2f"),
+        "p99 ms": number(latency.p99 if is_clean else None, ".2f"),
+    }
+
+
+def _html_table(title: str, rows: list[list[str]]) -> str:
+    def element(tag: str, text: str) -> str:
+        return f"<{tag}>{html.escape(safe_text(text))}</{tag}>"
+
+    lines = [element("caption", title)]
+    for row in rows:
+        cells = (element("th" if row is rows[0] else "td", text) for text in row)
+        lines.append(f"<tr>{''.join(cells)}</tr>")
+    return f"<table>{''.join(lines)}</table>"
