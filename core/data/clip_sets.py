@@ -31,7 +31,8 @@ from cabinbench.core.reading import local_path
 from cabinbench.core.text import letters_of, safe_text
 from cabinbench.core.tracks import split_track, video_exists, with_track
 from cabinbench.core.video import clips
-from cabinbench.core.video.reader import IMAGE_SUFFIXES, frame_files, has_timestamps
+from cabinbench.core.video.in_memory import FramesInMemory
+from cabinbench.core.video.reader import IMAGE_SUFFIXES, Video, frame_files, has_timestamps
 from cabinbench.core.video.timeline import Excerpt, Timeline
 from cabinbench.core.video.windows import WindowedVideo, read_windows
 
@@ -59,22 +60,29 @@ class ClipEntry:
     """Whether the list says which source the clip is from. If not, `group` is only its file."""
     fps: float | None = None
     """The frame rate, if the video has no timestamps."""
+    frames: FramesInMemory | None = None
+    """Set for a clip in memory, whose `file` is only a placeholder."""
+
+    @property
+    def video(self) -> Video:
+        """What the functions of `core.video` read."""
+        return self.frames or self.file
 
     def timeline(self, shape: ClipShape) -> Timeline:
-        return clips.timeline_for(self.file, shape, fps=self.fps, excerpt=self.excerpt)
+        return clips.timeline_for(self.video, shape, fps=self.fps, excerpt=self.excerpt)
 
     def read(self, shape: ClipShape) -> Clip:
         """One clip, from the middle of the video."""
-        return clips.read_clip(self.file, shape, fps=self.fps, excerpt=self.excerpt)
+        return clips.read_clip(self.video, shape, fps=self.fps, excerpt=self.excerpt)
 
     def windows(self, card: ModelCard) -> WindowedVideo:
         """That clip, or windows that cover the video if it is long and the model has an alarm."""
-        return read_windows(self.file, card, fps=self.fps, excerpt=self.excerpt)
+        return read_windows(self.video, card, fps=self.fps, excerpt=self.excerpt)
 
     def check_timed(self, shape: ClipShape) -> None:
         """Ask for `--fps` or a track before a long job starts, not when the file's turn comes."""
-        if not has_timestamps(self.file) and self.fps is None and (shape.seconds or self.excerpt):
-            raise clips.needs_a_rate(self.file)
+        if not has_timestamps(self.video) and self.fps is None and (shape.seconds or self.excerpt):
+            raise clips.needs_a_rate(self.video)
 
 
 def load_clip_set(
@@ -149,7 +157,12 @@ def _entry(row: Row, file: Path, excerpt: Excerpt | None, label: int, label_name
 
 def with_hashes(entries: Iterable[ClipEntry]) -> list[ClipEntry]:
     hash_once = cache(hash_path)
-    return [replace(entry, file_hash=hash_once(entry.file)) for entry in entries]
+    return [
+        replace(
+            entry, file_hash=entry.frames.content_hash if entry.frames else hash_once(entry.file)
+        )
+        for entry in entries
+    ]
 
 
 def splits_in(data: Path) -> set[str]:

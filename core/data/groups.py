@@ -9,6 +9,11 @@ _FILES = set(PATH) - {"video", "videoname"}
 _NOT_KNOWN = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"}
 
 
+def names_a_source(value: str) -> bool:
+    """False for an empty cell, and for the ways in which people write "not known"."""
+    return folded(value) not in _NOT_KNOWN
+
+
 def read_groups(table: Table, *, but: list[str | None]) -> list[str]:
     """A name for each row, or "" if its source isn't known.
 

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
-from pathlib import Path
 
 import numpy as np
 
@@ -12,20 +11,20 @@ from cabinbench.core.errors import InputError, UnreadableVideoError
 from cabinbench.core.extras import require
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Alteration, Clip, Clips, Image
-from cabinbench.core.video.reader import read_pictures, read_timeline
+from cabinbench.core.video.reader import Video, read_pictures, read_timeline
 from cabinbench.core.video.timeline import Excerpt, Timeline
 
 _ROUNDING = Fraction(1, 2)  # an end that was noted to the nearest second
 
 
 def read_clip(
-    path: Path, shape: ClipShape, *, fps: float | None = None, excerpt: Excerpt | None = None
+    path: Video, shape: ClipShape, *, fps: float | None = None, excerpt: Excerpt | None = None
 ) -> Clip:
     return cut_clip(path, timeline_for(path, shape, fps=fps, excerpt=excerpt), shape)
 
 
 def timeline_for(
-    path: Path, shape: ClipShape, *, fps: float | None = None, excerpt: Excerpt | None = None
+    path: Video, shape: ClipShape, *, fps: float | None = None, excerpt: Excerpt | None = None
 ) -> Timeline:
     timeline = read_timeline(path, fps=fps)
     if (edges := timeline.edges) is None and (shape.seconds is not None or excerpt):
@@ -37,12 +36,12 @@ def timeline_for(
     return replace(timeline, edges=edges.between(edges[0] + excerpt.start, end))
 
 
-def check_excerpt(path: Path, excerpt: Excerpt, length: Fraction) -> None:
+def check_excerpt(path: Video, excerpt: Excerpt, length: Fraction) -> None:
     if excerpt.start >= length or (excerpt.end or 0) > length + _ROUNDING:
         raise UnreadableVideoError(f"{path} ends at {float(length):.2f} s, short of {excerpt} s")
 
 
-def cut_clip(path: Path, timeline: Timeline, shape: ClipShape) -> Clip:
+def cut_clip(path: Video, timeline: Timeline, shape: ClipShape) -> Clip:
     clip: Clip = cut_altered(path, timeline, shape, [unaltered])[0]
     return clip
 
@@ -52,7 +51,7 @@ def unaltered(picture: Image, time: float, aspect: float) -> Image:
 
 
 def cut_altered(
-    path: Path, timeline: Timeline, shape: ClipShape, changes: Sequence[Alteration]
+    path: Video, timeline: Timeline, shape: ClipShape, changes: Sequence[Alteration]
 ) -> Clips:
     """The clip under each change, which is made to the video's own frames before scaling."""
     edges = timeline.edges_or_indices
@@ -66,7 +65,7 @@ def cut_altered(
     return clips
 
 
-def needs_a_rate(path: Path) -> InputError:
+def needs_a_rate(path: Video) -> InputError:
     return InputError(f"{path} has no timestamps; give its frame rate with --fps")
 
 

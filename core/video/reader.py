@@ -29,7 +29,10 @@ from cabinbench.core.video.decoding import checksum, decode_all, decode_from, re
 from cabinbench.core.video.frame_folders import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from cabinbench.core.video.frame_folders import frame_files as frame_files
 from cabinbench.core.video.frame_folders import frame_names
+from cabinbench.core.video.in_memory import FramesInMemory
 from cabinbench.core.video.timeline import Edges, KeyFrame, Place, Size, Timeline
+
+Video = Path | FramesInMemory
 
 _KEYS_APART = 50  # frames; closer key frames aren't worth remembering
 
@@ -66,9 +69,11 @@ class _Timelines:
 _TIMELINES = _Timelines()
 
 
-def read_timeline(path: Path, *, fps: float | None = None) -> Timeline:
+def read_timeline(path: Video, *, fps: float | None = None) -> Timeline:
     """`fps` times the frames of a video that has no timestamps; others ignore it."""
     check_fps(fps)
+    if isinstance(path, FramesInMemory):
+        return path.timeline()
     timeline = _folder_timeline(path) if path.is_dir() else _TIMELINES.get(path)
     if timeline.edges is not None or fps is None:
         return timeline
@@ -80,11 +85,13 @@ def check_fps(fps: float | None) -> None:
         raise InputError(f"--fps must be a number above 0, not {fps}")
 
 
-def has_timestamps(path: Path) -> bool:
+def has_timestamps(path: Video) -> bool:
     """Found without decoding. A file that won't open is left for the decoder to report.
 
     An ambiguous file or folder raises, so that a long job stops before it starts.
     """
+    if isinstance(path, FramesInMemory):
+        return path.frame_seconds is not None
     if path.is_dir():
         frame_names(path)
         return False
@@ -94,7 +101,7 @@ def has_timestamps(path: Path) -> bool:
 
 
 def read_pictures(
-    path: Path, timeline: Timeline, indices: Collection[int]
+    path: Video, timeline: Timeline, indices: Collection[int]
 ) -> Iterator[tuple[int, Image]]:
     """The frames with these indices, in order, one at a time."""
     wanted = set(indices)
@@ -104,9 +111,12 @@ def read_pictures(
 
 
 def pictures_between(
-    path: Path, timeline: Timeline, first: int, last: int
+    path: Video, timeline: Timeline, first: int, last: int
 ) -> Iterator[tuple[int, Callable[[], Image]]]:
     """Each frame from `first` to `last`, as its index and a function that converts it."""
+    if isinstance(path, FramesInMemory):
+        yield from ((index, path.pixels[index].copy) for index in range(first, last + 1))
+        return
     if path.is_dir():
         for index, name in enumerate(frame_names(path)[first : last + 1], first):
             yield index, partial(read_image, path / name)

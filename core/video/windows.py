@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from cabinbench.core.errors import UnreadableVideoError
 from cabinbench.core.model.description import ClipShape, ModelCard
 from cabinbench.core.protocols import Clip, Image
 from cabinbench.core.video.clips import cut_clip, fit_picture, pick_frames, timeline_for
-from cabinbench.core.video.reader import read_pictures
+from cabinbench.core.video.reader import Video, read_pictures
 from cabinbench.core.video.timeline import Excerpt, Timeline
 
 MAX_WINDOWS = 100_000
@@ -44,7 +43,7 @@ def window_starts(length: Fraction, window: Fraction) -> list[Fraction]:
 
 
 def read_windows(
-    path: Path, card: ModelCard, *, fps: float | None = None, excerpt: Excerpt | None = None
+    path: Video, card: ModelCard, *, fps: float | None = None, excerpt: Excerpt | None = None
 ) -> WindowedVideo:
     """One clip from the middle, or windows that cover the video if it needs them."""
     timeline = timeline_for(path, card.clip, fps=fps, excerpt=excerpt)
@@ -66,7 +65,7 @@ def read_windows(
 
 
 def _overlapping_clips(
-    path: Path, timeline: Timeline, shape: ClipShape, picks: Sequence[Sequence[int]]
+    path: Video, timeline: Timeline, shape: ClipShape, picks: Sequence[Sequence[int]]
 ) -> Iterator[Clip]:
     """Each frame is scaled once, and kept only while a later window may use it."""
     pictures = read_pictures(path, timeline, {index for indices in picks for index in indices})
