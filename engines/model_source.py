@@ -1,14 +1,16 @@
-"""The MODEL of a command: a `model.yaml` or a bundle, loaded and exported only as needed."""
+"""The MODEL of a command, which is loaded and exported only when that is needed."""
 
 import copy
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cabinbench.core.data.clip_sets import splits_in
 from cabinbench.core.errors import EngineError, InputError, suggest
 from cabinbench.core.extras import require
 from cabinbench.core.model.bundle import Bundle, load_bundle
@@ -19,7 +21,9 @@ from cabinbench.core.model.description import (
     Precision,
     load_description,
 )
+from cabinbench.core.options import CalibrationOptions
 from cabinbench.core.progress import Progress, no_progress
+from cabinbench.engines.in_memory import Model, ModelLike
 from cabinbench.export.calibration import CalibrationData
 from cabinbench.runtime.agreement import (
     check_agreement,
@@ -53,26 +57,59 @@ class ExportOptions:
 
 
 class ModelSource:
-    """`source` is the model that a bundle, an ONNX file or an engine was made from."""
+    """A `model.yaml`, a bundle or a `Model` in memory. It gives the model as a `bundle` of graphs
+    and as a PyTorch `network`.
+
+    `source` is the model that a bundle, an ONNX file or an engine was made from.
+    """
 
     def __init__(
         self,
-        path: str | Path,
+        model: ModelLike,
         *,
-        source: str | Path | None = None,
+        source: ModelLike | None = None,
         options: ExportOptions | None = None,
         progress: Progress = no_progress,
     ) -> None:
-        self.path, self.options, self.progress = Path(path), options or ExportOptions(), progress
-        self.model: Bundle | ModelDescription = (
-            load_bundle(self.path) if self.path.is_dir() else load_description(self.path)
-        )
+        self.options, self.progress = options or ExportOptions(), progress
+        self.model: Bundle | ModelDescription
+        self._in_memory = model if isinstance(model, Model) else None
+        if isinstance(model, Model):
+            self.model, self.path = model.description, model.description.path
+        elif isinstance(model, str | os.PathLike):
+            self.path = Path(model)
+            self.model = (load_bundle if self.path.is_dir() else load_description)(self.path)
+        else:
+            raise InputError(
+                f"a model is a path or a workflows.Model, not a {type(model).__name__}; "
+                "give workflows.Model(module, labels=..., clip=..., input=...)"
+            )
         self.source = ModelSource(source, progress=progress) if source else None
         if self.source and (self.source.card.labels, self.source.card.clip.dims) != (
             self.card.labels,
             self.card.clip.dims,
         ):
             raise InputError(f"{self._not_its_source}: its labels or its clip's size differ")
+
+    def set_up_export(
+        self, options: CalibrationOptions, data: str | Path | None, tensorrt: str | None
+    ) -> None:
+        """Choose the calibration clips, and the TensorRT version that graphs are checked for.
+
+        Unless `options` name other clips, INT8 is calibrated on the train split of `data`.
+        """
+        clips, split = options.get("calibration"), options.get("calibration_split")
+        if isinstance(self.model, Bundle) or self.own_engine:
+            if clips or split is not None:
+                raise InputError(f"{self.path} is calibrated already; leave out --calibration")
+        elif not clips and self.needs_calibration:
+            if data is None or (split is None and "train" not in splits_in(Path(data))):
+                raise InputError(
+                    "int8 is calibrated on a train split, and there is none; give --calibration"
+                )
+            clips = data
+        calibration = CalibrationData.from_options({**options, "calibration": clips})
+        self.options = replace(self.options, calibration=calibration, tensorrt=tensorrt)
 
     def for_worker(self, *, exported: bool, gradients: bool) -> "ModelSource":
         """A copy that can be pickled. If `exported`, it holds the bundle, and needs the model's
@@ -83,8 +120,9 @@ class ModelSource:
         sent.options, sent.progress = ExportOptions(self.options.precisions), no_progress
         source = self.source
         if exported:
-            sent.model, source = self.bundle, (source or self) if gradients else None
-        elif isinstance(self.model, ModelDescription):
+            sent.model, sent._in_memory = self.bundle, None
+            source = (source or self) if gradients else None
+        elif isinstance(self.model, ModelDescription) and not self._in_memory:
             sent.model = load_description(self.path.absolute())
         sent.source = source and source.for_worker(exported=False, gradients=gradients)
         return sent
@@ -111,6 +149,14 @@ class ModelSource:
         if isinstance(self.model, Bundle):
             return self.options.precisions or (self.model.manifest.graphs[0].precision,)
         return self.options.precisions or (self._onnx_precision,)
+
+    @property
+    def source_logits(self) -> list[list[float]] | None:
+        """The source model's logits on the probes, which identify it in a run. They are None for
+        a user's own engine that has no `source`.
+        """
+        exported = self.source if self.own_engine else self
+        return exported.bundle.manifest.source_logits if exported else None
 
     @property
     def needs_calibration(self) -> bool:
@@ -151,9 +197,12 @@ class ModelSource:
             return self.source.network
         assert isinstance(self.model, ModelDescription)
         for description in self.progress([self.model], "Loading the model"):
-            from cabinbench.models.network import load_network
+            from cabinbench.models.network import copy_network, load_network
 
-            network = load_network(description)
+            if self._in_memory:
+                network = copy_network(self._in_memory.module, description)
+            else:
+                network = load_network(description)
         return network
 
     def crafting_network(self) -> "Network":
@@ -169,7 +218,10 @@ class ModelSource:
         if self.own_engine:
             raise InputError(f"{self.path} names a TensorRT engine, which can't be exported")
         if self.source:
-            return ModelSource(self.path, options=self.options, progress=self.progress).bundle
+            alone = copy.copy(self)
+            vars(alone).pop("network", None)
+            alone.source = None
+            return alone.bundle
         data = self.options.calibration
         require("onnxruntime", "exporting")
         from cabinbench.export import sources

@@ -1,79 +1,84 @@
-"""Building the user's model from the function that `model.yaml` names."""
+"""The user's own PyTorch module: built by their function, or copied from one in memory."""
 
-import importlib.util
-import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from cabinbench.core.errors import InputError, cause_of, suggest
-from cabinbench.core.hashes import hash_bytes
+from cabinbench.core.errors import InputError
 from cabinbench.core.model.description import Factory, ModelDescription
+from cabinbench.core.user_code import import_from_file, running_user_code
 from cabinbench.models.weights import load_weights
 
 
 def build_module(description: ModelDescription, factory: Factory) -> nn.Module:
-    """The model with its weights: on the CPU, float32, in eval mode and frozen."""
-    where = f"{description.path}: source.factory"
-    # Standard output carries our JSON, so what the user's code prints goes to standard error.
-    with redirect_stdout(sys.stderr):
-        function = _import_function(factory, where)
-        module = _call(function, factory, where)
-        if description.source.weights:
-            load_weights(module, description.source.weights, key=description.source.weights_key)
-        elif not _same_weights(module, _call(function, factory, where)):
-            raise InputError(
-                f"{description.path}: source.weights is missing, and {factory.function}() "
-                "builds random weights; add the path of the trained ones"
-            )
-    module.eval()
-    for parameter in module.parameters():
-        parameter.requires_grad_(False)
+    """Call the function that `source.factory` names, and load the weights into what it returns."""
+    source, where = description.source, f"{description.path}: source.factory"
+    function = import_from_file(factory.file, factory.function, where)
+    call = f"{where}: {factory.function}()"
+    module = _call_factory(function, call)
+    if source.weights:
+        with running_user_code(f"{where}: loading the weights"):
+            load_weights(module, source.weights, key=source.weights_key)
+    elif not _same_weights(module, _call_factory(function, call)):
+        raise InputError(
+            f"{description.path}: source.weights is missing, and {factory.function}() "
+            "builds random weights; add the path of the trained ones"
+        )
     return module
 
 
-def _import_function(factory: Factory, where: str) -> Callable[[], object]:
-    file = factory.file.resolve()
-    if str(file.parent) not in sys.path:
-        sys.path.insert(0, str(file.parent))  # as when it is run as a script
-    name = f"cabinbench_factory_{hash_bytes(bytes(file))[:12]}"
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec is not None
-    assert spec.loader is not None
-    code = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(code)
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{where}: importing {factory.file} raised {_named(error)}") from error
-    functions = {key: value for key, value in vars(code).items() if callable(value)}
-    if factory.function not in functions:
-        mend = suggest(factory.function, functions) if functions else "add it"
-        raise InputError(f"{where}: {factory.file} has no function '{factory.function}'; {mend}")
-    function: Callable[[], object] = functions[factory.function]
-    return function
+def copy_module(module: nn.Module, where: object) -> nn.Module:
+    """A float32 copy on the CPU, without gradients."""
+    module = _unwrap(module)
+    # `deepcopy` refuses computed tensors, such as kept activations or `weight_norm`'s weight.
+    computed = {
+        id(value): value.detach().cpu().clone()
+        for layer in module.modules()
+        for value in vars(layer).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    with running_user_code(f"{where}: copying the module"):
+        return copy.deepcopy(module, computed).cpu().float()
 
 
-def _call(function: Callable[[], object], factory: Factory, where: str) -> nn.Module:
-    try:
+@contextmanager
+def forbidding_calls_to(original: nn.Module) -> Iterator[None]:
+    """A lambda in a copied module still points to the original's layers. Running one of those
+    could change the original's batch norms, and would give the answers of training mode.
+    """
+    layers = set(original.modules())
+
+    def refuse(layer: nn.Module, inputs: object) -> None:
+        if layer in layers:
+            raise InputError(
+                f"Model({type(original).__name__}): its {type(layer).__name__} is called through "
+                "a lambda or a global name, so it can't be copied; call it from a method"
+            )
+
+    with nn.modules.module.register_module_forward_pre_hook(refuse):
+        yield
+
+
+def _call_factory(function: Callable[[], object], call: str) -> nn.Module:
+    with running_user_code(call):
         module = function()
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{where}: {factory.function}() raised {_named(error)}") from error
     if not isinstance(module, nn.Module):
         raise InputError(
-            f"{where}: {factory.function}() returned {type(module).__name__}; "
-            "make it return a torch.nn.Module"
+            f"{call} returned {type(module).__name__}; make it return a torch.nn.Module"
         )
-    if isinstance(module, nn.DataParallel):
+    return _unwrap(module).cpu().float()
+
+
+def _unwrap(module: nn.Module) -> nn.Module:
+    """Take off what `DataParallel` and `torch.compile` put around a model."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
     uncompiled: nn.Module = getattr(module, "_orig_mod", module)
-    return uncompiled.cpu().float()
+    return uncompiled
 
 
 def _same_weights(first: nn.Module, second: nn.Module) -> bool:
     return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
-
-
-def _named(error: BaseException) -> str:
-    return f"{type(error).__name__}: {cause_of(error)}"

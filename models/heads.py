@@ -72,6 +72,8 @@ def find_head(module: nn.Module, description: ModelDescription) -> Head:
         try:
             with torch.no_grad(), redirect_stdout(sys.stderr), _LastSquash() as last:
                 values = _scores_in(module(torch.tensor(one))).flatten()
+        except InputError:
+            raise
         except Exception as error:
             raise InputError(
                 f"{description.path}: the model fails on a clip of shape {one.shape} "

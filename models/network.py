@@ -12,7 +12,7 @@ from cabinbench.core.hashes import hash_bytes, hash_json, hash_path
 from cabinbench.core.model.description import ModelCard, ModelDescription
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.models.architectures import build_architecture
-from cabinbench.models.factory import build_module
+from cabinbench.models.factory import build_module, copy_module, forbidding_calls_to
 from cabinbench.models.heads import LogitsModel, find_head
 from cabinbench.models.weights import load_weights
 
@@ -75,13 +75,26 @@ class Network(nn.Module):
 
 
 def load_network(description: ModelDescription) -> Network:
+    """Build the PyTorch model that a `model.yaml` names."""
     source = description.source
     if source.factory:
         module = build_module(description, source.factory)
     elif source.architecture and source.weights:
         module = build_architecture(source.architecture, len(description.labels), source.backbone)
         load_weights(module, source.weights, key=source.weights_key)
-        module.eval().requires_grad_(False)
     else:
         raise InputError(f"{description.path} has no PyTorch source")
+    return _frozen_network(module, description)
+
+
+def copy_network(module: nn.Module, description: ModelDescription) -> Network:
+    """Make a network from a copy of a module in memory, which is left as it is."""
+    with forbidding_calls_to(module):
+        return _frozen_network(copy_module(module, description.path), description)
+
+
+def _frozen_network(module: nn.Module, description: ModelDescription) -> Network:
+    module.eval()
+    for parameter in module.parameters():  # a TorchScript module refuses `requires_grad_`
+        parameter.requires_grad_(False)
     return Network(LogitsModel(module, find_head(module, description)), description)

@@ -9,6 +9,7 @@ from cabinbench.core.model.bundle import MANIFEST, Manifest, save_bundle
 from cabinbench.core.options import BuildOptions, CalibrationOptions
 from cabinbench.core.progress import no_progress
 from cabinbench.core.writing import check_free
+from cabinbench.engines.in_memory import ModelLike
 from cabinbench.engines.loader import choose_profile
 from cabinbench.engines.model_source import ExportOptions, ModelSource, parse_precisions
 from cabinbench.export.calibration import CalibrationData
@@ -21,10 +22,10 @@ class ExportCommandOptions(BuildOptions, CalibrationOptions):
 
 @workflow
 def export(
-    model: str | Path, *, out: str | Path, **options: Unpack[ExportCommandOptions]
+    model: ModelLike, *, out: str | Path, **options: Unpack[ExportCommandOptions]
 ) -> Manifest:
-    """Export the model of a `model.yaml` to a bundle in the folder `out`."""
-    if Path(model).is_dir():
+    """Export a `model.yaml` or a `Model` to a bundle in the folder `out`."""
+    if isinstance(model, str | Path) and Path(model).is_dir():
         raise InputError(f"{model} is a folder; give the model.yaml to export")
     wanted = ExportOptions(
         parse_precisions(options.get("precision")),

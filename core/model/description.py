@@ -153,7 +153,7 @@ class Source(Settings):
 
     @property
     def is_pytorch(self) -> bool:
-        return bool(self.architecture or self.factory)
+        return not (self.onnx or self.engine)
 
 
 class ModelCard(Settings):
@@ -210,6 +210,8 @@ class ModelDescription(ModelCard):
     @field_validator("labels", mode="before")
     @classmethod
     def _read_label_file(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, set | frozenset):
+            raise ValueError("a set has no order; give a list, in the order of the outputs")
         if not isinstance(value, str):
             return value
         try:
@@ -225,6 +227,7 @@ class ModelDescription(ModelCard):
 
     @property
     def path(self) -> Path:
+        """The file that it was read from, which starts every error about it."""
         return self._path
 
     def card_with(self, output: OutputKind) -> ModelCard:
