@@ -15,7 +15,11 @@ WIDTH, BATCH, LEARNING_RATE = 30, 500, 0.03
 
 
 class Agent(nn.Module):
-    """Equations 5 to 10. `choices` has the number of actions at each step."""
+    """The policy of the paper's equations 5 to 10.
+
+    It picks the x, y and alpha of each comment, one a step. `choices` has the number of values
+    that each step may pick from.
+    """
 
     def __init__(self, choices: list[int]) -> None:
         super().__init__()
@@ -24,20 +28,23 @@ class Agent(nn.Module):
         self.heads = nn.ModuleList(nn.Linear(WIDTH, n) for n in choices)
 
     def forward(self, count: int) -> tuple[Tensor, Tensor]:
-        """Sampled actions (count, steps), and the log-probability of each row."""
+        """Sample `count` rows of actions, and give each row's log-probability."""
         action, state = torch.zeros(count, dtype=torch.long), None
-        actions, log_chance = [], torch.zeros(count)
+        actions, log_probability = [], torch.zeros(count)
         for embedding, head in zip(self.embeddings, self.heads, strict=True):
             state = self.lstm(embedding(action), state)
             policy = torch.distributions.Categorical(logits=head(state[0]))
             action = policy.sample()
             actions.append(action)
-            log_chance = log_chance + policy.log_prob(action)
-        return torch.stack(actions, 1), log_chance
+            log_probability = log_probability + policy.log_prob(action)
+        return torch.stack(actions, 1), log_probability
 
 
 def reinforce(search: LayoutSearch, *, overlap_weight: float) -> None:
-    """A batch is always finished, and the least salient of its successes is the result."""
+    """Train an agent until a batch of its layouts has a success, or the queries run out.
+
+    As in the paper, the batch is finished, and the result is its least salient success.
+    """
     low, high = (np.tile(bound, search.count) for bound in search.comments.bounds)
     seeded = torch.Generator().manual_seed(int(search.rng.integers(2**62)))
     with _drawing_from(seeded):
@@ -46,7 +53,7 @@ def reinforce(search: LayoutSearch, *, overlap_weight: float) -> None:
     with torch.enable_grad():
         while not search.done:
             with _drawing_from(seeded):
-                actions, log_chance = agent(BATCH)
+                actions, log_probability = agent(BATCH)
             layouts = [layout_from(low + row) for row in actions.numpy()[: search.oracle.remaining]]
             rewards, successes = play(search, layouts, overlap_weight)
             if successes:
@@ -54,13 +61,16 @@ def reinforce(search: LayoutSearch, *, overlap_weight: float) -> None:
             elif not search.done:
                 standardised = (rewards - rewards.mean()) / (rewards.std() + 1e-12)
                 adam.zero_grad()
-                (-(standardised * log_chance).mean()).backward()
+                (-(standardised * log_probability).mean()).backward()
                 adam.step()
 
 
 @contextmanager
 def _drawing_from(generator: torch.Generator) -> Iterator[None]:
-    """Never held across a query, during which another clip's agent may draw."""
+    """Make PyTorch's global random numbers come from `generator`.
+
+    Make no query inside this block: another clip's agent may draw while a query waits.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.set_rng_state(generator.get_state())
         yield
@@ -70,7 +80,7 @@ def _drawing_from(generator: torch.Generator) -> Iterator[None]:
 def play(
     search: LayoutSearch, layouts: list[Layout], overlap_weight: float
 ) -> tuple[Tensor, list[Layout]]:
-    """The rewards of equations 11 to 13, and the layouts that succeeded."""
+    """Query each layout. Give their rewards (equations 11 to 13), and those that succeeded."""
     rewards, successes = [], []
     for layout in layouts:
         logits, overlap = search.logits_of(layout), search.comments.intersection_over_union(layout)
@@ -83,8 +93,8 @@ def play(
 def _least_salient(search: LayoutSearch, layouts: list[Layout]) -> Layout:
     salient = salient_pixels(search.clip)
 
-    def hidden(layout: Layout) -> int:
+    def salient_pixels_hidden(layout: Layout) -> int:
         changed = (search.comments.draw(search.clip, layout) != search.clip).any(axis=-1)
         return int(np.count_nonzero(changed & salient))
 
-    return min(layouts, key=hidden)
+    return min(layouts, key=salient_pixels_hidden)

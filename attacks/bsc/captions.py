@@ -16,7 +16,10 @@ _MAX_TOKENS = 20
 
 @lru_cache(maxsize=1)
 def load_captioner(name: str) -> tuple[Any, Any]:
-    """`name` is on the Hugging Face hub, or a folder. Code that comes with it is never run."""
+    """Load the processor and the model, from a folder or a name on the Hugging Face hub.
+
+    Code that comes with the model is never run.
+    """
     for module in ("torch", "transformers"):
         require(module, "captioning")
     from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -25,12 +28,13 @@ def load_captioner(name: str) -> tuple[Any, Any]:
         with redirect_stdout(sys.stderr):
             processor = AutoProcessor.from_pretrained(name, trust_remote_code=False)
             model = AutoModelForImageTextToText.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:  # the hub's client has many of its own
+    except Exception as error:  # the hub's client raises many types of its own
         raise InputError(f"captioner: {name} can't be loaded: {cause_of(error, 150)}") from None
     return processor, model
 
 
 def caption(name: str, frame: Image) -> str:
+    """One line that describes the frame, from the captioning model `name`."""
     processor, model = load_captioner(name)
     try:
         inputs = processor(images=Pillow.fromarray(frame), return_tensors="pt")

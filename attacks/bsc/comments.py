@@ -36,10 +36,12 @@ Layout = tuple[Placement, ...]
 
 
 def paper_font_size(shape: ClipShape) -> int:
+    """The paper's font size in pixels, scaled to this clip's height."""
     return max(1, round(PAPER_FONT_SIZE * shape.height / PAPER_HEIGHT))
 
 
 def check_room(count: int, height: int, shape: ClipShape) -> None:
+    """Refuse more comments of this height than fit one above another."""
     if count * height > shape.height:
         raise InputError(
             f"{count} comments need {count * height} rows, and the clip has {shape.height}; "
@@ -48,7 +50,7 @@ def check_room(count: int, height: int, shape: ClipShape) -> None:
 
 
 def spread_rows(count: int, height: int, shape: ClipShape, rng: np.random.Generator) -> list[int]:
-    """The top of each comment, in a band of its own so that none can overlap."""
+    """Draw a y for each comment, such that no two comments share a row of pixels."""
     gaps = np.sort(rng.integers(0, shape.height - count * height + 1, count)).tolist()
     return [gap + band * height for band, gap in enumerate(gaps)]
 
@@ -75,47 +77,49 @@ class Comments:
 
     @cached_property
     def bounds(self) -> tuple[Placement, Placement]:
-        """The lowest and highest values of the paper's search space, equation 4."""
-        left = -self.width * self.may_leave_frame
-        right = self.shape.width - self.width * (not self.may_leave_frame)
-        return Placement(left, 0, MIN_ALPHA), Placement(
-            right, self.shape.height - self.height, MAX_ALPHA
-        )
+        """The lowest and the highest x, y and alpha that a search may try (equation 4)."""
+        left = -self.width if self.may_leave_frame else 0
+        right = self.shape.width if self.may_leave_frame else self.shape.width - self.width
+        bottom = self.shape.height - self.height
+        return Placement(left, 0, MIN_ALPHA), Placement(right, bottom, MAX_ALPHA)
 
     def allows(self, placement: Placement) -> bool:
-        return all(
-            low <= value <= high for value, low, high in zip(placement, *self.bounds, strict=True)
-        )
+        """Whether the placement is within `bounds`."""
+        ranges = zip(placement, *self.bounds, strict=True)
+        return all(low <= value <= high for value, low, high in ranges)
 
     def overlap(self, placements: Sequence[Placement]) -> bool:
         """Whether two boxes, clipped to the frame, share a pixel in any frame."""
         height, pairs = self.height, combinations(placements, 2)
-        return any(
-            abs(one.y - other.y) < height and self._shared(one, other) for one, other in pairs
-        )
+        return any(abs(a.y - b.y) < height and self._intersection(a, b) for a, b in pairs)
 
     def intersection_over_union(self, placements: Sequence[Placement]) -> float:
-        """Summed over the pairs."""
-        return sum(
-            shared / (self._shared(first, first) + self._shared(second, second) - shared)
-            for first, second in combinations(placements, 2)
-            if (shared := self._shared(first, second))
-        )
+        """The intersection over union of the comments' boxes, summed over each pair."""
+        total = 0.0
+        for a, b in combinations(placements, 2):
+            if shared := self._intersection(a, b):
+                total += shared / (self._intersection(a, a) + self._intersection(b, b) - shared)
+        return total
 
     def ink(self, layouts: ArrayLike) -> Any:
-        """The pixels of a clip that the glyphs touch, for a layout or an array of them."""
+        """The number of a clip's pixels that the glyphs touch, for one layout or an array."""
         starts = np.array(self.shifts) - np.asarray(layouts)[..., :1]
         left, right = (np.clip(starts + edge, 0, self.width) for edge in (0, self.shape.width))
         return (self._ink_left_of[right] - self._ink_left_of[left]).sum((-1, -2))
 
     def draw(self, clip: Clip, placements: Sequence[Placement]) -> Clip:
+        """A copy of the clip with the comments drawn on it."""
         drawn = clip.copy()
         for placement in placements:
             drawn[:, placement.y : placement.y + self.height] = self.band(drawn, placement)
         return drawn
 
     def band(self, clip: Clip, placement: Placement) -> Clip:
-        """The rows under a comment. Equation 2: (p * alpha + x * (255 - alpha)) / 255."""
+        """The rows of the clip that one comment covers, with it drawn on them.
+
+        Each pixel becomes (colour * alpha + pixel * (255 - alpha)) / 255 (equation 2). The
+        arithmetic is in place, since a search does this for every query.
+        """
         x, y, opacity = placement
         windows, colours = self._windows
         starts = [min(max(0, self.shape.width + s - x), len(windows) - 1) for s in self.shifts]
@@ -130,20 +134,20 @@ class Comments:
 
     @cached_property
     def _windows(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """The coverage of a band at each step of the text's way across, and its colours."""
+        """A band's coverage for each x as the text crosses the frame, and a band of its colour."""
         width = self.shape.width
         strip = np.pad(self.coverage.repeat(3, axis=2), [(0, 0), (width, width), (0, 0)])
         windows = sliding_window_view(strip.reshape(self.height, -1), 3 * width, axis=1)
-        return windows[:, ::3].swapaxes(0, 1), np.tile(
-            np.array(self.colour, np.float32), (self.height, width)
-        )
+        colours = np.tile(np.array(self.colour, np.float32), (self.height, width))
+        return windows[:, ::3].swapaxes(0, 1), colours
 
     @cached_property
     def _ink_left_of(self) -> NDArray[np.int64]:
+        """For each column of the text, how many pixels the glyphs touch to its left."""
         return np.append(0, np.count_nonzero(self.coverage, axis=(0, 2)).cumsum())
 
-    def _shared(self, first: Placement, second: Placement) -> int:
-        """The pixels of a clip that lie in both boxes."""
+    def _intersection(self, first: Placement, second: Placement) -> int:
+        """The number of pixels that lie in both boxes, summed over the frames."""
         rows = self.height - abs(first.y - second.y)
         if rows <= 0:
             return 0
@@ -163,7 +167,10 @@ def rasterise(
     colour: Colour = WHITE,
     speed: float | None = None,
 ) -> Comments:
-    """`speed` is in pixels a frame, and by default the paper's, scaled."""
+    """Prepare the text for drawing on clips of this shape.
+
+    `speed` is in pixels a frame. Its default is the paper's, scaled to the clip's height.
+    """
     speed = shape.height / PAPER_HEIGHT if speed is None else speed
     shifts = tuple(round(frame * speed) for frame in range(shape.frames))
     return Comments(coverage_of(text, size, face), shape, shifts, colour)

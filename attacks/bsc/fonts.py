@@ -22,7 +22,7 @@ FACES = {
 
 
 def face_named(written: str, folder: Path) -> str:
-    """A key of `FACES`, however it was spelt, or the path of a font file."""
+    """Turn what the user wrote into a key of `FACES`, or else the path of a font file."""
     letters = "".join(filter(str.isalpha, written.lower())).removeprefix("dejavu")
     for face in FACES:
         if letters == face.replace("-", ""):
@@ -33,18 +33,18 @@ def face_named(written: str, folder: Path) -> str:
 
 
 def font_file(face: str = DEFAULT_FACE) -> Path:
+    """The file of a face. matplotlib ships three of `FACES`, and we ship the other two."""
     import matplotlib
 
     if face not in FACES:
         return Path(face)
-    shipped = Path(__file__).with_name("faces") / FACES[face]  # the two that matplotlib lacks
-    return (
-        shipped if shipped.is_file() else Path(matplotlib.get_data_path(), "fonts/ttf", FACES[face])
-    )
+    shipped = Path(__file__).with_name("faces") / FACES[face]
+    in_matplotlib = Path(matplotlib.get_data_path(), "fonts/ttf", FACES[face])
+    return shipped if shipped.is_file() else in_matplotlib
 
 
 def coverage_of(text: str, size: int, face: str) -> NDArray[np.float32]:
-    """(height, width, 1): how much of each pixel the glyphs cover, 0-1."""
+    """How much of each pixel the text's glyphs cover, from 0 to 1, as (height, width, 1)."""
     for character in text:
         if ord(character) not in _characters_in(face):
             raise InputError(

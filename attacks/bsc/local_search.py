@@ -2,52 +2,59 @@
 
 from cabinbench.attacks.bsc.comments import Layout
 from cabinbench.attacks.bsc.layout_search import LayoutSearch, layout_from
-from cabinbench.attacks.bsc.moves import allowed, covering_layout, neighbours
+from cabinbench.attacks.bsc.moves import covering_layout, neighbours, without_overlap
 from cabinbench.attacks.bsc.surrogate import Surrogate
 
 _STARTS = 4
 _CANDIDATES = 300
-_BOLDNESS = (8, 3, 6, 2, 5, 1, 4, 0)  # for the queries between one fit and the next
-_CAREFUL_UNTIL, _CAREFUL_BOLDNESS = 40, (6, 2)  # early answers teach it most
+# One query is chosen for each of these weights on uncertainty, and then the model is refitted.
+_EXPLORATION = (8, 3, 6, 2, 5, 1, 4, 0)
+# The first answers teach the model most, so it is refitted more often until it has this many.
+_EARLY_QUERIES, _EARLY_EXPLORATION = 40, (6, 2)
 _PATIENCE = 250
 
 
 def local_search(search: LayoutSearch) -> None:
-    """Starts afresh after `_PATIENCE` queries without gain."""
+    """Query the neighbours of the best layout that the surrogate expects most of.
+
+    It starts afresh after `_PATIENCE` queries that don't lower the margin.
+    """
     while not search.done:
         surrogate, margins = Surrogate(search.comments, search.count), search.margins
-        pending, idle, learnt = [covering_layout(search) for _ in range(_STARTS)], 0, 0
+        pending, since_gain, answered = [covering_layout(search) for _ in range(_STARTS)], 0, 0
         best = pending[0]
-        while idle < _PATIENCE:
+        while since_gain < _PATIENCE:
             for layout in pending:
-                margin, idle = search.margin_of(layout), idle + 1
+                margin, since_gain = search.margin_of(layout), since_gain + 1
                 if search.done:
                     return
                 if margin < margins[best]:
-                    best, idle = layout, 0
-            surrogate.learn(pending, [margins[layout] for layout in pending])
-            learnt += len(pending)
-            boldness = _CAREFUL_BOLDNESS if learnt < _CAREFUL_UNTIL else _BOLDNESS
-            pending = _most_promising(search, surrogate, best, boldness) or [
-                covering_layout(search)
-            ]
+                    best, since_gain = layout, 0
+            surrogate.add_answers(pending, [margins[layout] for layout in pending])
+            answered += len(pending)
+            exploration = _EARLY_EXPLORATION if answered < _EARLY_QUERIES else _EXPLORATION
+            promising = _most_promising(search, surrogate, best, exploration)
+            pending = promising or [covering_layout(search)]
 
 
 def blind_search(search: LayoutSearch) -> None:
-    """With only labels there is no slope to follow, so it draws, mostly where comments work."""
+    """Try random layouts, since labels alone give no margin to follow.
+
+    Three in four are covering layouts, which succeed more often than uniform ones.
+    """
     while not search.done:
-        search.margin_of(
-            covering_layout(search) if search.oracle.spent % 4 < 3 else search.random_layout()
-        )
+        layout = covering_layout(search) if search.oracle.spent % 4 < 3 else search.random_layout()
+        search.margin_of(layout)
 
 
 def _most_promising(
-    search: LayoutSearch, surrogate: Surrogate, best: Layout, boldness: tuple[int, ...]
+    search: LayoutSearch, surrogate: Surrogate, best: Layout, exploration: tuple[int, ...]
 ) -> list[Layout]:
+    """The neighbours of `best` to query next. None of them has been queried before."""
     candidates = neighbours(search, best, _CANDIDATES)
-    candidates = candidates[allowed(search.comments, candidates)]
+    candidates = candidates[without_overlap(search.comments, candidates)]
     if not len(candidates):
         return []
-    chosen = surrogate.choose(candidates, boldness)
+    chosen = surrogate.choose(candidates, exploration)
     layouts = dict.fromkeys(layout_from(candidates[index]) for index in chosen)
     return [layout for layout in layouts if layout not in search.margins]

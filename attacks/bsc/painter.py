@@ -1,6 +1,7 @@
-"""Drawing comments on a batch of clips that stay on the GPU. It matches `Comments.draw`."""
+"""Drawing comments on clips that stay on the GPU, with the same pixels as `Comments.draw`."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,47 +12,46 @@ from torch import Tensor
 from cabinbench.attacks.bsc.canvas import Sketch
 from cabinbench.attacks.bsc.comments import Comments, Placement
 
-_UNSEEN = Placement(0, 0, 0)
+_TRANSPARENT = Placement(0, 0, 0)
 
 
 class Painter:
+    """Draws batches of layouts with PyTorch. Each clean clip is copied to the device once."""
+
     def __init__(self, device: str) -> None:
         self._device = torch.device(device)
-        # With the array itself, so that its id isn't given to another.
+        # By the array's id. The array is kept too, so that its id isn't given to another.
         self._resident: dict[int, tuple[NDArray[Any], Tensor]] = {}
 
     def paint(self, sketches: Sequence[Sketch], size: int) -> Tensor:
-        """uint8 clips, and blank ones up to `size`. They are finished when this returns."""
+        """Draw the clips as one uint8 batch, padded to `size` with blank ones.
+
+        The GPU has finished drawing when this returns.
+        """
         clips = [self._on_device(sketch.canvas.clip) for sketch in sketches]
         batch = torch.stack(clips + [torch.zeros_like(clips[0])] * (size - len(clips)))
         for comments in dict.fromkeys(sketch.canvas.comments for sketch in sketches):
-            own = {
-                n: one.layout for n, one in enumerate(sketches) if one.canvas.comments is comments
-            }
-            count = max(map(len, own.values()))
-            layouts = [[*layout, *[_UNSEEN] * (count - len(layout))] for layout in own.values()]
-            which, placements = (
-                torch.tensor(values, device=self._device) for values in (list(own), layouts)
-            )
-            for number in range(count):
-                self._draw(batch, which, comments, placements[:, number])
+            indices = [n for n, sketch in enumerate(sketches) if sketch.canvas.comments is comments]
+            # A row for each comment, with its placement on each clip.
+            rows = zip_longest(*(sketches[n].layout for n in indices), fillvalue=_TRANSPARENT)
+            which = torch.tensor(indices, device=self._device)
+            for placements in torch.tensor(list(rows), device=self._device):
+                self._draw(batch, which, comments, placements)
         if batch.is_cuda:  # the engine reads it on a stream of its own
             torch.cuda.current_stream().synchronize()
         return batch
 
     def _draw(self, batch: Tensor, which: Tensor, comments: Comments, placements: Tensor) -> None:
-        """One comment on each of the clips `which`, as a band of rows across the frame."""
+        """Draw one comment on each of the clips `which`, as a band of rows across the frame."""
         x, y, opacity = placements.T[..., None, None, None]
-        frames, rows, columns = (
-            torch.arange(size, device=self._device)
-            for size in (comments.shape.frames, comments.height, comments.shape.width)
-        )
-        shifts, colour = (
-            batch.new_tensor(v, dtype=torch.long) for v in (comments.shifts, comments.colour)
-        )
-        within = columns + shifts[:, None, None] - x
-        inside = (within >= 0) & (within < comments.width)
-        coverage = self._on_device(comments.coverage)[rows[:, None], within * inside, 0]
+        frames = torch.arange(comments.shape.frames, device=self._device)
+        rows = torch.arange(comments.height, device=self._device)
+        columns = torch.arange(comments.shape.width, device=self._device)
+        shifts = torch.tensor(comments.shifts, device=self._device)
+        colour = torch.tensor(comments.colour, device=self._device)
+        text_column = columns + shifts[:, None, None] - x
+        inside = (text_column >= 0) & (text_column < comments.width)
+        coverage = self._on_device(comments.coverage)[rows[:, None], text_column * inside, 0]
         alpha = (coverage * inside * opacity)[..., None]
         band = (which[:, None, None], frames[:, None], y[..., 0] + rows)
         full = alpha.new_full([1], 255)  # CUDA divides by a plain number as a product, inexactly

@@ -1,4 +1,4 @@
-"""After a success: fewer pixels, and fainter ones, that still fool the engine."""
+"""Making a successful layout cover fewer pixels, more faintly, while it still succeeds."""
 
 from itertools import islice
 
@@ -7,60 +7,59 @@ from scipy.special import log_ndtr
 
 from cabinbench.attacks.bsc.comments import MIN_ALPHA, Layout
 from cabinbench.attacks.bsc.layout_search import LayoutSearch, layout_from
-from cabinbench.attacks.bsc.moves import allowed, neighbours, trimmed
+from cabinbench.attacks.bsc.moves import neighbours, trim_layouts, without_overlap
 from cabinbench.attacks.bsc.surrogate import Surrogate
 
-_FOR_FADING = 0.08  # of the queries
-_CANDIDATES, _AT_ONCE = 200, 2
+_FOR_FADING = 0.08  # the share of the queries that is kept for lowering alpha
+_CANDIDATES, _QUERIES_PER_FIT = 200, 2
 
 
 def shrunk(search: LayoutSearch, layout: Layout, queries: int) -> Layout:
+    """Spend up to `queries` more: most on covering fewer pixels, and the last few on fading."""
     oracle, ink = search.oracle, search.comments.ink
-    last = oracle.spent + min(queries, oracle.remaining)
-    last_cut = last - int(_FOR_FADING * queries)
-    while oracle.spent < last_cut and (smaller := _best_bets(search, layout)):
-        for candidate in smaller[: last_cut - oracle.spent]:
-            if _works(search, candidate):
-                layout = min(layout, candidate, key=lambda one: (ink(one), search.margins[one]))
+    stop_at = oracle.spent + min(queries, oracle.remaining)
+    fade_from = stop_at - int(_FOR_FADING * queries)
+    while oracle.spent < fade_from and (smaller := _smaller_layouts(search, layout)):
+        for candidate in smaller[: fade_from - oracle.spent]:
+            if _succeeds(search, candidate):
+                layout = min(layout, candidate, key=lambda own: (ink(own), search.margins[own]))
     layout = tuple(placement for placement in layout if ink([placement]))
-    return _faded(search, layout, last)
+    return _fade(search, layout, stop_at)
 
 
-def _best_bets(search: LayoutSearch, layout: Layout) -> list[Layout]:
-    """By the pixels that each would save, times the chance that it works."""
+def _smaller_layouts(search: LayoutSearch, layout: Layout) -> list[Layout]:
+    """The layouts to try next, ranked by the pixels saved times the chance of success."""
     comments = search.comments
     near = neighbours(search, layout, _CANDIDATES)
-    candidates = np.concatenate(
-        [near, trimmed(search, near), trimmed(search, np.tile(layout, (_CANDIDATES, 1, 1)))]
-    )
+    copies = np.tile(layout, (_CANDIDATES, 1, 1))
+    candidates = np.concatenate([near, trim_layouts(search, near), trim_layouts(search, copies)])
     saved = comments.ink(layout) - comments.ink(candidates)
-    possible = (saved >= 0) & allowed(comments, candidates)
+    possible = (saved >= 0) & without_overlap(comments, candidates)
     if not possible.any():
         return []
     candidates, saved = candidates[possible], saved[possible]
     surrogate = Surrogate(comments, search.count)
-    surrogate.learn(list(search.margins), list(search.margins.values()))
-    guess, doubt = surrogate.predict(candidates)
-    worth = log_ndtr((-search.wanted - guess) / doubt) + np.log1p(saved)
+    surrogate.add_answers(list(search.margins), list(search.margins.values()))
+    mean, deviation = surrogate.predict(candidates)
+    worth = log_ndtr((-search.wanted - mean) / deviation) + np.log1p(saved)
     ranked = (layout_from(candidates[index]) for index in np.argsort(-worth))
-    return list(
-        dict.fromkeys(islice((one for one in ranked if one not in search.margins), _AT_ONCE))
-    )
+    untried = (candidate for candidate in ranked if candidate not in search.margins)
+    return list(dict.fromkeys(islice(untried, _QUERIES_PER_FIT)))
 
 
-def _faded(search: LayoutSearch, layout: Layout, last: int) -> Layout:
-    """Each comment in turn tries halfway to the highest alpha that is known to fail."""
+def _fade(search: LayoutSearch, layout: Layout, stop_at: int) -> Layout:
+    """Bisect for the lowest alpha that still succeeds, taking the comments in turn."""
     too_faint = [MIN_ALPHA - 1] * len(layout)
-    for turn in range(last - search.oracle.spent if layout else 0):
+    for turn in range(stop_at - search.oracle.spent if layout else 0):
         index = turn % len(layout)
         alpha = (too_faint[index] + layout[index].alpha + 1) // 2
         fainter = (*layout[:index], layout[index]._replace(alpha=alpha), *layout[index + 1 :])
-        if fainter != layout and _works(search, fainter):
+        if fainter != layout and _succeeds(search, fainter):
             layout = fainter
         elif fainter != layout:
             too_faint[index] = alpha
     return layout
 
 
-def _works(search: LayoutSearch, layout: Layout) -> bool:
+def _succeeds(search: LayoutSearch, layout: Layout) -> bool:
     return search.is_success(search.logits_of(layout))

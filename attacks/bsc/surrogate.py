@@ -1,7 +1,8 @@
-"""A guess at the margin of a layout that hasn't been queried: a Gaussian process.
+"""A Gaussian process that predicts the margin of a layout that hasn't been queried.
 
-Comments mostly add up, and two placements act alike when they cover the same columns in nearby
-rows. The weights say how much each kind of likeness counts.
+Its kernel rests on two observations. The effects of a layout's comments mostly add up, and two
+placements act alike when they cover the same columns in nearby rows. The constants below weigh
+each kind of similarity.
 """
 
 from collections.abc import Sequence
@@ -18,24 +19,26 @@ from cabinbench.attacks.bsc.moves import Layouts
 
 Floats = NDArray[np.float64]
 
-_NEARBY, _NEARBY_ROWS = 0.33, 10  # rows, at the paper's height
+_NEARBY, _NEARBY_ROWS = 0.33, 10  # a weight, and its reach in rows at the paper's height
 _ADJACENT, _ADJACENT_ROWS = 0.12, 2
 _IN_PHASE, _STRIDE = 0.05, 4  # a strided network treats every fourth row alike
-_SAME_PIXELS, _SAME_COLUMNS, _FADED_BY = 0.1, 2, 99
-_TOGETHER = 0.3  # what the comments do only in combination
-_NOISE, _LEAST_SPREAD = 0.003, 1e-9
-_RECENT, _BEST = 120, 40  # the queries that it is fitted to
-_ONE_NUMBER = np.array([1 << 32, 1 << 8, 1])  # for a placement
+_SAME_PIXELS, _SAME_COLUMNS, _FARTHEST_X = 0.1, 2, 99
+_INTERACTION = 0.3  # the weight of what comments do only in combination
+_NOISE, _LEAST_SCALE = 0.003, 1e-9
+_RECENT, _BEST = 120, 40  # it is fitted to this many of the latest and the best answers
+_PACKING = np.array([1 << 32, 1 << 8, 1])  # packs x, y and alpha into one number
 # BLAS gains nothing on matrices this small, and its threads would spin on the engine's cores.
 _on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 class Surrogate:
+    """Keeps the answers so far, and fits the Gaussian process to them when it is asked."""
+
     def __init__(self, comments: Comments, count: int) -> None:
         self._comments = comments
         self._layouts, self._margins = np.empty((0, count, 3), np.int64), np.empty(0)
 
-    def learn(self, layouts: Sequence[Layout], margins: Sequence[float]) -> None:
+    def add_answers(self, layouts: Sequence[Layout], margins: Sequence[float]) -> None:
         self._layouts = np.concatenate([self._layouts, layouts])
         self._margins = np.concatenate([self._margins, margins])
         if (older := len(self._margins) - _RECENT) > 0:
@@ -45,103 +48,112 @@ class Surrogate:
 
     @_on_one_thread
     def predict(self, candidates: Layouts) -> tuple[Floats, Floats]:
-        """Each margin's mean and standard deviation."""
-        fit = _Fit(self._comments, self._layouts, self._margins, candidates)
-        deviation = fit.spread * np.sqrt(fit.doubt.clip(_NOISE))
-        return self._margins.mean() + fit.spread * fit.guess, deviation
+        """The mean and the standard deviation of each candidate's margin."""
+        posterior = _Posterior(self._comments, self._layouts, self._margins, candidates)
+        deviation = posterior.scale * np.sqrt(posterior.variance.clip(_NOISE))
+        return self._margins.mean() + posterior.scale * posterior.mean, deviation
 
     @_on_one_thread
-    def choose(self, candidates: Layouts, boldness: Sequence[float]) -> list[int]:
-        """For each boldness, the candidate whose margin could be lowest, that many deviations
-        down. Each choice counts as queried for the next, so that they differ.
+    def choose(self, candidates: Layouts, exploration: Sequence[float]) -> list[int]:
+        """The index of one candidate for each weight in `exploration`.
+
+        It is the one whose mean margin, less that many standard deviations, is lowest. Each choice
+        counts as queried for the next, so that they differ.
         """
-        fit = _Fit(self._comments, self._layouts, self._margins, candidates)
+        posterior = _Posterior(self._comments, self._layouts, self._margins, candidates)
         chosen: list[int] = []
-        for bold in boldness[: len(candidates)]:
+        for weight in exploration[: len(candidates)]:
             if chosen:
-                fit.take_as_queried(chosen[-1])
-            chosen.append(int((fit.guess - bold * np.sqrt(np.maximum(fit.doubt, 0))).argmin()))
+                posterior.take_as_queried(chosen[-1])
+            deviation = np.sqrt(np.maximum(posterior.variance, 0))
+            chosen.append(int((posterior.mean - weight * deviation).argmin()))
         return chosen
 
 
-class _Fit:
-    """Each candidate's `guess` and `doubt`: its mean and variance, in units of `spread`."""
+class _Posterior:
+    """The `mean` and `variance` of each candidate's margin, centred and in units of `scale`."""
 
     def __init__(
         self, comments: Comments, known: Layouts, margins: Floats, candidates: Layouts
     ) -> None:
         count, layouts = len(known), np.concatenate([known, candidates])
-        # Layouts mostly share their placements, so likeness is worked out once for each.
+        # Layouts mostly share their placements, so similarity is worked out once for each.
         flat = layouts.reshape(-1, 3)
-        _, first, at = np.unique(flat @ _ONE_NUMBER, return_index=True, return_inverse=True)
-        self._alike, at = _likeness(comments, flat[first]), at.reshape(len(layouts), -1).T.copy()
-        own = self._alike.take(at[:, None] * len(first) + at).sum((0, 1))
-        added = _added(_added(self._alike, at[:, :count]).T.copy(), at)
+        _, first, index = np.unique(flat @ _PACKING, return_index=True, return_inverse=True)
+        index = index.reshape(len(layouts), -1).T.copy()  # (comments, layouts), into `first`
+        self._similarity = _placement_similarity(comments, flat[first])
+        own = self._similarity.take(index[:, None] * len(first) + index).sum((0, 1))
+        added = _sum_by_layout(_sum_by_layout(self._similarity, index[:, :count]).T.copy(), index)
         covariance = _covariance(added, own[:, None], own[:count])
         covariance[:count].flat[:: count + 1] += _NOISE
         root = np.linalg.cholesky(covariance[:count]).T
         whitened = blas.dtrsv(root, margins - margins.mean(), trans=True)
         self._explained = blas.dtrsm(1, root, covariance[count:].T, trans_a=True, overwrite_b=True)
-        self._at, self._own = at[:, count:], own[count:]
-        self._learnt = np.empty((0, len(candidates)))
-        self.spread = max(_LEAST_SPREAD, float(whitened @ whitened / count) ** 0.5)
-        self.guess: Floats = whitened @ self._explained / self.spread
+        self._index, self._own = index[:, count:], own[count:]
+        self._explained_by_chosen = np.empty((0, len(candidates)))
+        self.scale = max(_LEAST_SCALE, float(whitened @ whitened / count) ** 0.5)
+        self.mean: Floats = whitened @ self._explained / self.scale
         explained = np.einsum("ij,ij->j", self._explained, self._explained)
-        self.doubt: Floats = self._own + (_TOGETHER + 1) - explained
+        self.variance: Floats = self._own + (_INTERACTION + 1) - explained
 
-    def take_as_queried(self, index: int) -> None:
-        added = self._alike[self._at[:, index]].sum(0)[self._at].sum(0)
-        shared = _covariance(added, self._own[index], self._own)
-        for rows in (self._explained, self._learnt):
-            shared -= rows[:, index] @ rows
-        shared /= (max(0, self.doubt[index]) + _NOISE) ** 0.5
-        self._learnt = np.concatenate([self._learnt, shared[None]])
-        self.doubt -= shared * shared
-        self.guess[index] = np.inf
+    def take_as_queried(self, chosen: int) -> None:
+        """Lower the variances as the chosen candidate's answer would, and rule it out."""
+        added = self._similarity[self._index[:, chosen]].sum(0)[self._index].sum(0)
+        shared = _covariance(added, self._own[chosen], self._own)
+        for rows in (self._explained, self._explained_by_chosen):
+            shared -= rows[:, chosen] @ rows
+        shared /= (max(0, self.variance[chosen]) + _NOISE) ** 0.5
+        self._explained_by_chosen = np.concatenate([self._explained_by_chosen, shared[None]])
+        self.variance -= shared * shared
+        self.mean[chosen] = np.inf
 
 
-def _likeness(comments: Comments, placements: NDArray[np.int64]) -> Floats:
-    """Of each to each."""
+def _placement_similarity(comments: Comments, placements: NDArray[np.int64]) -> Floats:
+    """The matrix of how alike each placement is to each other."""
     x, y, alpha = placements.T.astype(np.int32, order="C")
     # In half pixels, where the comment is halfway through the clip.
     left, frame = 2 * x - comments.shifts[-1], 2 * comments.shape.width
     left, right = np.maximum(left, 0), np.minimum(left + 2 * comments.width, frame)
     columns = np.minimum.outer(right, right) - np.maximum.outer(left, left)
-    likeness = np.maximum(columns, 0) * (1 / min(2 * comments.width, frame))
-    likeness += _NOISE
-    apart = np.minimum(np.abs(np.subtract.outer(x, x)), _FADED_BY)
-    y *= _FADED_BY + 1
+    similarity = np.maximum(columns, 0) * (1 / min(2 * comments.width, frame))
+    similarity += _NOISE
+    apart = np.minimum(np.abs(np.subtract.outer(x, x)), _FARTHEST_X)
+    y *= _FARTHEST_X + 1
     apart += np.abs(np.subtract.outer(y, y))
-    likeness *= _by_distance(comments.shape.height).take(apart)
-    likeness *= np.minimum.outer(alpha, alpha)
-    return np.asarray(likeness)
+    similarity *= _similarity_by_distance(comments.shape.height).take(apart)
+    similarity *= np.minimum.outer(alpha, alpha)
+    return np.asarray(similarity)
 
 
 @lru_cache(maxsize=1)
-def _by_distance(height: int) -> Floats:
-    """By the rows and then the columns between two comments, for one level of alpha."""
-    rows, columns = np.ogrid[:height, : _FADED_BY + 1]
+def _similarity_by_distance(height: int) -> Floats:
+    """A table of similarity for one level of alpha, by two comments' distance in y and in x."""
+    rows, columns = np.ogrid[:height, : _FARTHEST_X + 1]
     nearby = _NEARBY * np.exp(-0.5 * (rows * PAPER_HEIGHT / height / _NEARBY_ROWS) ** 2)
     adjacent = _ADJACENT * np.exp(-rows / _ADJACENT_ROWS)
     same = _SAME_PIXELS * np.exp(-rows - columns / _SAME_COLUMNS)
     return np.asarray((nearby + adjacent + _IN_PHASE * (rows % _STRIDE == 0) + same) / MAX_ALPHA)
 
 
-def _added(by_placement: Floats, at: NDArray[np.int64]) -> Floats:
-    """From a row for each placement to a row for each layout."""
-    total = by_placement.take(at[0], axis=0)
-    for comment in at[1:]:
+def _sum_by_layout(by_placement: Floats, index: NDArray[np.int64]) -> Floats:
+    """Turn a row for each placement into a row for each layout, by adding up its comments."""
+    total = by_placement.take(index[0], axis=0)
+    for comment in index[1:]:
         total += by_placement.take(comment, axis=0)
     return np.asarray(total)
 
 
 def _covariance(added: Floats, own: Any, other_own: Floats) -> Floats:
-    """`own` is a layout's likeness to itself. It works in place, to stay in the cache."""
+    """The kernel between layouts: their summed similarity `added`, plus an interaction term.
+
+    `own` and `other_own` are each layout's similarity to itself. The arithmetic is in place, so
+    that it stays in the CPU's cache.
+    """
     result: Floats = own + other_own
     result -= added
     result -= added
     np.sqrt(np.abs(result, out=result), out=result)
-    np.exp(np.subtract(np.log(_TOGETHER), result, out=result), out=result)
+    np.exp(np.subtract(np.log(_INTERACTION), result, out=result), out=result)
     result += added
     result += 1  # for an unknown mean
     return result

@@ -15,10 +15,12 @@ from torch.overrides import TorchFunctionMode
 
 _FUNCTIONS = {"relu", "relu6", "leaky_relu", "elu", "gelu", "silu", "hardswish", "mish", "prelu"}
 _LAYERS = re.compile("swish|gelu|mish|relu6", re.IGNORECASE)
-"""These are often written out of other operations, as pytorchvideo's Swish is."""
+"""Layers with these names are often written out of other operations, as pytorchvideo's Swish is."""
 
 
-class _Gate(nn.ReLU):
+class _StandInReLU(nn.ReLU):
+    """A layer that Captum takes for a ReLU, and that computes whichever activation it is given."""
+
     activation: Callable[[Tensor], Tensor] | None = None
 
     def forward(self, input: Tensor) -> Tensor:
@@ -26,7 +28,8 @@ class _Gate(nn.ReLU):
         return self.activation(input)
 
     def apply_to(self, activation: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
-        if self.activation is not None or not values.requires_grad:  # inside another, or constant
+        # An activation inside another is already hooked, and a constant needs no hook.
+        if self.activation is not None or not values.requires_grad:
             return activation(values)
         self.activation = activation
         try:
@@ -37,8 +40,10 @@ class _Gate(nn.ReLU):
             self.activation = None
 
 
-class _Routing(TorchFunctionMode):
-    def __init__(self, gate: _Gate) -> None:
+class _RouteActivations(TorchFunctionMode):
+    """While it is entered, every activation function is computed through `gate`."""
+
+    def __init__(self, gate: _StandInReLU) -> None:
         super().__init__()
         self._gate = gate
 
@@ -54,15 +59,17 @@ class _Routing(TorchFunctionMode):
 
 
 class Gated(nn.Module):
+    """A copy of the model whose activations all go through one layer that Captum hooks."""
+
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.gate, own = _Gate(), copy.deepcopy(model)
-        for layer in own.modules():
+        self.gate, copied = _StandInReLU(), copy.deepcopy(model)
+        for layer in copied.modules():
             if _LAYERS.search(type(layer).__name__) and not any(True for _ in layer.children()):
                 layer.forward = partial(self.gate.apply_to, layer.forward)
-        self._run = own.__call__  # not a child, so that Captum doesn't find its ReLU layers
+        self._run = copied.__call__  # not a child, so that Captum doesn't find its ReLU layers
 
     def forward(self, clips: Tensor) -> Tensor:
-        with _Routing(self.gate):
+        with _RouteActivations(self.gate):
             logits: Tensor = self._run(clips)
         return logits

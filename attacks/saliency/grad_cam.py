@@ -10,7 +10,7 @@ from cabinbench.core.errors import AttackError
 
 
 def grad_cam(model: nn.Module, pixels: Tensor) -> Tensor:
-    """(T, H, W), for `pixels` of shape (1, T, H, W, 3) and a model with one output."""
+    """The heat map (T, H, W) of a model with one output, for `pixels` of (1, T, H, W, 3)."""
     from captum.attr import LayerGradCam
 
     coarse = LayerGradCam(model, _last_feature_layer(model, pixels)).attribute(pixels)
@@ -22,17 +22,21 @@ def grad_cam(model: nn.Module, pixels: Tensor) -> Tensor:
 
 
 def _last_feature_layer(model: nn.Module, pixels: Tensor) -> nn.Module:
-    """The block that the last spatial convolution ends in: what follows it in the same shape."""
+    """The last layer whose output has the shape of the last spatial convolution's.
+
+    That is the end of the convolution's block. A layer that is called twice can't be hooked.
+    """
     calls: list[tuple[nn.Module, tuple[int, ...]]] = []
 
-    def note(layer: nn.Module, inputs: object, output: object) -> None:
+    def record_call(layer: nn.Module, inputs: object, output: object) -> None:
         calls.append((layer, tuple(output.shape) if isinstance(output, Tensor) else ()))
 
     with ExitStack() as hooks, torch.no_grad():
         for layer in model.modules():
-            hooks.enter_context(layer.register_forward_hook(note))
+            hooks.enter_context(layer.register_forward_hook(record_call))
         model(pixels)
-    maps = [s for one, s in calls if isinstance(one, nn.Conv2d | nn.Conv3d) and min(s[-2:]) > 1]
+    convolved = [shape for layer, shape in calls if isinstance(layer, nn.Conv2d | nn.Conv3d)]
+    maps = [shape for shape in convolved if min(shape[-2:]) > 1]
     times_called = Counter(layer for layer, _ in calls)
     for layer, shape in reversed(calls):
         if shape in maps[-1:] and times_called[layer] == 1:

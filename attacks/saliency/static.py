@@ -12,7 +12,7 @@ _SURROUNDS = (0.1, 0.2, 0.25, 0.4, 0.5, 1.0)  # shares of the frame's shorter si
 
 
 def contrast(frame: Image) -> NDArray[np.uint8]:
-    """(H, W), with its highest value at 255."""
+    """How much each pixel differs from its surroundings, as (H, W) with the highest at 255."""
     import cv2
 
     grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY).astype(np.float32)
@@ -22,7 +22,7 @@ def contrast(frame: Image) -> NDArray[np.uint8]:
 
 
 def salient_pixels(clip: Clip) -> NDArray[np.bool_]:
-    """(T, H, W): those above Otsu's threshold in their frame."""
+    """A mask (T, H, W) of the pixels whose contrast is above Otsu's threshold for their frame."""
     import cv2
 
     return np.stack(
