@@ -12,110 +12,146 @@ from cabinbench.core.errors import InputError, some_of
 from cabinbench.core.text import counted
 
 
-class _Pair(NamedTuple):
-    """One clip's record in each run."""
+class _ClipChange(NamedTuple):
+    """One clip's record in each run, and whether each run got it right."""
 
     before: ClipRecord
     after: ClipRecord
+    was_right: bool
+    is_right: bool
 
 
 def gates_for_runs(baseline: FinishedRun, candidate: FinishedRun, margin: float) -> list[Gate]:
-    """For each of the baseline's conditions. `margin` is a share of a gate's clips."""
+    """The gates for each of the baseline's conditions.
+
+    `margin` is the share of a gate's clips that the candidate may lose.
+    """
     _check_comparable(baseline, candidate)
+    independent = baseline.results.independent or candidate.results.independent
     gates = []
-    for condition in baseline.results.conditions:
-        name = condition.name + (f" on {condition.setup}" if baseline.results.setups[1:] else "")
-        same = _counterpart(condition, baseline.results, candidate.results)
-        pairs = _pairs(baseline, condition, candidate, same) if same else []
-        if not (same and pairs):
-            detail = "No clip was scored in both." if same else "The candidate's run lacks it."
+    for old in baseline.results.conditions:
+        name = old.name + (f" on {old.setup}" if baseline.results.setups[1:] else "")
+        new = _find_counterpart(old, baseline.results, candidate.results)
+        clips = _pair_records(baseline, old, candidate, new) if new else []
+        if not (new and clips):
+            detail = "No clip was scored in both." if new else "The candidate's run lacks it."
             gates.append(Gate(name=name, outcome="inconclusive", detail=detail))
             continue
-        doubt = "Some clips went unscored." if same.unscored or condition.unscored else None
-        if any(check.setup == same.setup for check in candidate.results.fired_checks):
-            doubt = "A self-check fired."
-        independent = baseline.results.independent or candidate.results.independent
-        for gate in _gates(name, pairs, baseline.results.model.alarm, margin, independent):
-            if gate.outcome == "pass" and doubt:
-                gate.outcome, gate.detail = "inconclusive", f"{gate.detail} {doubt}"
-            gates.append(gate)
+        doubt = _reason_to_doubt(old, new, candidate.results)
+        subsets = _split_by_class(name, clips, baseline.results.model.alarm, margin)
+        gates += _gate_subsets(subsets, margin, independent, doubt)
     return gates
 
 
-def _gates(
-    name: str, pairs: Sequence[_Pair], alarm: str | None, margin: float, independent: bool
-) -> Iterator[Gate]:
-    """Accuracy would hide the loss of a rare class, so the classes are gated apart too."""
+def _reason_to_doubt(old: Condition, new: Condition, candidate: Results) -> str | None:
+    """Why none of this condition's gates may pass, if there is a reason."""
+    if any(check.setup == new.setup for check in candidate.fired_checks):
+        return "A self-check fired."
+    return "Some clips went unscored." if old.unscored or new.unscored else new.too_weak
 
-    def gate(title: str, own: Sequence[_Pair], *, alarm_only: bool = False) -> Gate:
-        was, now = (
-            [r.predicted != alarm if alarm_only else r.predicted == r.label for r in side]
-            for side in zip(*own, strict=True)
-        )
-        return _gate(title, own, was, now, margin, independent)
 
-    yield gate(name, pairs)
-    for label in sorted({pair.before.label for pair in pairs}):
-        own = [pair for pair in pairs if pair.before.label == label]
+def _split_by_class(
+    name: str, clips: list[_ClipChange], alarm: str | None, margin: float
+) -> dict[str, list[_ClipChange]]:
+    """The clips that each gate counts, by the gate's name.
+
+    Accuracy would hide the loss of a rare class, so the classes are gated apart too. With no alarm
+    class there may be hundreds, so a class gets a gate only if it lost more than the margin, or if
+    a targeted attack skipped clips and the gate of all clips therefore can't pass.
+    """
+    subsets = {name: clips}
+    for label in sorted({clip.before.label for clip in clips}):
+        own = [clip for clip in clips if clip.before.label == label]
         if label == alarm:
-            yield gate(f"{name}: missed alarms", own)
-        elif (
-            not alarm and ((recall := gate(f"{name}: recall of {label}", own)).value or 0) > margin
-        ):
-            yield recall
-    if alarm and (quiet := [pair for pair in pairs if pair.before.label != alarm]):
-        yield gate(f"{name}: false alarms", quiet, alarm_only=True)
+            subsets[f"{name}: missed alarms"] = own
+        elif not alarm and (_loss(own) > margin or _count_skipped(clips)):
+            subsets[f"{name}: recall of {label}"] = own
+    if alarm and (quiet := [clip for clip in clips if clip.before.label != alarm]):
+        subsets[f"{name}: false alarms"] = [
+            _ClipChange(before, after, before.predicted != alarm, after.predicted != alarm)
+            for before, after, _, _ in quiet
+        ]
+    return subsets
 
 
-def _gate(
-    name: str,
-    pairs: Sequence[_Pair],
-    was: Sequence[bool],
-    now: Sequence[bool],
-    margin: float,
-    independent: bool,
-) -> Gate:
-    lost = [p.after.id for p, old, new in zip(pairs, was, now, strict=True) if old and not new]
-    low, high = difference_interval(was, now, [pair.after.group for pair in pairs])
+def _gate_subsets(
+    subsets: dict[str, list[_ClipChange]], margin: float, independent: bool, doubt: str | None
+) -> Iterator[Gate]:
+    """One condition's gates.
+
+    A targeted attack skips the clips that have its target's label, so a gate that counts any of
+    them can fail but not pass. If it would pass, it is left out where another gate judges the
+    attack, and is inconclusive where none does.
+    """
+    judged_elsewhere = any(
+        not _count_skipped(clips) and any(c.after.status in ("held", "fooled") for c in clips)
+        for clips in subsets.values()
+    )
+    for name, clips in subsets.items():
+        gate, objection = _gate_clips(name, clips, margin, independent), doubt
+        if gate.outcome == "pass" and (skipped := _count_skipped(clips)):
+            if judged_elsewhere:
+                continue
+            objection = f"The attack skipped {counted(skipped, 'clip')} with its target's label."
+        if gate.outcome == "pass" and objection:
+            gate.outcome, gate.detail = "inconclusive", f"{gate.detail} {objection}"
+        yield gate
+
+
+def _gate_clips(name: str, clips: Sequence[_ClipChange], margin: float, independent: bool) -> Gate:
+    """It passes if no clip got worse, and otherwise goes by the interval of the loss."""
+    was, now = [clip.was_right for clip in clips], [clip.is_right for clip in clips]
+    lost = [clip.after.id for clip in clips if clip.was_right and not clip.is_right]
+    low, high = difference_interval(was, now, [clip.after.group for clip in clips])
     outcome = decide(low, high, margin) if lost else "pass"
-    if lost[1:] and len(lost) == len(pairs) and margin < 1:  # however few, it has lost them all
+    if lost[1:] and len(lost) == len(clips) and margin < 1:  # however few, it has lost them all
         outcome = "fail"
-    detail = f"Right on {sum(was)} of {len(pairs)} clips before, and {sum(now)} now; "
+    detail = f"Right on {sum(was)} of {len(clips)} clips before, and {sum(now)} now; "
     worse = f"{counted(len(lost), 'clip')} got worse: {some_of(lost)}."
     loss = f"The loss is {100 * low:+.0f} to {100 * high:+.0f} points"
     detail += f"{worse} {loss}, and {100 * margin:+g} is allowed." if lost else "none got worse."
-    if lost and outcome == "pass" and not (independent or all(p.after.grouped for p in pairs)):
+    if lost and outcome == "pass" and not (independent or all(c.after.grouped for c in clips)):
         outcome = "inconclusive"
         detail += " But the data names no groups, so that range may be too narrow."
     return Gate(
         name=name,
         outcome=outcome,
         detail=detail,
-        value=(sum(was) - sum(now)) / len(pairs),
+        value=_loss(clips),
         interval=(low, high),
         limit=margin,
     )
 
 
-def _pairs(
+def _loss(clips: Sequence[_ClipChange]) -> float:
+    return sum(clip.was_right - clip.is_right for clip in clips) / len(clips)
+
+
+def _count_skipped(clips: Sequence[_ClipChange]) -> int:
+    return sum("is_target" in (clip.before.status, clip.after.status) for clip in clips)
+
+
+def _pair_records(
     baseline: FinishedRun, old: Condition, candidate: FinishedRun, new: Condition
-) -> list[_Pair]:
+) -> list[_ClipChange]:
+    """The clips that both runs scored under the condition."""
     before, after = (
-        {r.id: r for r in run.records_of(own) if r.predicted and own.clips}
-        for run, own in ((baseline, old), (candidate, new))
+        {r.id: r for r in run.records_of(condition) if r.predicted and condition.clips}
+        for run, condition in ((baseline, old), (candidate, new))
     )
-    return [_Pair(before[key], after[key]) for key in sorted(before.keys() & after.keys())]
+    pairs = ((before[key], after[key]) for key in sorted(before.keys() & after.keys()))
+    return [_ClipChange(a, b, a.predicted == a.label, b.predicted == b.label) for a, b in pairs]
 
 
-def _counterpart(condition: Condition, baseline: Results, candidate: Results) -> Condition | None:
-    """On the engine of the same name, unless each run has only one."""
+def _find_counterpart(old: Condition, baseline: Results, candidate: Results) -> Condition | None:
+    """The candidate's same condition, on the engine of the same name unless each run has one."""
     any_engine = len(baseline.engines) == len(candidate.engines) == 1
-    for other in candidate.conditions:
-        is_same = (other.name, other.defence) == (condition.name, condition.defence)
+    for new in candidate.conditions:
+        is_same = (new.name, new.defence) == (old.name, old.defence)
         # Clips that were made for other weights, or not searched afresh, are no equal test.
-        equal = other.crafted_earlier == condition.crafted_earlier or other.access != "black-box"
-        if is_same and equal and (any_engine or other.engine == condition.engine):
-            return other
+        equal = new.crafted_earlier == old.crafted_earlier or new.access != "black-box"
+        if is_same and equal and (any_engine or new.engine == old.engine):
+            return new
     return None
 
 
@@ -123,13 +159,13 @@ def _check_comparable(*runs: FinishedRun) -> None:
     first, second = ({(r.id, r.file_hash, r.label) for r in run.records} for run in runs)
     if first != second:
         raise InputError("these runs judged different clips or labels; evaluate both on the same")
-    if any(run.results.format == 1 and run.results.model.output == "sigmoid" for run in runs):
+    earlier = [run for run in runs if run.results.format == 1]
+    if any(run.results.model.output == "sigmoid" for run in earlier):
         raise InputError(
             "one of these runs is from an earlier release, which raised a label even if its "
             "sigmoid was low; evaluate it again"
         )
-    has_windows = any(record.windows for run in runs for record in run.records)
-    if has_windows and any(run.results.format == 1 for run in runs):
+    if earlier and any(record.windows for run in runs for record in run.records):
         raise InputError(
             "one of these runs is from an earlier release, which judged only the middle of each "
             "long video; evaluate it again"
