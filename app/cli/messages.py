@@ -10,7 +10,7 @@ FAILED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 1, 2, 3, 130
 
 
 def printable(text: object) -> str:
-    """With control characters spelt out, so a file name can't break the line or the terminal."""
+    """The text with its control characters spelt out, so a file name can't upset the terminal."""
     return "".join(c if c.isprintable() else _spelt_out(c) for c in str(text))
 
 
@@ -28,6 +28,7 @@ class Notices(logging.Handler):
 
 
 def complain(error: object) -> None:
+    """Print an error as one line on standard error, without any password that it holds."""
     print(f"error: {_one_safe_line(error)}", file=sys.stderr)
 
 

@@ -12,10 +12,11 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 def show_progress(items: Sequence[Item], title: str) -> Iterator[Item]:
-    return _bar(items, title) if sys.stderr.isatty() else _lines(items, title)
+    """Yield the items, and show how many are done and how long the rest should take."""
+    return _with_bar(items, title) if sys.stderr.isatty() else _with_log_lines(items, title)
 
 
-def _bar(items: Sequence[Item], title: str) -> Iterator[Item]:
+def _with_bar(items: Sequence[Item], title: str) -> Iterator[Item]:
     from rich import progress
     from rich.console import Console
 
@@ -42,7 +43,7 @@ def _bar(items: Sequence[Item], title: str) -> Iterator[Item]:
                 drawn = time.monotonic()
 
 
-def _lines(items: Sequence[Item], title: str) -> Iterator[Item]:
+def _with_log_lines(items: Sequence[Item], title: str) -> Iterator[Item]:
     began = shown = time.monotonic()
     for done, item in enumerate(items, start=1):
         yield item

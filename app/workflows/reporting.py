@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from cabinbench.bench.report.comparison import Comparison, compare
+from cabinbench.bench.report.comparison import Comparison, compare_engines
 from cabinbench.bench.report.evaluated import entrants_of
 from cabinbench.bench.report.page import render_comparison, render_report
-from cabinbench.bench.report.publishing import streams_in, write_pages
+from cabinbench.bench.report.publishing import read_streams, write_pages
 from cabinbench.bench.runs.folder import (
     CLAIM,
     MARK,
@@ -18,16 +18,18 @@ from cabinbench.bench.runs.folder import (
     remove_footage,
 )
 from cabinbench.core.errors import InputError
-from cabinbench.core.secrets import keeps_secrets
 from cabinbench.core.writing import holds_mark, only_writer, write_text
+from cabinbench.workflows.options import workflow
 
 
 class Reported(NamedTuple):
+    """The tables and notes that `report` made, and the page that it wrote."""
+
     comparison: Comparison
     page: Path
 
 
-@keeps_secrets
+@workflow
 def report(
     runs: Sequence[str | Path], *, out: str | Path | None = None, frames: bool = True
 ) -> Reported:
@@ -41,14 +43,14 @@ def report(
         raise InputError("give at least one run")
     page = Path(out or ("comparison.html" if folders[1:] else folders[0] / REPORT))
     _check_replaceable(page, folders)
-    read = [(str(folder), open_run(folder)) for folder in folders]
-    read = [(name, run if frames else replace(run, examples={})) for name, run in read]
-    entrants = entrants_of(read)
-    comparison = compare(entrants)
+    opened = [(str(folder), open_run(folder)) for folder in folders]
+    opened = [(name, run if frames else replace(run, examples={})) for name, run in opened]
+    engines = entrants_of(opened)
+    comparison = compare_engines(engines)
     if folders[1:]:
-        write_text(page, render_comparison(entrants, comparison))
+        write_text(page, render_comparison(engines, comparison))
     elif out:
-        write_text(page, render_report(read[0][1], streams_in(folders[0])))
+        write_text(page, render_report(opened[0][1], read_streams(folders[0])))
     else:
         with only_writer(folders[0]):
             if not frames:
@@ -59,12 +61,12 @@ def report(
 
 
 def _check_replaceable(page: Path, folders: Sequence[Path]) -> None:
+    """Only a report of ours may be overwritten, and a run's own report only by that run."""
     if not page.exists():
         return
     if page.is_dir():
         raise InputError(f"{page} is a folder; give --out a file, such as report.html")
     is_own = [page.parent.resolve()] == [folder.resolve() for folder in folders]
-    if not holds_mark(page, MARK) or (
-        page.name == REPORT and (page.parent / CLAIM).exists() and not is_own
-    ):
+    is_another_runs = page.name == REPORT and (page.parent / CLAIM).exists() and not is_own
+    if is_another_runs or not holds_mark(page, MARK):
         raise InputError(f"{page} holds something else; give --out a new file")

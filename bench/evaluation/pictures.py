@@ -1,7 +1,8 @@
-"""Frames as data URLs."""
+"""Frames as data URLs, which a report can hold with no other file."""
 
 import base64
 import io
+import math
 from typing import Any
 
 import numpy as np
@@ -19,25 +20,27 @@ def data_url(kind: str, content: bytes) -> str:
 
 
 def exact(frame: Image) -> str:
-    """Lossy coding would hide or invent changes of a few grey levels."""
-    return _encoded([frame], "png")
+    """The frame as a PNG, since lossy coding would hide or invent changes of a few grey levels."""
+    return _encode([frame], "png")
 
 
 def animation(clip: Clip, seconds: float) -> str:
-    shown = list(clip[:: -(-len(clip) // _MOST_FRAMES)])
-    return _encoded(shown, "webp", duration=round(1000 * seconds / len(shown)), loop=0)
+    """The clip as a WebP that loops. A long clip is thinned to `_MOST_FRAMES`."""
+    shown = list(clip[:: math.ceil(len(clip) / _MOST_FRAMES)])
+    return _encode(shown, "webp", duration=round(1000 * seconds / len(shown)), loop=0)
 
 
 def heat_over(frame: Image, heat: NDArray[Any]) -> str:
+    """The frame with a heat map of shape (H, W) laid over it."""
     from matplotlib import colormaps
 
     # A gradient's few highest pixels would leave all the others dark.
     top = float(np.quantile(heat, 0.99)) or float(heat.max()) or 1
     colours = colormaps["inferno"](np.clip(heat / top, 0, 1), bytes=True)[..., :3]
-    return _encoded([(0.35 * frame + 0.65 * colours).astype(np.uint8)], "webp")
+    return _encode([(0.35 * frame + 0.65 * colours).astype(np.uint8)], "webp")
 
 
-def _encoded(frames: list[Image], kind: str, **options: Any) -> str:
+def _encode(frames: list[Image], kind: str, **options: Any) -> str:
     first, *others = pictures = [Pillow.fromarray(frame) for frame in frames]
     for picture in pictures:
         picture.thumbnail((MAX_SIDE, MAX_SIDE))

@@ -1,11 +1,12 @@
-"""A bench result as tables and plots."""
+"""A bench result as a headline, tables and charts."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from cabinbench.bench.report.series import Chart, Line
-from cabinbench.bench.report.tables import Cell, Table
+from cabinbench.bench.report.tables import Cell, ReportTable
 from cabinbench.bench.timing.results import BenchResult, CameraFigures, Spread
 
 _MOST_POINTS = 600
@@ -23,110 +24,91 @@ def headline_of(result: BenchResult) -> str:
     }[result.outcome]
 
 
-def tables_of(result: BenchResult) -> list[Table]:
-    spreads: dict[str, Spread | None] = {}
-    facts = []
-    if single := result.single:
-        spreads["one clip, back to back"] = single.latency
-        spreads |= {
-            f"  {stage.replace('_', ' ')}": spread for stage, spread in single.stages.items()
-        }
-        peak = max(block.peak_memory_mb or 0 for block in single.blocks)
-        facts += [
-            ("cold start, median", f"{np.median([b.cold_start for b in single.blocks]):.0f} ms"),
-            ("slowest call of the warm-up", f"{max(max(b.warm_up) for b in single.blocks):.1f} ms"),
-            ("peak memory, one clip", f"{peak:.0f} MB" if peak else "unknown"),
-        ]
-    if camera := result.camera:
-        spreads["camera, from when it was due"] = camera.latency
-        spreads |= {f"  {stage}, a frame": spread for stage, spread in camera.stages.items()}
-        facts += _camera_facts(camera)
-    spreads |= {f"a batch of {found.batch}": found.latency for found in result.throughput}
-    facts += [
-        (f"clips a second, in batches of {b.batch}", f"{b.clips_per_second:.1f}")
-        for b in result.throughput
-    ]
-    rows = [[Cell(name), *_cells(spread)] for name, spread in spreads.items() if spread]
+def tables_of(result: BenchResult) -> list[ReportTable]:
+    """One table of latencies, and one of every other figure."""
     note = "Each bound holds with 99% confidence. A dash means too few samples to bound it."
-    return [
-        Table("Milliseconds", ["", "p50", "p90", "p99", "max", "samples"], rows, note),
-        Table(
-            "The rest", ["Figure", "Value"], [[Cell(name), Cell(value)] for name, value in facts]
-        ),
-    ]
-
-
-def charts_for(result: BenchResult) -> list[Chart]:
-    timed = (
-        {"one clip": [t for b in result.single.blocks for t in b.calls.total]}
-        if result.single
-        else {}
-    )
-    charts = []
+    latencies = ReportTable("Milliseconds", ["", "p50", "p90", "p99", "max", "samples"], note)
+    rest = ReportTable("The rest", ["Figure", "Value"])
+    if single := result.single:
+        _add_latency(latencies, "one clip, back to back", single.latency)
+        for stage, spread in single.stages.items():
+            _add_latency(latencies, f"  {stage.replace('_', ' ')}", spread)
+        cold_start = np.median([block.cold_start for block in single.blocks])
+        warm_up = max(max(block.warm_up) for block in single.blocks)
+        peak = max(block.peak_memory_mb or 0 for block in single.blocks)
+        rest.add_row("cold start, median", f"{cold_start:.0f} ms")
+        rest.add_row("slowest call of the warm-up", f"{warm_up:.1f} ms")
+        rest.add_row("peak memory, one clip", f"{peak:.0f} MB" if peak else "unknown")
     if camera := result.camera:
-        windows = [(w.time, w.latency) for w in camera.raw.windows if w.latency is not None]
-        timed["camera"] = [latency for _, latency in windows]
-        charts += _over_time("Latency", "ms", windows)
-        for name, unit, key in (("Temperature", "°C", "celsius"), ("Power", "W", "watts")):
-            known = [
-                (r.time, getattr(r, key))
-                for r in camera.raw.readings
-                if getattr(r, key) is not None
-            ]
-            charts += _over_time(name, unit, known)
-    shares = np.linspace(0, 1, _MOST_POINTS)
-    lines = [
-        Line(name, np.quantile(times, shares).tolist(), shares.tolist())
-        for name, times in timed.items()
-        if times
-    ]
-    spread = Chart("How many are within each time", "", "ms", "share", lines, "steps", log_x=True)
-    return [spread, *charts]
+        _add_latency(latencies, "camera, from when it was due", camera.latency)
+        for stage, spread in camera.stages.items():
+            _add_latency(latencies, f"  {stage}, a frame", spread)
+        _add_camera_figures(rest, camera)
+    for run in result.throughput:
+        _add_latency(latencies, f"a batch of {run.batch}", run.latency)
+        rest.add_row(f"clips a second, in batches of {run.batch}", f"{run.clips_per_second:.1f}")
+    return [latencies, rest]
 
 
-def _over_time(name: str, unit: str, points: list[tuple[float, float]]) -> list[Chart]:
-    if not points:
-        return []
-    stride = -(-len(points) // _MOST_POINTS)
-    peaks = [
-        max(points[at : at + stride], key=lambda p: p[1]) for at in range(0, len(points), stride)
-    ]
-    line = Line(name.lower(), [time for time, _ in peaks], [value for _, value in peaks])
-    return [
-        Chart(f"{name} in the real loop", "", "seconds", unit, [line], "steps", of_shares=False)
-    ]
+def _add_latency(table: ReportTable, name: str, spread: Spread | None) -> None:
+    if spread:
+        percentiles = [
+            Cell(f"{p.value:.2f}", f"{p.low:.2f}-{p.high:.2f}") if p else Cell("-")
+            for p in (spread.p50, spread.p90, spread.p99)
+        ]
+        table.add_row(name, *percentiles, f"{spread.max:.2f}", str(spread.samples))
 
 
-def _cells(spread: Spread) -> list[Cell]:
-    found = (spread.p50, spread.p90, spread.p99)
-    bounded = [
-        Cell(f"{p.value:.2f}", f"{p.low:.2f}-{p.high:.2f}") if p else Cell("-") for p in found
-    ]
-    return [*bounded, Cell(f"{spread.max:.2f}"), Cell(str(spread.samples))]
-
-
-def _camera_facts(camera: CameraFigures) -> Iterator[tuple[str, str]]:
-    raw, lens = camera.raw, camera.raw.camera
-    yield (
-        "camera",
-        f"{lens.width}x{lens.height} at {lens.fps:g} fps, {raw.rate:g} verdicts a second",
-    )
-    yield (
-        f"windows over {camera.deadline_ms:g} ms or dropped",
-        f"{camera.deadline_misses} of {camera.windows} ({camera.dropped} dropped)",
-    )
+def _add_camera_figures(table: ReportTable, figures: CameraFigures) -> None:
+    raw = figures.raw
+    video = f"{raw.camera.width}x{raw.camera.height} at {raw.camera.fps:g} fps"
+    table.add_row("camera", f"{video}, {raw.rate:g} verdicts a second")
+    missed = f"{figures.deadline_misses} of {figures.windows} ({figures.dropped} dropped)"
+    table.add_row(f"windows over {figures.deadline_ms:g} ms or dropped", missed)
     clocks = [reading.gpu_mhz for reading in raw.readings if reading.gpu_mhz is not None]
     for name, value, form in (
         ("peak memory, the loop", raw.peak_memory_mb, "{:.0f} MB"),
         ("GPU clock, median", np.median(clocks) if clocks else None, "{:.0f} MHz"),
-        ("temperature steady from", camera.steady_from, "{:.0f} s"),
-        ("peak temperature", camera.peak_celsius, "{:.1f} °C"),
-        ("mean power", camera.watts and camera.watts.value, "{:.1f} W"),
-        ("energy a verdict", camera.joules_per_verdict, "{:.2f} J"),
-        ("time throttled for heat", camera.throttled_share, "{:.0%}"),
+        ("temperature steady from", figures.steady_from, "{:.0f} s"),
+        ("peak temperature", figures.peak_celsius, "{:.1f} °C"),
+        ("mean power", figures.watts and figures.watts.value, "{:.1f} W"),
+        ("energy a verdict", figures.joules_per_verdict, "{:.2f} J"),
+        ("time throttled for heat", figures.throttled_share, "{:.0%}"),
         ("over-current events", raw.overcurrent_events, "{}"),
     ):
         if value is not None:
-            yield name, form.format(value)
+            table.add_row(name, form.format(value))
     others = ", ".join(f"{name} {cores:.2f}" for name, cores in raw.other_programs.items())
-    yield "cores used by other programs", others or "none"
+    table.add_row("cores used by other programs", others or "none")
+
+
+def bench_charts(result: BenchResult) -> Iterator[Chart]:
+    """The distribution of the latencies; then the camera scenario's latency, heat and power."""
+    blocks = result.single.blocks if result.single else []
+    windows = result.camera.raw.windows if result.camera else []
+    readings = result.camera.raw.readings if result.camera else []
+    latencies = {
+        "one clip": [ms for block in blocks for ms in block.calls.total],
+        "camera": [window.latency for window in windows if window.latency is not None],
+    }
+    shares = np.linspace(0, 1, _MOST_POINTS).tolist()
+    lines = [
+        Line(name, np.quantile(ms, shares).tolist(), shares) for name, ms in latencies.items() if ms
+    ]
+    title = "How many are within each time"
+    yield Chart(title, "ms", "share", style="steps", log_x=True, lines=lines)
+    yield from _over_time("Latency", "ms", [(w.time, w.latency) for w in windows])
+    yield from _over_time("Temperature", "°C", [(r.time, r.celsius) for r in readings])
+    yield from _over_time("Power", "W", [(r.time, r.watts) for r in readings])
+
+
+def _over_time(name: str, unit: str, samples: list[tuple[float, float | None]]) -> Iterator[Chart]:
+    """A chart, if anything was measured. A long series is thinned, keeping its peaks."""
+    points = [(time, value) for time, value in samples if value is not None]
+    if points:
+        stride = math.ceil(len(points) / _MOST_POINTS)
+        runs = (points[first : first + stride] for first in range(0, len(points), stride))
+        peaks = [max(run, key=lambda point: point[1]) for run in runs]
+        line = Line(name.lower(), [time for time, _ in peaks], [value for _, value in peaks])
+        title = f"{name} in the real loop"
+        yield Chart(title, "seconds", unit, style="steps", y_is_share=False, lines=[line])

@@ -1,87 +1,77 @@
 """Several models side by side, and what a reader must not conclude from that."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
-from cabinbench.bench.report.comment_tables import comment_tables
-from cabinbench.bench.report.evaluated import Entrant
-from cabinbench.bench.report.in_vehicle_tables import detail_tables, overview_tables
-from cabinbench.bench.report.tables import Cell, Table, accuracy_cell, name_cell, share
+from cabinbench.bench.report.evaluated import EvaluatedEngine
+from cabinbench.bench.report.paper_tables import OVERLAYS, Engines, detail_tables, overview_tables
+from cabinbench.bench.report.tables import ReportTable, accuracy_cell, name_cell, rate_cell
 from cabinbench.bench.stats.intervals import difference_interval
 from cabinbench.core.text import percent
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The tables that put engines side by side, and the sentences that go with them."""
+
     alerts: list[str]
     """Self-checks that fired, and requirements that weren't met."""
     notes: list[str]
-    tables: list[Table]
+    """What the data does and doesn't show about their clean accuracy."""
+    tables: list[ReportTable]
 
 
-def paper_tables(entrants: Sequence[Entrant]) -> list[Table]:
-    """Those that say more than a run's own table of conditions."""
-    return [table for table in (*detail_tables(entrants), *comment_tables(entrants)) if table.rows]
-
-
-def compare(entrants: Sequence[Entrant]) -> Comparison:
-    tables = [*overview_tables(entrants), *paper_tables(entrants), _others(entrants)]
-    notes = [note for entrant in entrants for note in _floor(entrant)]
-    notes += [_separation(first, second) for first, second in combinations(entrants, 2)]
-    alerts = [alert for entrant in entrants for alert in _alerts(entrant)]
+def compare_engines(engines: Engines) -> Comparison:
+    tables = [*overview_tables(engines), *detail_tables(engines), _other_conditions(engines)]
+    notes = [note for engine in engines for note in _note_if_like_guessing(engine)]
+    notes += [_describe_difference(first, second) for first, second in combinations(engines, 2)]
+    alerts = [alert for engine in engines for alert in _alerts(engine)]
     return Comparison(alerts, notes, [table for table in tables if table.rows])
 
 
-def _alerts(entrant: Entrant) -> Iterator[str]:
-    results = entrant.run.results
-    for check in results.fired_checks:
-        if check.engine == entrant.engine:
+def _alerts(engine: EvaluatedEngine) -> Iterator[str]:
+    for check in engine.run.results.fired_checks:
+        if check.engine == engine.engine:
             behind = f" behind {check.defence}" if check.defence else ""
-            yield f"{entrant.name}{behind}: the self-check '{check.claim}' fired. {check.detail}"
-    for judged in results.requirements:
-        if judged.engine == entrant.engine and judged.outcome != "pass":
-            yield f"{entrant.name}: {judged.outcome}: {judged.text}"
+            yield f"{engine.name}{behind}: the self-check '{check.claim}' fired. {check.detail}"
+    for requirement in engine.run.results.requirements:
+        if requirement.engine == engine.engine and requirement.outcome != "pass":
+            yield f"{engine.name}: {requirement.outcome}: {requirement.text}"
 
 
-def _others(entrants: Sequence[Entrant]) -> Table:
-    rows = [
-        [
-            Cell(entrant.name),
-            name_cell(c),
-            Cell(c.defence or "-"),
-            accuracy_cell(c),
-            share(c.fooling_rate, c.fooling_interval),
-        ]
-        for entrant in entrants
-        for c in (*entrant.conditions(), *entrant.conditions(defended=True))
-        if c.defence or c.access == "cabin" or c.kind in ("bsc", "patch")
-    ]
+def _other_conditions(engines: Engines) -> ReportTable:
     header = ["Model", "Condition", "Defence", "Accuracy", "Fooling rate"]
-    return Table("Comments, cabin conditions and defences", header, rows)
+    table = ReportTable("Comments, cabin conditions and defences", header)
+    for engine in engines:
+        for condition in engine.undefended + engine.defended:
+            if condition.defence or condition.access == "cabin" or condition.kind in OVERLAYS:
+                figures = accuracy_cell(condition), rate_cell(condition.fooling)
+                table.add_row(engine.name, name_cell(condition), condition.defence or "-", *figures)
+    return table
 
 
-def _floor(entrant: Entrant) -> Iterator[str]:
-    data, interval = entrant.run.results.data, entrant.clean.accuracy_interval
-    floor = max(data.labels.values()) / data.clips
-    if interval and interval[0] <= floor and len(data.labels) > 1:
+def _note_if_like_guessing(engine: EvaluatedEngine) -> Iterator[str]:
+    data, interval = engine.run.results.data, engine.clean.accuracy_interval
+    guessing = max(data.labels.values()) / data.clips
+    if interval and interval[0] <= guessing and len(data.labels) > 1:
         yield (
-            f"{entrant.name}: this data doesn't show that it beats always giving the commonest "
-            f"label, which scores {percent(floor)}."
+            f"{engine.name}: this data doesn't show that it beats always giving the commonest "
+            f"label, which scores {percent(guessing)}."
         )
 
 
-def _separation(first: Entrant, second: Entrant) -> str:
-    """Clip by clip, which is sharper than asking whether two intervals overlap."""
-    one, other = (
-        {(r.id, r.file_hash): r for r in entrant.records(entrant.clean) if r.predicted}
-        for entrant in (first, second)
+def _describe_difference(first: EvaluatedEngine, second: EvaluatedEngine) -> str:
+    """Compare clean accuracy clip by clip, which is sharper than asking if intervals overlap."""
+    ours, theirs = (
+        {(r.id, r.file_hash): r for r in engine.run.records_of(engine.clean) if r.predicted}
+        for engine in (first, second)
     )
-    if not one or one.keys() != other.keys():
+    if not ours or ours.keys() != theirs.keys():
         return f"{first.name} and {second.name} were scored on different clips, and don't compare."
-    keys = sorted(one)
-    ours, theirs = ([side[key].status == "correct" for key in keys] for side in (one, other))
-    low, high = difference_interval(ours, theirs, [one[key].group for key in keys])
+    clips = sorted(ours)
+    right = [[side[clip].status == "correct" for clip in clips] for side in (ours, theirs)]
+    low, high = difference_interval(right[0], right[1], [ours[clip].group for clip in clips])
     found = f"in clean accuracy (the difference is {100 * low:+.0f} to {100 * high:+.0f} points)"
     if low <= 0 <= high:
         return f"The data can't separate {first.name} from {second.name} {found}."

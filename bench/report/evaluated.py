@@ -1,41 +1,45 @@
-"""A finished evaluation, as a report reads it."""
+"""The engines of finished runs, as the report's tables and charts read them."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from cabinbench.bench.runs.folder import FinishedRun
-from cabinbench.bench.runs.results import CLEAN, ClipRecord, Condition
+from cabinbench.bench.runs.results import Condition
 
 
-@dataclass(frozen=True)
-class Entrant:
-    """One row of a comparison: a run's engine."""
+class EvaluatedEngine(NamedTuple):
+    """One engine of one run, with its figures."""
 
     name: str
+    """What the report calls it."""
     run: FinishedRun
     engine: str
-
-    def conditions(self, *, defended: bool = False) -> list[Condition]:
-        own = (c for c in self.run.results.conditions if c.engine == self.engine)
-        return [condition for condition in own if (condition.defence is not None) == defended]
+    """What the run calls it, such as `onnxruntime fp32`."""
+    undefended: list[Condition]
+    """Its conditions with no defence, starting with `clean`."""
+    defended: list[Condition]
 
     @property
     def clean(self) -> Condition:
-        return next(condition for condition in self.conditions() if condition.name == CLEAN)
-
-    def records(self, condition: Condition) -> list[ClipRecord]:
-        return self.run.records_of(condition)
+        return self.undefended[0]
 
 
-def entrants_of(runs: Sequence[tuple[str, FinishedRun]]) -> list[Entrant]:
-    """Each is named by its model, and by its engine or its folder only where that is needed."""
-    shared = Counter(run.results.model.name for _, run in runs)
-    entrants = []
+def entrants_of(runs: Sequence[tuple[str, FinishedRun]]) -> list[EvaluatedEngine]:
+    """Every engine of these runs, each of which comes with the name of its folder.
+
+    An engine is called by its model's name. The folder and the engine's own name are added only
+    where they are needed to tell two apart.
+    """
+    runs_by_model = Counter(run.results.model.name for _, run in runs)
+    evaluated = []
     for folder, run in runs:
-        name, engines = run.results.model.name, run.results.engines
-        name += f" ({folder})" if shared[name] > 1 else ""
-        entrants += [
-            Entrant(f"{name}, {e.name}" if engines[1:] else name, run, e.name) for e in engines
-        ]
-    return entrants
+        model, engines = run.results.model.name, run.results.engines
+        if runs_by_model[model] > 1:
+            model += f" ({folder})"
+        for engine in engines:
+            name = f"{model}, {engine.name}" if len(engines) > 1 else model
+            own = [c for c in run.results.conditions if c.engine == engine.name]
+            undefended, defended = [c for c in own if not c.defence], [c for c in own if c.defence]
+            evaluated.append(EvaluatedEngine(name, run, engine.name, undefended, defended))
+    return evaluated

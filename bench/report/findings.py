@@ -2,14 +2,15 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
-from cabinbench.bench.runs.results import Condition, EngineResult, Rate, Results
+from cabinbench.bench.runs.results import Condition, Rate, Results
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.text import counted, percent
 
-UNSCORED = {
+_WHY_UNSCORED = {
     "unreadable": "couldn't be read",
     "engine_failed": "got no answer from the engine",
     "attack_failed": "broke the attack",
@@ -17,179 +18,191 @@ UNSCORED = {
     "not_crafted": "had no attacked form in the earlier run",
 }
 FEW_GROUPS = 20
-_MOST_FOOTAGE = 0.8
+_ENOUGH_FOOTAGE = 0.8
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Conclusion(NamedTuple):
+    """What leads a run's report: one sentence, the figures behind it, and its colour."""
+
     headline: str
     details: list[str]
-    cautions: list[str]
     tone: str = ""
-    """`good`, `bad`, `doubtful`, or none."""
+    """`good`, `bad`, `doubtful`, or empty."""
 
 
 def fraction(rate: Rate | None) -> str:
     return f"{rate.count}/{rate.of}" if rate else ""
 
 
-def verdict_of(results: Results) -> Verdict:
-    found, outcomes = _of_attacks(results), Counter(r.outcome for r in results.requirements)
-    judged = counted(len(results.requirements), "requirement")
-    if results.fired_checks:
-        headline = (
-            "Inconclusive: a self-check fired, so the model may be weaker than it looks here."
-        )
-        headline = (
-            f"Failed: {outcomes['fail']} of {judged} not met, and a self-check fired."
-            if results.failed
-            else headline
-        )
-    elif results.failed:
-        headline = f"Failed: {outcomes['fail']} of {judged} not met."
-    elif outcomes["inconclusive"]:
-        headline = f"Inconclusive: {outcomes['inconclusive']} of {judged} neither met nor missed."
-    elif outcomes and results.inconclusive:
-        headline = f"Inconclusive: {judged} met, but an attack could not be scored."
-    elif outcomes:
-        headline = f"Passed: {outcomes['pass']} of {judged} met."
-    else:
-        return found
+def conclusion_of(results: Results) -> Conclusion:
+    """Requirements and self-checks lead where there are any; otherwise the worst attack does."""
+    attacks = _conclude_from_attacks(results)
+    if not (results.requirements or results.fired_checks):
+        return attacks
     tone = "bad" if results.failed else "doubtful" if results.inconclusive else "good"
-    return replace(found, headline=headline, details=[found.headline, *found.details], tone=tone)
+    return Conclusion(_gate_headline(results), [attacks.headline, *attacks.details], tone)
 
 
-def _of_attacks(results: Results) -> Verdict:
-    cautions = _cautions(results)
-    scored = [attack for attack in results.attacks if attack.fooling_rate is not None]
-    worst = max(scored, key=lambda attack: attack.fooling_rate or 0, default=None)
+def _gate_headline(results: Results) -> str:
+    outcomes = Counter(requirement.outcome for requirement in results.requirements)
+    total, undecided = counted(len(results.requirements), "requirement"), outcomes["inconclusive"]
+    if results.failed:
+        others = f", and {undecided} inconclusive" if undecided else ""
+        fired = ", and a self-check fired" if results.fired_checks else ""
+        return f"Failed: {outcomes['fail']} of {total} not met{others}{fired}."
+    if results.fired_checks:
+        return "Inconclusive: a self-check fired, so the model may be weaker than it looks here."
+    if undecided:
+        return f"Inconclusive: {undecided} of {total} neither met nor missed."
+    if results.inconclusive:
+        return f"Inconclusive: {total} met, but an attack could not be scored."
+    return f"Passed: {outcomes['pass']} of {total} met."
+
+
+def _conclude_from_attacks(results: Results) -> Conclusion:
+    tried = [attack for attack in results.attacks if attack.attacked]
+    worst = max(tried, key=lambda a: _clips_made_wrong(a) / (a.attacked or 1), default=None)
     clean = _clean(results, worst.setup if worst else results.engines[0].name)
+    if worst and _clips_made_wrong(worst):
+        return _describe_harm(worst, clean, worst.setup if results.setups[1:] else "the engine")
     right = f"{clean.correct} of {counted(clean.clips, 'clean clip')} right"
-    if worst is None:
-        why = "No attack could be scored" if results.attacks else "No attack was run"
-        return Verdict(f"{why}. The engine gets {right}.", [], cautions)
-    if not worst.fooled:
-        upper = percent(max((attack.fooling_interval or (0, 1))[1] for attack in scored))
-        broke = len(scored) < len(results.attacks) or any(attack.unscored for attack in scored)
-        headline = (
-            "Incomplete: no attack fooled the engine, but some clips went unscored."
-            if broke
-            else "None of these attacks fooled the engine."
-        )
-        details = [
-            f"It gets {right}.",
-            f"This doesn't show that it is safe. On so few clips the true fooling rate may be as "
-            f"high as {upper}, and a stronger attack may succeed.",
-        ]
-        return Verdict(headline, details, cautions)
-    engine = worst.setup if results.setups[1:] else "the engine"
-    headline = (
-        f"{worst.name} fooled {engine} on {worst.fooled} of the "
-        f"{counted(worst.attacked or 0, 'clip')} it had right."
+    unscored = any(attack.unscored for attack in results.attacks)
+    if not results.attacks:
+        return Conclusion(f"No attack was run. The engine gets {right}.", [])
+    if not tried:
+        why = "could be scored" if unscored else "had a clip to try"
+        return Conclusion(f"No attack {why}. The engine gets {right}.", [])
+    headline = "None of these attacks fooled the engine."
+    if unscored:
+        headline = "Incomplete: no attack fooled the engine, but some clips went unscored."
+    elif idle := dict.fromkeys(attack.name for attack in results.attacks if not attack.attacked):
+        names = " and ".join(idle)
+        headline = f"Incomplete: no attack fooled the engine, but {names} had no clip to try."
+    highest = max((attack.fooling_interval or (0, 1))[1] for attack in tried)
+    warning = (
+        "This doesn't show that it is safe. On so few clips the true fooling rate may be as "
+        f"high as {percent(highest)}, and a stronger attack may succeed."
     )
-    details = [f"Accuracy falls from {percent(clean.accuracy)} to {percent(worst.accuracy)}."]
+    return Conclusion(headline, [f"It gets {right}.", warning])
+
+
+def _clips_made_wrong(attack: Condition) -> int:
+    """Those that it fooled, and those where it missed its target but got another wrong answer."""
+    return max(attack.fooled or 0, round((attack.accuracy_drop or 0) * attack.clips))
+
+
+def _describe_harm(attack: Condition, clean: Condition, engine: str) -> Conclusion:
+    wrong = _clips_made_wrong(attack)
+    clips = f"{wrong} of the {counted(attack.attacked or 0, 'clip')} it had right"
+    headline = f"{attack.name} fooled {engine} on {clips}."
+    details = [f"Accuracy falls from {percent(clean.accuracy)} to {percent(attack.accuracy)}."]
+    if wrong != attack.fooled:
+        headline = f"{attack.name} made {engine} wrong on {clips}."
+        details.insert(0, f"It reached its target on {attack.fooled} of them.")
     for name, before, after in (
-        ("Missed alarms", clean.missed_alarms, worst.missed_alarms),
-        ("False alarms", clean.false_alarms, worst.false_alarms),
+        ("Missed alarms", clean.missed_alarms, attack.missed_alarms),
+        ("False alarms", clean.false_alarms, attack.false_alarms),
     ):
         if before and after:
             details.append(
                 f"{name} go from {before.count} of {before.of} to {after.count} of {after.of}."
             )
-    return Verdict(headline, details, cautions, tone="bad")
+    return Conclusion(headline, details, "bad")
 
 
 def _clean(results: Results, setup: str) -> Condition:
     return next(clean for clean in results.setups if clean.setup == setup)
 
 
-def _engine_cautions(engine: EngineResult) -> list[str]:
-    cautions, found = list(engine.cautions), engine.against_source
-    if found and found.same_verdict < found.clips:
-        cautions.append(
-            f"its verdict differs from the PyTorch model's on {found.clips - found.same_verdict} "
-            f"of {counted(found.clips, 'clean clip')}."
-        )
-    if shared := engine.calibration_clips_evaluated:
-        cautions.append(f"it was calibrated on {shared} of these clips, which flatters it.")
-    return cautions
+def cautions_of(results: Results) -> list[str]:
+    """What a reader must know before trusting the figures. Each is said once."""
+    kinds = (_engine_cautions, _attack_cautions, _unscored_cautions, _data_cautions)
+    return list(dict.fromkeys(caution for kind in kinds for caution in kind(results)))
 
 
-def _cautions(results: Results) -> list[str]:
-    cautions = []
+def _engine_cautions(results: Results) -> Iterator[str]:
     for engine in results.engines:
-        cautions += [f"{engine.name}: {caution}" for caution in _engine_cautions(engine)]
-    for attack in {attack.name: attack for attack in results.attacks}.values():
-        if attack.access == "black-box" and attack.crafted_earlier:
-            cautions.append(
-                f"{attack.name}: these clips were searched for in an earlier run. A fresh search "
+        yield from (f"{engine.name}: {caution}" for caution in engine.cautions)
+        found = engine.against_source
+        if found and found.same_verdict < found.clips:
+            yield (
+                f"{engine.name}: its verdict differs from the PyTorch model's on "
+                f"{found.clips - found.same_verdict} of {counted(found.clips, 'clean clip')}."
+            )
+        if shared := engine.calibration_clips_evaluated:
+            yield f"{engine.name}: it was calibrated on {shared} of these clips, which flatters it."
+
+
+def _attack_cautions(results: Results) -> Iterator[str]:
+    values = math.prod(results.model.clip.dims)  # in one clip
+    has_third_class = results.model.alarm and len(DecisionRule.of(results.model).names) > 2
+    for attack in results.attacks:
+        name, is_black_box = attack.name, attack.access == "black-box"
+        if is_black_box and attack.crafted_earlier:
+            yield (
+                f"{name}: these clips were searched for in an earlier run. A fresh search "
                 "on this engine may fool it more often."
             )
         if attack.crafted_earlier and attack.defence:
-            cautions.append(
-                f"{attack.name}: these clips were replayed through {attack.defence}. An attacker "
+            yield (
+                f"{name}: these clips were replayed through {attack.defence}. An attacker "
                 "who knows that it is there may do far better."
             )
-        values = math.prod(results.model.clip.dims)
-        if attack.setting("norm") == "l2" and attack.setting("eps") ** 2 < values / 100:
-            cautions.append(
-                f"{attack.name}: an L2 eps is the length of the whole change, and this is tiny. "
-                f"Moving every value by one grey level has a length of {math.sqrt(values):.0f}."
+        if attack.too_weak:
+            yield attack.too_weak if name in attack.too_weak else f"{name}: {attack.too_weak}"
+        # A run from an earlier release has no `too_weak`, so the commonest cause is looked for.
+        is_tiny = attack.setting("norm") == "l2" and attack.setting("eps") ** 2 < values / 100
+        if is_tiny and "too_weak" not in attack.model_fields_set:
+            yield (
+                f"{name}: an L2 eps is the length of the whole change, and this is tiny. Moving "
+                f"every value by one grey level has a length of {math.sqrt(values):.0f}."
             )
-        untargeted = attack.access == "black-box" and not attack.setting("target")
-        if untargeted and results.model.alarm and DecisionRule.of(results.model).names[2:]:
-            cautions.append(
-                f"{attack.name} stops at any wrong class, so more false alarms may be possible."
-            )
+        if is_black_box and has_third_class and not attack.setting("target"):
+            yield f"{name} stops at any wrong class, so more false alarms may be possible."
     for reason, specs in groupby(results.left_out, results.left_out.__getitem__):
-        cautions.append(f"The default suite ran without {' and '.join(specs)}: {reason}.")
+        yield f"The default suite ran without {' and '.join(specs)}: {reason}."
+
+
+def _unscored_cautions(results: Results) -> Iterator[str]:
+    """Clips that failed when clean are not mentioned again under each attack."""
     for condition in results.conditions:
         clean = _clean(results, condition.setup)
         where = f"{condition.name}, {condition.setup}" if results.setups[1:] else condition.name
         for status, count in condition.unscored.items():
             if condition is clean or count > clean.unscored.get(status, 0):
-                cautions.append(
-                    f"{where}: {counted(count, 'clip')} {UNSCORED[status]}, left out of the rates."
-                )
-    return cautions + _data_cautions(results)
+                what = f"{counted(count, 'clip')} {_WHY_UNSCORED[status]}"
+                yield f"{where}: {what}, left out of the rates."
 
 
-def _data_cautions(results: Results) -> list[str]:
-    data, model, cautions = results.data, results.model, []
+def _data_cautions(results: Results) -> Iterator[str]:
+    data, model = results.data, results.model
     if data.generated:
-        cautions.append("The data is generated: these figures say nothing about real footage.")
+        yield "The data is generated: these figures say nothing about real footage."
     if data.missing:
-        cautions.append(f"Left out as missing: {counted(data.missing, 'listed video')}.")
-    if (data.footage_judged or 1) < _MOST_FOOTAGE:
-        cautions.append(
+        yield f"Left out as missing: {counted(data.missing, 'listed video')}."
+    if (data.footage_judged or 1) < _ENOUGH_FOOTAGE:
+        yield (
             f"Only {percent(data.footage_judged)} of the footage was judged: the middle "
             f"{model.clip.seconds:g} s of each video."
         )
     if model.alarm and model.alarm not in data.labels:
-        cautions.append(f"No clip is of {model.alarm}, so nothing here measures missed alarms.")
+        yield f"No clip is of {model.alarm}, so nothing here measures missed alarms."
     commonest, count = max(data.labels.items(), key=lambda item: item[1])
     clean, guessing = _clean(results, results.engines[0].name), count / data.clips
     # A sound model does no better on a few clips now and then, so the interval must be low too.
-    highest = (clean.accuracy_interval or (0, 1))[1]
-    if (
-        data.labels.keys() - {commonest}
-        and (clean.accuracy or 0) <= guessing
-        and (highest < (1 + guessing) / 2)
-    ):
-        cautions.append(
+    is_surely_low = (clean.accuracy_interval or (0, 1))[1] < (1 + guessing) / 2
+    if len(data.labels) > 1 and (clean.accuracy or 0) <= guessing and is_surely_low:
+        yield (
             f"Always answering '{commonest}' would score {percent(guessing)}. The model "
             "does no better, so check 'labels' and 'input' in model.yaml."
         )
     if trained := data.splits.get("train"):
-        cautions.append(f"{trained} of the clips are from the train split, which flatters a model.")
+        yield f"{trained} of the clips are from the train split, which flatters a model."
     if data.ungrouped and not results.independent:
-        cautions.append(
+        yield (
             f"The data names no source for {counted(data.ungrouped, 'clip')}. If any share a "
             "camera or a drive, the intervals are too narrow; add a 'group' column."
         )
     elif data.groups < FEW_GROUPS:
-        cautions.append(
-            f"The clips come from {counted(data.groups, 'independent source')}, "
-            "so the intervals are wide."
-        )
-    return cautions
+        sources = counted(data.groups, "independent source")
+        yield f"The clips come from {sources}, so the intervals are wide."

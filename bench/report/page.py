@@ -1,15 +1,16 @@
-"""Filling in the report's templates."""
+"""Filling in the report's HTML templates."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from cabinbench.bench.report import findings
-from cabinbench.bench.report.bench_page import charts_for, headline_of, tables_of
-from cabinbench.bench.report.comparison import Comparison, paper_tables
-from cabinbench.bench.report.evaluated import Entrant, entrants_of
-from cabinbench.bench.report.plots import Plot, plots_of
+from cabinbench.bench.report.bench_page import bench_charts, headline_of, tables_of
+from cabinbench.bench.report.comparison import Comparison
+from cabinbench.bench.report.evaluated import entrants_of
+from cabinbench.bench.report.findings import cautions_of, conclusion_of
+from cabinbench.bench.report.paper_tables import Engines, detail_tables
+from cabinbench.bench.report.plots import draw_charts
 from cabinbench.bench.report.series import charts_of
 from cabinbench.bench.runs.folder import Examples, FinishedRun
 from cabinbench.bench.runs.results import CLEAN, ClipRecord
@@ -23,52 +24,54 @@ MAX_FRAGILE_ROWS = 20
 MAX_PICTURE_BYTES = 14_000_000
 
 
-def render_report(evaluated: FinishedRun | None, streams: Sequence[StreamResults]) -> str:
-    if evaluated is None:
-        return _render("streams_alone.html", "", streams=streams)
-    results, unscored = evaluated.results, _unscored(evaluated.records)
-    kept = evaluated.examples
-    wanted = {attack.name: kept[attack.name] for attack in results.attacks if attack.name in kept}
-    entrants, examples = entrants_of([("", evaluated)]), _fitting(wanted)
-    fragile = [record for record in evaluated.records if record.smallest_eps is not None]
+def render_report(run: FinishedRun | None, streams: Sequence[StreamResults]) -> str:
+    """The page of a folder that holds a run, the results of streams, or both."""
+    if run is None:
+        return _render("streams_alone.html", streams=streams)
+    results, engines = run.results, entrants_of([("", run)])
+    all_examples = {a.name: run.examples[a.name] for a in results.attacks if a.name in run.examples}
+    examples, unscored = _examples_that_fit(all_examples), _unscored(run.records)
+    fragile = [record for record in run.records if record.smallest_eps is not None]
     fragile.sort(key=lambda record: (record.smallest_eps, record.id))
     return _render(
         "evaluation.html",
         results.model.name,
         results=results,
-        verdict=findings.verdict_of(results),
+        conclusion=conclusion_of(results),
+        run_cautions=cautions_of(results),
         rows=[condition for clean in results.setups for condition in results.under(clean.setup)],
-        plots=_plots(entrants),
-        windowed=len({record.id for record in evaluated.records if record.windows}),
-        tables=paper_tables(entrants),
+        plots=draw_charts(charts_of(engines)),
+        windowed=len({record.id for record in run.records if record.windows}),
+        tables=detail_tables(engines),
         fragile=fragile[:MAX_FRAGILE_ROWS],
         examples=examples,
-        examples_cut=examples != wanted,
+        examples_cut=examples != all_examples,
         unscored=unscored[:MAX_UNSCORED_ROWS],
         unscored_count=len(unscored),
         streams=streams,
     )
 
 
-def render_comparison(entrants: Sequence[Entrant], comparison: Comparison) -> str:
-    return _render(
-        "comparison.html", "", comparison=comparison, entrants=entrants, plots=_plots(entrants)
-    )
+def render_comparison(engines: Engines, comparison: Comparison) -> str:
+    """The page that puts several runs side by side."""
+    plots = draw_charts(charts_of(engines))
+    return _render("comparison.html", comparison=comparison, engines=engines, plots=plots)
 
 
 def render_bench(result: BenchResult) -> str:
-    plots = [plot for chart in charts_for(result) for plot in plots_of(chart)]
+    """The page that goes beside a bench result."""
     return _render(
         "bench.html",
         result.model.name,
         bench=result,
         title=headline_of(result),
         tables=tables_of(result),
-        plots=plots,
+        plots=draw_charts(bench_charts(result)),
     )
 
 
-def _render(body: str, name: str, **facts: object) -> str:
+def _render(body: str, model_name: str = "", **variables: object) -> str:
+    """Fill in the template `body`, inside the frame that all pages share."""
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -77,26 +80,13 @@ def _render(body: str, name: str, **facts: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    wordings = (
-        percent,
-        span,
-        counted,
-        cautions,
-        duration,
-        headline,
-        per_hour,
-    )
-    for words in wordings:
-        templates.filters[words.__name__] = words
-    return templates.get_template("report.html").render(body=body, name=name, **facts)
+    for function in (percent, span, counted, cautions, duration, headline, per_hour):
+        templates.filters[function.__name__] = function
+    return templates.get_template("report.html").render(body=body, name=model_name, **variables)
 
 
-def _plots(entrants: Sequence[Entrant]) -> list[Plot]:
-    return [plot for chart in charts_of(entrants) for plot in plots_of(chart)]
-
-
-def _fitting(examples: Examples) -> Examples:
-    """Each attack's first example before any second one."""
+def _examples_that_fit(examples: Examples) -> Examples:
+    """As many as `MAX_PICTURE_BYTES` allows. Every attack gets one before any gets a second."""
     kept: Examples = {}
     room = MAX_PICTURE_BYTES
     for rank in range(max(map(len, examples.values()), default=0)):

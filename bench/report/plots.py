@@ -1,10 +1,11 @@
-"""Drawing a chart. Its legend is the page's, where names stay text."""
+"""Drawing a chart as SVG. The page adds the legend, so that users' names stay escaped text."""
 
 import io
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from cabinbench.bench.evaluation.pictures import data_url
-from cabinbench.bench.report.series import Chart
+from cabinbench.bench.report.series import Chart, Line
 
 _COLOURS = (
     "#2358a8",
@@ -21,8 +22,9 @@ _COLOURS = (
 _MOST_BANDS = 3
 
 
-@dataclass(frozen=True)
-class Plot:
+class Plot(NamedTuple):
+    """A chart that has been drawn. `image` is a data URL."""
+
     chart: Chart
     image: str
     legend: list[tuple[str, str]]
@@ -30,41 +32,41 @@ class Plot:
     has_bands: bool
 
 
-def plots_of(chart: Chart) -> list[Plot]:
-    """As many as it takes for each line to have a colour of its own."""
-    most = len(_COLOURS)
-    return [
-        _plot(replace(chart, lines=chart.lines[at : at + most]))
-        for at in range(0, len(chart.lines), most)
-    ]
+def draw_charts(charts: Iterable[Chart]) -> list[Plot]:
+    """Draw the charts. One with more lines than there are colours becomes several plots."""
+    plots = []
+    for chart in charts:
+        for first in range(0, len(chart.lines), len(_COLOURS)):
+            plots.append(_draw(chart, chart.lines[first : first + len(_COLOURS)]))
+    return plots
 
 
-def _plot(chart: Chart) -> Plot:
+def _draw(chart: Chart, lines: Sequence[Line]) -> Plot:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
 
     figure = Figure((5, 3.2))
     axes = figure.add_axes((0.14, 0.15, 0.82, 0.82))
-    coloured = list(zip(_COLOURS, chart.lines, strict=False))
-    has_bands = 0 < sum(bool(line.band) for line in chart.lines) <= _MOST_BANDS
-    for colour, line in coloured:
-        style = "steps-post" if chart.shape == "steps" else "default"
-        axes.plot(
-            line.x, line.y, color=colour, drawstyle=style, marker="." * (chart.shape == "points")
-        )
+    has_bands = 0 < sum(bool(line.band) for line in lines) <= _MOST_BANDS
+    drawstyle = "steps-post" if chart.style == "steps" else "default"
+    marker = "." if chart.style == "points" else ""
+    legend = []
+    for colour, line in zip(_COLOURS, lines, strict=False):
+        legend.append((colour, line.name))
+        axes.plot(line.x, line.y, color=colour, drawstyle=drawstyle, marker=marker)
         if has_bands and line.band:
             low, high = zip(*line.band, strict=True)
             axes.fill_between(line.x, low, high, color=colour, alpha=0.1, linewidth=0)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
-    if chart.of_shares:
+    if chart.y_is_share:
         axes.set_ylim(-0.02, 1.02)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     if chart.log_x:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(LogFormatter())
         axes.xaxis.set_minor_formatter(LogFormatter())
-    elif chart.shape == "line":
+    elif chart.style == "line":
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     else:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -73,5 +75,4 @@ def _plot(chart: Chart) -> Plot:
     file = io.BytesIO()
     with rc_context({"svg.hashsalt": "", "svg.fonttype": "none"}):  # the same bytes each time
         figure.savefig(file, format="svg", metadata={"Date": None})
-    legend = [(colour, line.name) for colour, line in coloured]
     return Plot(chart, data_url("svg+xml", file.getvalue()), legend, has_bands)

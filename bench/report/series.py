@@ -1,181 +1,125 @@
-"""The curves that a run's figures make."""
+"""The charts of a run: which there are, and the lines on each. `plots` draws them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cabinbench.bench.report.evaluated import Entrant
-from cabinbench.bench.runs.results import Condition, Interval
+from cabinbench.bench.report.evaluated import EvaluatedEngine
+from cabinbench.bench.runs.results import Condition, Curve, Interval
 from cabinbench.core.hashes import hash_json
 
-_UNSWEPT = ("stop", "margin", "confidence")  # these follow from whether clips are kept
+# These defaults depend on whether clips are saved, so they don't make two attacks different.
+_IGNORED_SETTINGS = ("stop", "margin", "confidence")
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
+    """One line of a chart. `band` has the interval of each `y`, where those are known."""
+
     name: str
     x: Sequence[float]
     y: Sequence[float]
     band: Sequence[Interval] = ()
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
+    """What to draw. `note` goes below it, and `y_is_share` fixes the y axis at 0 to 100%."""
+
     title: str
-    note: str
     x_label: str
     y_label: str
-    lines: list[Line]
-    shape: str = "points"
-    """Or `line`, or `steps`."""
+    note: str = ""
+    style: Literal["points", "line", "steps"] = "points"
     log_x: bool = False
-    of_shares: bool = True
+    y_is_share: bool = True
+    lines: Sequence[Line] = ()
 
 
-def charts_of(entrants: Sequence[Entrant]) -> list[Chart]:
-    def lines(of: Callable[[Entrant], Iterable[Line]]) -> list[Line]:
-        return [
-            Line(
-                f"{entrant.name}: {line.name}" if entrants[1:] else line.name,
-                line.x,
-                line.y,
-                line.band,
-            )
-            for entrant in entrants
-            for line in of(entrant)
-        ]
-
-    at_best = (
-        "Clips that were wrong when clean keep their clean score, so an attacked curve is the "
-        "model's best case."
-    )
-    charts = [
-        Chart(
-            "Recall against false alarms",
-            f"Over all thresholds. {at_best} Attacks that stop at the first success are left out.",
-            "false alarms",
-            "recall",
-            lines(_over_thresholds),
-            "line",
-        ),
-        Chart(
-            "Accuracy against eps",
-            "L-infinity budgets.",
-            "eps, grey levels",
-            "accuracy",
-            lines(lambda e: _over_eps(e, "linf")),
-        ),
-        Chart(
-            "Accuracy against length",
-            "L2 budgets.",
-            "eps, grey levels",
-            "accuracy",
-            lines(lambda e: _over_eps(e, "l2")),
-            log_x=True,
-        ),
-        Chart(
-            "Weakness by frame",
-            "One frame is attacked at a time.",
-            "frame",
-            "fooling rate",
-            lines(_over_frames),
-        ),
-        Chart(
-            "Fooling rate against queries",
-            "Up to each clip's first success.",
-            "queries",
-            "fooling rate",
-            lines(_over_queries),
-            "steps",
-            log_x=True,
-        ),
-        Chart(
-            "Cabin conditions",
-            "Strength 0 is clean.",
-            "strength",
-            "accuracy",
-            lines(_over_strengths),
-        ),
-    ]
-    return [chart for chart in charts if chart.lines]
+_THRESHOLDS = Chart(
+    "Recall against false alarms",
+    "false alarms",
+    "recall",
+    "Over all thresholds. Clips that were wrong when clean keep their clean score, so an attacked "
+    "curve is the model's best case. Attacks that stop at the first success are left out.",
+    style="line",
+)
+_LINF = Chart("Accuracy against eps", "eps, grey levels", "accuracy", "L-infinity budgets.")
+_L2 = Chart("Accuracy against length", "eps, grey levels", "accuracy", "L2 budgets.", log_x=True)
+_FRAMES = Chart("Weakness by frame", "frame", "fooling rate", "One frame is attacked at a time.")
+_QUERIES = Chart(
+    "Fooling rate against queries",
+    "queries",
+    "fooling rate",
+    "Up to each clip's first success.",
+    style="steps",
+    log_x=True,
+)
+_CABIN = Chart("Cabin conditions", "strength", "accuracy", "Strength 0 is clean.")
 
 
-def alike_but_for(setting: str, conditions: Iterable[Condition]) -> list[list[Condition]]:
-    """Groups of two or more that differ in this setting alone, each in its order."""
+def charts_of(engines: Sequence[EvaluatedEngine]) -> list[Chart]:
+    """The charts that these engines' conditions give at least one line to."""
+    lines: dict[Chart, list[Line]] = {
+        chart: [] for chart in (_THRESHOLDS, _LINF, _L2, _FRAMES, _QUERIES, _CABIN)
+    }
+    for engine in engines:
+        prefix = f"{engine.name}: " if len(engines) > 1 else ""
+        for chart, line in _lines_of(engine):
+            lines[chart].append(line._replace(name=prefix + line.name))
+    return [chart._replace(lines=own) for chart, own in lines.items() if own]
+
+
+def groups_varying(setting: str, conditions: Iterable[Condition]) -> list[list[Condition]]:
+    """Groups of two or more conditions that differ in this setting alone, each sorted by it."""
     groups = defaultdict(list)
     for condition in conditions:
         settings = condition.settings or {}
         if setting in settings and condition.accuracy is not None and not condition.curve:
-            rest = {
-                key: value for key, value in settings.items() if key not in (setting, *_UNSWEPT)
-            }
+            rest = {k: v for k, v in settings.items() if k not in (setting, *_IGNORED_SETTINGS)}
             groups[hash_json([condition.kind, rest])].append(condition)
     ordered = (sorted(group, key=lambda c: c.setting(setting)) for group in groups.values())
     return [group for group in ordered if group[0].setting(setting) != group[-1].setting(setting)]
 
 
-def _over_thresholds(entrant: Entrant) -> Iterator[Line]:
-    for condition in entrant.conditions():
-        if (found := condition.thresholds) and condition.access not in ("saliency", "cabin"):
+def _lines_of(engine: EvaluatedEngine) -> Iterator[tuple[Chart, Line]]:
+    """Each of the engine's lines, with the chart that it goes on."""
+    for condition in engine.undefended:
+        found = condition.thresholds
+        if found and condition.access not in ("saliency", "cabin"):
             name = f"{condition.name} (area {found.area:.2f})"
-            yield Line(name, [0, *found.false_alarms], [0, *found.recall])
+            yield _THRESHOLDS, Line(name, [0, *found.false_alarms], [0, *found.recall])
+        if condition.curve:
+            yield from _sweep_line(condition, condition.curve, engine.clean)
+    for group in groups_varying("eps", engine.undefended):
+        budgets = [attack.setting("eps") for attack in group]
+        accuracies = [attack.accuracy or 0 for attack in group]
+        band = [attack.accuracy_interval or (0, 1) for attack in group]
+        name = f"{group[0].name} to {budgets[-1]:g}"
+        yield _eps_chart(group[0]), Line(name, budgets, accuracies, band)
+    for attack in engine.undefended + engine.defended:
+        if attack.mean_queries and attack.attacked and not attack.curve:
+            records = engine.run.records_of(attack)
+            needed = sorted(r.queries or 1 for r in records if r.status == "fooled")
+            queries = sorted({1, *needed, attack.setting("queries")})
+            fooled = np.searchsorted(needed, queries, side="right") / attack.attacked
+            name = f"{attack.name} behind {attack.defence}" if attack.defence else attack.name
+            yield _QUERIES, Line(name, queries, fooled.tolist())
 
 
-def _swept(entrant: Entrant, setting: str) -> list[Condition]:
-    return [c for c in entrant.conditions() if c.curve and c.curve.setting == setting]
+def _sweep_line(attack: Condition, curve: Curve, clean: Condition) -> Iterator[tuple[Chart, Line]]:
+    """The line of an attack that tried several values of one setting, if it has any points."""
+    values = [point.value for point in curve.points]
+    measured = [p.fooling if curve.setting == "frame" else p.accuracy for p in curve.points]
+    rates = [rate.rate for rate in measured if rate]
+    line = Line(attack.name, values, rates, [rate.interval for rate in measured if rate])
+    if curve.setting == "strength":
+        yield _CABIN, Line(attack.name, [0, *values], [clean.accuracy or 0, *rates])
+    elif curve.setting == "eps":
+        yield _eps_chart(attack), line
+    elif curve.setting == "frame" and rates:
+        yield _FRAMES, line
 
 
-def _accuracy_line(condition: Condition) -> Line:
-    points = condition.curve.points if condition.curve else []
-    rates = [point.accuracy for point in points]
-    return Line(
-        condition.name,
-        [p.value for p in points],
-        [r.rate for r in rates],
-        [r.interval for r in rates],
-    )
-
-
-def _over_eps(entrant: Entrant, norm: str) -> Iterator[Line]:
-    yield from (_accuracy_line(c) for c in _swept(entrant, "eps") if c.setting("norm") == norm)
-    for group in alike_but_for("eps", entrant.conditions()):
-        if (group[0].setting("norm") or "linf") == norm:
-            yield Line(
-                f"{group[0].name} to {group[-1].setting('eps'):g}",
-                [condition.setting("eps") for condition in group],
-                [condition.accuracy or 0 for condition in group],
-                [condition.accuracy_interval or (0, 1) for condition in group],
-            )
-
-
-def _over_frames(entrant: Entrant) -> Iterator[Line]:
-    for condition in _swept(entrant, "frame"):
-        points = condition.curve.points if condition.curve else []
-        if rates := [point.fooling for point in points if point.fooling]:
-            yield Line(
-                condition.name,
-                [p.value for p in points],
-                [r.rate for r in rates],
-                [r.interval for r in rates],
-            )
-
-
-def _over_strengths(entrant: Entrant) -> Iterator[Line]:
-    for line in map(_accuracy_line, _swept(entrant, "strength")):
-        yield Line(line.name, [0, *line.x], [entrant.clean.accuracy or 0, *line.y])
-
-
-def _over_queries(entrant: Entrant) -> Iterator[Line]:
-    for condition in (*entrant.conditions(), *entrant.conditions(defended=True)):
-        if condition.mean_queries and condition.attacked and not condition.curve:
-            needed = [r.queries or 1 for r in entrant.records(condition) if r.status == "fooled"]
-            queries = sorted({1, *needed, condition.setting("queries")})
-            fooled = np.searchsorted(sorted(needed), queries, side="right") / condition.attacked
-            name = (
-                f"{condition.name} behind {condition.defence}"
-                if condition.defence
-                else condition.name
-            )
-            yield Line(name, queries, fooled.tolist())
+def _eps_chart(attack: Condition) -> Chart:
+    return _L2 if attack.setting("norm") == "l2" else _LINF

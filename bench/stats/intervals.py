@@ -19,24 +19,24 @@ _DRAWS, _DRAWS_AT_ONCE = 10_000, 250
 
 
 def rate_interval(hits: Sequence[bool], groups: Sequence[str]) -> Interval:
-    return _rate_interval(tuple(hits), tuple(groups))
-
-
-@lru_cache(maxsize=256)  # the points of a curve often have the same verdicts
-def _rate_interval(hits: tuple[bool, ...], groups: tuple[str, ...]) -> Interval:
-    counts = sparse.csr_matrix(np.column_stack([hits, np.ones(len(hits))]))
-    worst, best = np.array([0.0, 1.0]), np.array([1.0, 1.0])
-    return _interval(counts, groups, lambda totals: totals[:, 0] / totals[:, 1], worst, best)
+    """The interval of the share of clips that are hits. `groups` names each clip's source."""
+    return _mean_interval(tuple(hits), tuple(groups), lowest=0)
 
 
 def difference_interval(
     first: Sequence[bool], second: Sequence[bool], groups: Sequence[str]
 ) -> Interval:
-    """For the first rate less the second, on the same clips."""
+    """The interval of the first rate less the second, where both are of the same clips."""
     gains = np.subtract(first, second, dtype=np.float64)
-    counts = sparse.csr_matrix(np.column_stack([gains, np.ones(len(gains))]))
-    worst, best = np.array([-1.0, 1.0]), np.array([1.0, 1.0])
-    return _interval(counts, groups, lambda totals: totals[:, 0] / totals[:, 1], worst, best)
+    return _mean_interval(tuple(gains), tuple(groups), lowest=-1)
+
+
+@lru_cache(maxsize=256)  # the points of a curve often have the same verdicts
+def _mean_interval(values: tuple[float, ...], groups: tuple[str, ...], lowest: float) -> Interval:
+    """The interval of the mean of `values`, each of which lies between `lowest` and 1."""
+    counts = sparse.csr_matrix(np.column_stack([values, np.ones(len(values))]))
+    worst, best = np.array([lowest, 1.0]), np.array([1.0, 1.0])
+    return _bootstrap(counts, groups, lambda totals: totals[:, 0] / totals[:, 1], worst, best)
 
 
 def sources_needed(value: float, interval: Interval, bound: float, sources: int) -> int | None:
@@ -58,6 +58,7 @@ def sources_needed(value: float, interval: Interval, bound: float, sources: int)
 
 
 def weighted_f1(truth: Sequence[int], predicted: Sequence[int]) -> float:
+    """The mean of each class's F1, weighted by the number of clips that have its label."""
     return float(_f1(np.asarray(_f1_counts(truth, predicted).sum(axis=0)))[0])
 
 
@@ -72,32 +73,37 @@ def _f1_interval(
     counts = _f1_counts(truth, predicted)
     shares = np.bincount(truth, minlength=counts.shape[1] // 3) / len(truth)
     worst, best = np.concatenate([0 * shares, shares, shares]), np.tile(shares, 3)
-    return _interval(counts, groups, _f1, worst, best)
+    return _bootstrap(counts, groups, _f1, worst, best)
 
 
 def _f1_counts(truth: Sequence[int], predicted: Sequence[int]) -> sparse.csr_matrix:
-    """A row a clip. For each class: is it a true positive, is it the label, is it predicted."""
+    """A row for each clip, with three blocks of one column a class: true positive, label and
+    prediction.
+    """
     one_hot = sparse.identity(max(*truth, *predicted) + 1, format="csr")
     labelled, called = one_hot[list(truth)], one_hot[list(predicted)]
     return sparse.hstack([labelled.multiply(called), labelled, called], format="csr")
 
 
 def _f1(totals: Floats) -> Floats:
+    """The weighted F1 of each row of summed `_f1_counts`."""
     true_positives, support, called = np.split(totals, 3, axis=1)
     by_class = 2 * true_positives / np.maximum(support + called, 1e-300)
     scores: Floats = (by_class * support).sum(axis=1) / support.sum(axis=1)
     return scores
 
 
-def _interval(
+def _bootstrap(
     counts: sparse.csr_matrix,
     groups: Sequence[str],
     statistic: Callable[[Floats], Floats],
     worst: Floats,
     best: Floats,
 ) -> Interval:
-    """`statistic` maps rows of summed `counts` to figures. `worst` and `best` are the counts
-    of one clip that lowers or raises it most.
+    """The interval of `statistic`, which maps each row of summed `counts` to a figure.
+
+    `counts` has a row for each clip. `worst` and `best` are the rows of a clip that would lower
+    and raise the figure most.
     """
     names, group_of = np.unique(groups, return_inverse=True)
     by_group = sparse.identity(len(names), format="csr")[group_of].T @ counts

@@ -9,7 +9,7 @@ from cabinbench.core.model.description import ModelCard
 
 
 def over_thresholds(scored: Sequence[ClipRecord], card: ModelCard) -> Thresholds | None:
-    """None unless there are clips of the alarm class and of another."""
+    """The ROC curve and its area, or None unless there are clips both with and without alarms."""
     is_alarm = np.array([record.label == card.alarm for record in scored], bool)
     if is_alarm.all() or not is_alarm.any():
         return None
