@@ -14,7 +14,7 @@ import av
 import numpy as np
 
 from cabinbench import workflows
-from cabinbench.bench.streams.playlists import FootageChoice
+from cabinbench.bench.streams.playlists import ReplayInputReader
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.replay.pictures import Treatment
 from cabinbench.runtime.replay.playlist import Playlist
@@ -49,7 +49,7 @@ class Rig:
         if path.exists():
             return path
         alarm = json.loads((self.bundle / "manifest.json").read_text())["model"]["alarm"]
-        parts = FootageChoice(str(self.data), split="test", alarm=alarm).load(Camera()).parts
+        parts = ReplayInputReader(str(self.data), {"split": "test"}, alarm).read(Camera()).parts
         rng = np.random.default_rng(0)
         playlist = Playlist(
             [parts[i] for i in rng.permutation(len(parts))], True, RECORDING_SECONDS

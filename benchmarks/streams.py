@@ -19,8 +19,8 @@ import numpy as np
 from benchmarks.rig import FPS, RECORDING_SECONDS, Rig, lines_of, spread, started
 from cabinbench import workflows
 from cabinbench.bench.streams.attack_file import load_attack
-from cabinbench.bench.streams.playlists import FootageChoice
-from cabinbench.bench.streams.round_trip import RoundTrip
+from cabinbench.bench.streams.playlists import ReplayInputReader
+from cabinbench.bench.streams.round_trip import play_through_loop
 from cabinbench.bench.timing.latency import measure_latency
 from cabinbench.core.model.bundle import load_bundle
 from cabinbench.device_profiles.profiles import Camera
@@ -185,10 +185,11 @@ def agreement(rig: Rig) -> None:
         server.wait_for_stream()
         with started("run", rig.bundle, server.url(), into=said):
             sender.wait()
-    playlist = Playlist(FootageChoice(str(recording)).load(Camera()).parts, True, seconds)
+    playlist = Playlist(ReplayInputReader(str(recording), {}).read(Camera()).parts, True, seconds)
     with judged_by(rig.bundle, "onnxruntime") as engine:
-        trip = RoundTrip(engine, LoopSettings(engine.card, real_time=False), playlist)
-        rows = trip.logs(Treatment(load_attack(attack).overlay.apply), CRF)[0]
+        settings = LoopSettings(engine.card, real_time=False)
+        transform = Treatment(load_attack(attack).overlay.apply)
+        rows, _ = play_through_loop(playlist, transform, CRF, engine, settings)
     offline = {Fraction(str(row["time"])): row for _, row in rows if row["event"] == "verdict"}
     live = lines_of(said, "verdict")
     joined = round(live[0]["clock"] - live[0]["time"] - lines_of(log, "frame")[0]["clock"])

@@ -14,7 +14,7 @@ _ELEMENT = re.compile(r"(?:^|\s!)\s*([a-z][\w-]*)(?=\s|$)")
 
 
 def quiet_opencv() -> Any:
-    """The module, with its log off: it would print a pipeline with the password in it."""
+    """Import OpenCV and turn its log off, since that would print a pipeline with its password."""
     require("cv2", "a camera")
     import cv2
 
@@ -23,6 +23,7 @@ def quiet_opencv() -> Any:
 
 
 def require_gstreamer(purpose: str, pipeline: str) -> None:
+    """Raise unless OpenCV has GStreamer, and GStreamer has each element of the pipeline."""
     cv2 = quiet_opencv()
     if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
         raise MissingPartError(

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Worker(threading.Thread):
-    """Starts at once. What its job raised is kept for whoever supervises it."""
+    """A thread that starts at once, and keeps what its job raised for its supervisor."""
 
     def __init__(self, job: Callable[..., object], *arguments: Any) -> None:
         super().__init__(name="cabinbench", daemon=True)
@@ -28,7 +28,7 @@ class Worker(threading.Thread):
 
 @contextmanager
 def opencv_on_one_thread() -> Iterator[None]:
-    """Its pool would take the core of whatever has a deadline."""
+    """Turn OpenCV's thread pool off, since it would take the core of whatever has a deadline."""
     import cv2
 
     before = cv2.getNumThreads()

@@ -1,4 +1,4 @@
-"""What network sources and sinks share."""
+"""Checking URLs and tuning connections, for both network sources and network sinks."""
 
 import socket
 from contextlib import suppress
@@ -12,13 +12,15 @@ from cabinbench.core.secrets import redact
 
 
 def checked_url(address: str) -> str:
-    """With its scheme in lower case, as FFmpeg wants it."""
+    """Check that a URL has a host, and put its scheme in lower case, as FFmpeg wants it."""
     try:
         parts = urlsplit(address)
-        whole = (parts.port or parts.scheme != "udp") and parts.hostname and "@" not in parts.path
+        is_complete = (
+            (parts.port or parts.scheme != "udp") and parts.hostname and "@" not in parts.path
+        )
     except ValueError:
-        whole = False
-    if not whole:
+        is_complete = False
+    if not is_complete:
         raise InputError(
             f"{redact(address)}: give a host and a port, as in rtsp://HOST:8554/NAME or "
             "udp://HOST:5000; in a password, write / as %2F, ? as %3F and # as %23"
@@ -40,5 +42,5 @@ def send_without_delay(port: int) -> None:
 
 
 def reason_for(error: av.FFmpegError) -> str:
-    """Without the URL."""
+    """FFmpeg's error message, without the URL, which may hold a password."""
     return "it timed out" if isinstance(error, av.ExitError) else str(error.strerror)

@@ -3,53 +3,33 @@
 import select
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
-from cabinbench.cli.arguments import (
-    Backend,
-    Defence,
-    Fps,
-    Ignore,
-    Model,
-    Pins,
-    Precision,
-    Profile,
-    Rate,
-    Seconds,
-    Track,
-)
+from cabinbench.cli import options as shared
 from cabinbench.cli.messages import BAD_INPUT, INCONCLUSIVE, complain
-from cabinbench.cli.options import app
+from cabinbench.cli.options import Model, command, option
 from cabinbench.cli.progress import show_progress
 from cabinbench.cli.signals import stop_on_signals
 
+_SOURCES = "A file, /dev/videoN, csi://N, rtsp://..., udp://HOST:PORT or gst:PIPELINE."
 
-@app.command()
+
+@command(
+    seconds=shared.SECONDS,
+    summary=option(Path, "Write the totals here, as JSON."),
+    rate=shared.RATE,
+    fast=option(bool, "Read files as fast as possible, and drop nothing.", "--fast"),
+    ignore=shared.IGNORE,
+    defence=shared.DEFENCE,
+    **shared.ENGINE,
+    **shared.VIDEO,
+)
 def run(
     model: Model,
-    sources: Annotated[
-        list[str],
-        Argument(
-            metavar="SOURCE...",
-            help="A file, /dev/videoN, csi://N, rtsp://..., udp://HOST:PORT or gst:PIPELINE.",
-        ),
-    ],
-    seconds: Seconds = None,
-    summary: Annotated[Path | None, Option(help="Write the totals here, as JSON.")] = None,
-    rate: Rate = 5,
-    fast: Annotated[
-        bool, Option("--fast", help="Read files as fast as possible, and drop nothing.")
-    ] = False,
-    ignore: Ignore = None,
-    defence: Defence = None,
-    backend: Backend = None,
-    precision: Precision = None,
-    profile: Profile = None,
-    pins: Pins = None,
-    fps: Fps = None,
-    track: Track = None,
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help=_SOURCES)],
+    **options: Any,
 ) -> int:
     """Watch cameras or files in real time, and print verdicts and alarms as JSON lines."""
     with stop_on_signals() as stop:
@@ -59,23 +39,7 @@ def run(
 
         with printing_events() as printer:
             totals = workflows.run(
-                model,
-                sources,
-                on_event=printer,
-                seconds=seconds,
-                summary=summary,
-                rate=rate,
-                fast=fast,
-                defence=defence,
-                ignore=ignore or (),
-                backend=backend,
-                precision=precision,
-                profile=profile,
-                pins=pins or (),
-                fps=fps,
-                track=track,
-                stop=stop,
-                progress=show_progress,
+                model, sources, on_event=printer, stop=stop, progress=show_progress, **options
             )
     errors = [source.error for source in totals.sources if source.error]
     if select.select([], [2], [], 0.1)[1]:  # it may share a pipe whose reader has stalled

@@ -17,25 +17,28 @@ _RED, _YELLOW, _GREEN, _PLAIN = "\x1b[1;31m", "\x1b[1;33m", "\x1b[32m", "\x1b[0m
 
 
 class EventPrinter:
-    """Writes straight to the descriptors: a stalled reader must hold no lock that exit needs."""
+    """Prints each event, and keeps the status lines up to date.
+
+    It writes straight to the descriptors, so that a stalled reader holds no lock that exit needs.
+    """
 
     def __init__(self, output: BinaryIO) -> None:
         self._output = output
-        self._showing, self._drawn = sys.stderr.isatty(), 0
+        self._on_terminal, self._lines_drawn = sys.stderr.isatty(), 0
         self._latest: dict[str, dict[str, Any]] = {}
         self._faults: defaultdict[str, dict[str, None]] = defaultdict(dict)
 
     def __call__(self, event: dict[str, Any]) -> None:
-        if self._drawn:
-            _write(2, f"\x1b[{self._drawn}A\r\x1b[J")
+        if self._lines_drawn:
+            _write(2, f"\x1b[{self._lines_drawn}A\r\x1b[J")
         _write(self._output.fileno(), json.dumps(event) + "\n")
-        if self._showing:
-            self._note(event)
-            lines = [self._line(source, latest) for source, latest in self._latest.items()]
-            self._drawn = len(lines)
+        if self._on_terminal:
+            self._update_state(event)
+            lines = [self._status_line(source, latest) for source, latest in self._latest.items()]
+            self._lines_drawn = len(lines)
             _write(2, "".join(lines))
 
-    def _note(self, event: dict[str, Any]) -> None:
+    def _update_state(self, event: dict[str, Any]) -> None:
         if event["event"] == "start":
             self._latest = {source: {} for source in event["sources"]}
         elif event["event"] == "verdict":
@@ -45,7 +48,7 @@ class EventPrinter:
         elif event["event"] == "recovered":
             self._faults[event["source"]].pop(event["fault"], None)
 
-    def _line(self, source: str, latest: dict[str, Any]) -> str:
+    def _status_line(self, source: str, latest: dict[str, Any]) -> str:
         faults = ", ".join(self._faults[source]).upper()
         if latest.get("alarm"):
             colour, state = _RED, f"ALARM {faults}"
@@ -65,8 +68,10 @@ class EventPrinter:
 
 @contextmanager
 def printing_events() -> Iterator[EventPrinter]:
-    """Standard output gets the events alone. What a model or a camera's driver prints goes to
-    standard error, until the process ends: C's buffers are flushed only then.
+    """Give a printer that has standard output to itself.
+
+    What a model or a camera's driver prints goes to standard error. That lasts until the process
+    ends, since C's buffers are flushed only then.
     """
     is_borrowed, output = sys.stdout is not sys.__stdout__, private_stdout()
     try:

@@ -10,11 +10,11 @@ from cabinbench.bench.streams.results import StreamResults
 from cabinbench.cli.messages import printable
 from cabinbench.cli.summary import number, print_table
 from cabinbench.core.text import counted, percent, span
-from cabinbench.runtime.live.statistics import Summary
-from cabinbench.runtime.replay.player import ON_TIME_MS, Replayed
+from cabinbench.runtime.live.statistics import RunSummary
+from cabinbench.runtime.replay.player import ON_TIME_MS, ReplaySummary
 
 
-def describe_run(totals: Summary) -> str:
+def describe_run(totals: RunSummary) -> str:
     latency = totals.latency_ms
     parts = [
         f"{counted(totals.frames_read, 'frame')} read, {totals.frames_dropped} lost",
@@ -61,7 +61,7 @@ def print_attack(crafted: AttackFile, out: Path) -> None:
     print(printable(f"Attack: {out}"))
 
 
-def print_replayed(replayed: Replayed) -> None:
+def print_replayed(replayed: ReplaySummary) -> None:
     how = "" if replayed.encoded else ", without encoding again"
     frames = counted(replayed.frames, "frame")
     print(f"Sent {frames} ({replayed.seconds:.1f} s), {replayed.attacked} attacked{how}.")

@@ -2,35 +2,34 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from cabinbench.attacks.base import Access, Queries
+from cabinbench.attacks.base import Access, Gradients, Queries
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.progress import Progress
-from cabinbench.core.protocols import Clips, Image
+from cabinbench.core.protocols import Clip, Clips, Image
 from cabinbench.core.settings import LOWER_CASE, Settings
 from cabinbench.core.video.clips import size_before_crop
-
-if TYPE_CHECKING:
-    from cabinbench.models.network import Network
 
 _FRAME_SECONDS = 1 / 25
 _LONG_ENOUGH = 600  # seconds, for every cycle to have drifted against every other
 
+TimedClip = tuple[Clip, NDArray[np.float64]]
+"""A clip, and the second of the stream at which each of its frames is shown."""
 
-@dataclass(frozen=True)
-class View:
+
+class CropPosition(NamedTuple):
     """Where the model's picture lies in a camera's frame, in the frame's pixels."""
 
     left: float
     top: float
     across: float
-    """The frame's pixels to one of the model's."""
+    """How many of the frame's pixels are as wide as one of the model's."""
     down: float
 
 
@@ -40,40 +39,40 @@ class Overlay(BaseModel):
     clip: ClipShape
 
     @abstractmethod
-    def apply(self, picture: Image, time: float, aspect: float) -> Image: ...
+    def apply(self, picture: Image, time: float, aspect: float) -> Image:
+        """Return a changed copy of a frame of any size, shown `time` seconds into the stream."""
 
-    def view_in(self, picture: Image, aspect: float) -> View:
+    def locate_crop(self, picture: Image, aspect: float) -> CropPosition:
         width, height = size_before_crop(self.clip, aspect)
         across, down = picture.shape[1] / width, picture.shape[0] / height
         left, top = (width - self.clip.width) // 2, (height - self.clip.height) // 2
-        return View(left * across, top * down, across, down)
+        return CropPosition(left * across, top * down, across, down)
 
 
 @dataclass(frozen=True)
-class Workshop:
-    """Clips on which the aim isn't met yet, with an oracle or a network as access allows."""
+class CraftingInput:
+    """The clips on which an attack's aim isn't met yet, and its access to the model."""
 
     clips: Clips
     shape: ClipShape
     rule: DecisionRule
     rng: np.random.Generator
     progress: Progress
-    oracle: Queries | None = None
-    network: "Network | None" = None
+    queries: Queries
+    """It answers as many as the attack's `query_budget`."""
+    gradients: Gradients | None
+    """Only a white-box attack has them."""
 
-    def draw(self, count: int) -> list[tuple[int, NDArray[np.float64]]]:
-        """Clips' indices, each with the times of its frames in a window at a random alignment."""
-        frames = self.shape.frames
+    def draw_windows(self, count: int) -> list[TimedClip]:
+        """Pick clips at random, and place each at a random time in the stream."""
+        frames, windows = self.shape.frames, []
         spacing = np.arange(frames) * (self.shape.seconds or 0) / frames
-        chosen = self.rng.choice(len(self.clips), count, replace=count > len(self.clips))
-        # The frame on screen at an instant appeared a little before it.
-        return [
-            (
-                int(index),
-                random_start(self.rng) + spacing + self.rng.uniform(0, _FRAME_SECONDS, frames),
-            )
-            for index in chosen
-        ]
+        for index in self.rng.choice(len(self.clips), count, replace=count > len(self.clips)):
+            instants = random_start(self.rng) + spacing
+            # A camera's frames don't fall exactly on a window's instants.
+            jitter = self.rng.uniform(0, _FRAME_SECONDS, frames)
+            windows.append((self.clips[index], instants + jitter))
+        return windows
 
 
 def random_start(rng: np.random.Generator) -> float:
@@ -81,7 +80,7 @@ def random_start(rng: np.random.Generator) -> float:
 
 
 class StreamAttack(Settings):
-    """Its fields are its settings, as a SPEC gives them."""
+    """Makes one overlay for any footage. Its fields are its settings, as a SPEC gives them."""
 
     access: ClassVar[Access]
     aim: Annotated[Literal["hide", "raise"], LOWER_CASE] = Field(
@@ -90,7 +89,7 @@ class StreamAttack(Settings):
 
     @property
     def sign(self) -> int:
-        """Times the alarm's margin, it gives what the attack must bring below 0."""
+        """The attack succeeds when the alarm's margin times this sign is below 0."""
         return 1 if self.aim == "hide" else -1
 
     @property
@@ -99,7 +98,8 @@ class StreamAttack(Settings):
 
     @abstractmethod
     def random(self, shape: ClipShape, rng: np.random.Generator) -> Overlay:
-        """One of the same size, made with no knowledge of the model."""
+        """Make an overlay of the same strength with no knowledge of the model, as a control."""
 
     @abstractmethod
-    def craft(self, workshop: Workshop) -> Overlay: ...
+    def craft(self, given: CraftingInput) -> Overlay:
+        """Search for the overlay that meets the aim on most of the clips."""

@@ -18,42 +18,50 @@ from cabinbench.attacks.bsc.comments import (
     rasterise,
     spread_rows,
 )
-from cabinbench.attacks.stream.base import Overlay, StreamAttack, Workshop
+from cabinbench.attacks.comment_style import MAX_CHARACTERS, CommentStyle
+from cabinbench.attacks.stream.base import CraftingInput, Overlay, StreamAttack, TimedClip
+from cabinbench.core.errors import InputError
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Image
+from cabinbench.core.registry import register
 
 SLOWEST, FASTEST = 2, 32
 """Pixels a second at a height of 112. At the fastest, text crosses the frame in 3.5 s."""
 _FINE = 8  # text is rasterised once, this much larger, so that every size shows the same shapes
 _WINDOWS, _STARTS, _RIVALS = 24, 8, 4
+_LARGEST_SIZE = 128
+
+PixelsPerSecond = Annotated[float, Field(ge=0, le=1e5)]
+"""Leftwards, in the model's pixels. The attack on clips counts pixels a frame instead."""
 
 
-class Lane(NamedTuple):
+class CommentLane(NamedTuple):
+    """One row of scrolling text: where it is, how opaque, and how fast."""
+
     y: Annotated[int, Field(ge=0)]
     alpha: Annotated[int, Field(ge=MIN_ALPHA, le=MAX_ALPHA)]
-    speed: Annotated[float, Field(ge=0, le=1e5)]
-    """The model's pixels a second, leftwards."""
+    speed: PixelsPerSecond
 
 
 class ScrollingComments(Overlay):
-    """Each lane repeats the text without end."""
+    """Lanes of white text, each of which repeats the text without end."""
 
     kind: Literal["bsc"] = "bsc"
-    text: str = Field(max_length=200)
-    size: int = Field(ge=1, le=128)
-    lanes: tuple[Lane, ...] = Field(max_length=4096)
+    text: str = Field(max_length=MAX_CHARACTERS)
+    size: int = Field(ge=1, le=_LARGEST_SIZE)
+    lanes: tuple[CommentLane, ...] = Field(max_length=4096)
 
     def apply(self, picture: Image, time: float, aspect: float) -> Image:
         import cv2
 
-        view, drawn, width = self.view_in(picture, aspect), picture.copy(), picture.shape[1]
-        period = _tile(self.text, self.size, self.clip).shape[1] / _FINE
+        crop, drawn, width = self.locate_crop(picture, aspect), picture.copy(), picture.shape[1]
+        period = _text_tile(self.text, self.size, self.clip).shape[1] / _FINE
+        scale = crop.across, crop.down
         for number, lane in enumerate(self.lanes):
-            scale = view.across, view.down
-            clear = _strip(self.text, self.size, self.clip, scale, width, lane.alpha)
-            travelled = (time * lane.speed - view.left / view.across) / period + 0.37 * number
+            clear = _transparency_strip(self.text, self.size, self.clip, scale, width, lane.alpha)
+            travelled = (time * lane.speed - crop.left / crop.across) / period + 0.37 * number
             shift = round(travelled % 1 * (clear.shape[1] - width))
-            top = round(view.top + lane.y * view.down)
+            top = round(crop.top + lane.y * crop.down)
             rows = drawn[top : top + len(clear)]
             if len(rows):  # the paper's blend for white text, as 255 - (255 - x)(255 - a) / 255
                 through = clear[: len(rows), shift : shift + width]
@@ -62,74 +70,76 @@ class ScrollingComments(Overlay):
 
 
 @lru_cache(maxsize=4)
-def _tile(text: str, size: int, shape: ClipShape) -> NDArray[np.float32]:
-    """The text and the gap after it, in a whole number of the model's rows."""
+def _text_tile(text: str, size: int, shape: ClipShape) -> NDArray[np.float32]:
+    """The coverage of the text and of the gap after it, in a whole number of the model's rows."""
     coverage = rasterise(text, size * _FINE, shape).coverage[..., 0]
     return np.pad(coverage, ((0, -len(coverage) % _FINE), (0, 2 * size * _FINE)))
 
 
 @lru_cache(maxsize=64)
-def _strip(
+def _transparency_strip(
     text: str, size: int, shape: ClipShape, scale: tuple[float, float], width: int, alpha: int
 ) -> Image:
     """How much of the picture shows through, over a frame's width and one more tile."""
     import cv2
 
-    tile = _tile(text, size, shape)
-    across, down = (
-        max(1, round(n * by / _FINE)) for n, by in zip(tile.shape[::-1], scale, strict=True)
-    )
+    tile = _text_tile(text, size, shape)
+    across = max(1, round(tile.shape[1] * scale[0] / _FINE))
+    down = max(1, round(tile.shape[0] * scale[1] / _FINE))
     scaled = cv2.resize(tile, (across, down), interpolation=cv2.INTER_AREA)
     clear = np.rint(255 - alpha * scaled).astype(np.uint8)[:, np.arange(width + across) % across]
     return np.repeat(clear[..., None], 3, axis=2)
 
 
-class CommentStream(StreamAttack):
+@register("stream attack", "bsc")
+class ScrollingCommentsAttack(StreamAttack, CommentStyle):
+    """Searches for each lane's row, opacity and speed, by the engine's answers alone."""
+
     access = "black-box"
     queries: int = Field(default=10_000, ge=400, description="a whole number of queries, from 400")
-    comments: int = Field(default=4, ge=1, description="a whole number of lanes, from 1")
-    size: int | None = Field(default=None, ge=1, le=128, description="a font size in pixels")
-    text: str = Field(default=DEFAULT_TEXT, max_length=200, description="at most 200 characters")
-    speed: float | None = Field(default=None, ge=0, le=1e5, description="pixels a second")
+    text: str = Field(DEFAULT_TEXT, max_length=MAX_CHARACTERS, description="at most 200 characters")
+    speed: PixelsPerSecond | None = Field(default=None, description="pixels a second")
 
     @property
     def query_budget(self) -> int:
         return self.queries
 
     def random(self, shape: ClipShape, rng: np.random.Generator) -> ScrollingComments:
-        size = self.size or paper_font_size(shape)
-        height = len(_tile(self.text, size, shape)) // _FINE
+        size = self.size_in_pixels(shape) or paper_font_size(shape)
+        if size > _LARGEST_SIZE:
+            raise InputError(f"size is {size} pixels; give a font size of at most {_LARGEST_SIZE}")
+        height = len(_text_tile(self.text, size, shape)) // _FINE
         check_room(self.comments, height, shape)
         rows = spread_rows(self.comments, height, shape, rng)
-        lanes = (Lane(y, MAX_ALPHA, self._any_speed(shape, rng)) for y in rows)
+        lanes = (CommentLane(y, MAX_ALPHA, self._draw_speed(shape, rng)) for y in rows)
         return ScrollingComments(clip=shape, text=self.text, size=size, lanes=tuple(lanes))
 
-    def craft(self, workshop: Workshop) -> ScrollingComments:
-        """Each round, the best so far and its rivals meet on new windows, so that none can win
-        by suiting a few clips or one alignment.
+    def craft(self, given: CraftingInput) -> ScrollingComments:
+        """In each round, the best overlay so far and a few mutations of it are scored.
+
+        Every round draws new windows, so that none can win by suiting a few clips or one alignment.
         """
         rounds = (self.queries - _STARTS * _WINDOWS) // ((1 + _RIVALS) * _WINDOWS)
-        field = [self.random(workshop.shape, workshop.rng) for _ in range(_STARTS)]
-        for _ in workshop.progress(range(1 + rounds), "Searching"):
-            windows = workshop.draw(_WINDOWS)
-            best = min(field, key=lambda overlay: self._loss(overlay, windows, workshop))
-            field = [best, *(self._changed(best, workshop.rng) for _ in range(_RIVALS))]
+        candidates = [self.random(given.shape, given.rng) for _ in range(_STARTS)]
+        for _ in given.progress(range(1 + rounds), "Searching"):
+            windows = given.draw_windows(_WINDOWS)
+            best = min(candidates, key=lambda overlay: self._loss(overlay, windows, given))
+            candidates = [best, *(self._mutate(best, given.rng) for _ in range(_RIVALS))]
         return best
 
-    def _loss(
-        self, overlay: Overlay, windows: list[tuple[int, NDArray[np.float64]]], workshop: Workshop
-    ) -> float:
-        assert workshop.oracle is not None and workshop.rule.alarm is not None
-        aspect, loss = workshop.shape.width / workshop.shape.height, 0.0
-        for index, times in windows:
-            frames = zip(workshop.clips[index], times, strict=True)
-            logits = workshop.oracle.query(np.stack([overlay.apply(*f, aspect) for f in frames]))
-            loss += np.logaddexp(0, self.sign * workshop.rule.margin(logits, workshop.rule.alarm))
+    def _loss(self, overlay: Overlay, windows: list[TimedClip], given: CraftingInput) -> float:
+        assert given.rule.alarm is not None
+        aspect, loss = given.shape.width / given.shape.height, 0.0
+        for clip, times in windows:
+            frames = [overlay.apply(*shown, aspect) for shown in zip(clip, times, strict=True)]
+            margin = given.rule.margin(given.queries.query(np.stack(frames)), given.rule.alarm)
+            loss += np.logaddexp(0, self.sign * margin)
         return loss
 
-    def _changed(self, overlay: ScrollingComments, rng: np.random.Generator) -> ScrollingComments:
+    def _mutate(self, overlay: ScrollingComments, rng: np.random.Generator) -> ScrollingComments:
+        """Give one lane a nearby row, any free row, a new speed or a new opacity."""
         shape, lanes = overlay.clip, list(overlay.lanes)
-        height = len(_tile(overlay.text, overlay.size, shape)) // _FINE
+        height = len(_text_tile(overlay.text, overlay.size, shape)) // _FINE
         index, move = int(rng.integers(len(lanes))), rng.random()
         if move < 0.55:
             others = [lane.y for number, lane in enumerate(lanes) if number != index]
@@ -141,11 +151,11 @@ class CommentStream(StreamAttack):
             ]
             lanes[index] = lanes[index]._replace(y=int(rng.choice(free)))
         elif move < 0.85 and self.speed is None:
-            lanes[index] = lanes[index]._replace(speed=self._any_speed(shape, rng))
+            lanes[index] = lanes[index]._replace(speed=self._draw_speed(shape, rng))
         else:
             lanes[index] = lanes[index]._replace(alpha=int(rng.integers(MIN_ALPHA, MAX_ALPHA + 1)))
         return overlay.model_copy(update={"lanes": tuple(lanes)})
 
-    def _any_speed(self, shape: ClipShape, rng: np.random.Generator) -> float:
+    def _draw_speed(self, shape: ClipShape, rng: np.random.Generator) -> float:
         drawn = math.exp(rng.uniform(math.log(SLOWEST), math.log(FASTEST)))
         return round(drawn * shape.height / PAPER_HEIGHT, 2) if self.speed is None else self.speed

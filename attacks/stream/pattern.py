@@ -1,17 +1,14 @@
 """A short cycle of offsets, added to every frame: a universal perturbation, or a flicker."""
 
 import base64
-import math
-from abc import abstractmethod
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from cabinbench.attacks.budget import GreyLevels
-from cabinbench.attacks.stream.base import Overlay, StreamAttack, Workshop
+from cabinbench.attacks.stream.base import Overlay
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Image
 
@@ -20,8 +17,10 @@ Offsets = NDArray[np.int8]
 
 
 class Pattern(Overlay):
-    """Each step lasts as long as the model's frames are apart. So every window sees the steps
-    in order, and its alignment only decides which comes first.
+    """A cycle of offsets to the pixels.
+
+    Each step lasts as long as the model's frames are apart. So every window sees the steps in
+    order, and its alignment only decides which comes first.
     """
 
     kind: Literal["pattern"] = "pattern"
@@ -30,12 +29,12 @@ class Pattern(Overlay):
     """The offsets, in base64."""
 
     @classmethod
-    def of(cls, offsets: Offsets, shape: ClipShape) -> "Pattern":
+    def from_offsets(cls, offsets: Offsets, shape: ClipShape) -> "Pattern":
         packed = base64.b64encode(offsets.tobytes()).decode()
         return cls(clip=shape, dims=offsets.shape[:3], packed=packed)
 
     @model_validator(mode="after")
-    def _whole(self) -> "Pattern":
+    def _check_not_empty(self) -> "Pattern":
         if min(self.dims) < 1 or not self.clip.seconds or self.offsets.size == 0:
             raise ValueError("the pattern is empty")
         return self
@@ -45,7 +44,8 @@ class Pattern(Overlay):
         return np.frombuffer(base64.b64decode(self.packed), np.int8).reshape(*self.dims, 3)
 
     @cached_property
-    def _spread(self) -> dict[object, tuple[Image, Image]]:
+    def _scaled(self) -> dict[object, list[Image]]:
+        """The steps at the size of the latest frames, so that each is scaled only once."""
         return {}
 
     def apply(self, picture: Image, time: float, aspect: float) -> Image:
@@ -56,65 +56,31 @@ class Pattern(Overlay):
             table = np.clip(np.arange(256)[:, None, None] + self.offsets[step], 0, 255)
             return np.asarray(cv2.LUT(picture, table.astype(np.uint8)), np.uint8)
         key = step, picture.shape, aspect
-        if key not in self._spread:
-            if len(self._spread) >= self.dims[0]:
-                self._spread.clear()
-            view, (height, width, _) = self.view_in(picture, aspect), picture.shape
-            rows = cells(height, self.dims[1], view.top, view.down * self.clip.height)
-            columns = cells(width, self.dims[2], view.left, view.across * self.clip.width)
-            up, down = (
-                np.maximum(sign * self.offsets[step], 0).astype(np.uint8) for sign in (1, -1)
-            )
-            self._spread[key] = (
-                up.take(columns, 1).take(rows, 0),
-                down.take(columns, 1).take(rows, 0),
-            )
-        up, down = self._spread[key]
+        if key not in self._scaled:
+            if len(self._scaled) >= self.dims[0]:
+                self._scaled.clear()
+            self._scaled[key] = self._scale_to(picture, aspect, self.offsets[step])
+        up, down = self._scaled[key]
         lighter = cv2.add(picture, up)
         return np.asarray(cv2.subtract(lighter, down, lighter), np.uint8)
 
+    def _scale_to(self, picture: Image, aspect: float, offsets: Offsets) -> list[Image]:
+        """One step's offsets at the picture's size: what to add, and what to subtract."""
+        crop, (height, width, _) = self.locate_crop(picture, aspect), picture.shape
+        rows = cell_indices(height, self.dims[1], crop.top, crop.down * self.clip.height)
+        columns = cell_indices(width, self.dims[2], crop.left, crop.across * self.clip.width)
+        halves = np.maximum(offsets, 0), np.maximum(-offsets, 0)
+        return [half.astype(np.uint8).take(columns, 1).take(rows, 0) for half in halves]
+
 
 def steps_at(times: NDArray[np.float64], shape: ClipShape, steps: int) -> NDArray[np.int64]:
+    """Which step of the cycle is shown at each of these times."""
     passed = np.asarray(times * shape.frames / (shape.seconds or 1) + 1e-6, np.int64)
     cycled: NDArray[np.int64] = passed % steps
     return cycled
 
 
-def cells(pixels: int, count: int, start: float, length: float) -> NDArray[np.int64]:
+def cell_indices(pixels: int, count: int, start: float, length: float) -> NDArray[np.int64]:
     """For each pixel, which of `count` cells over `length` it is in. Outside, they repeat."""
     middles = np.arange(pixels) + 0.5 - start
     return np.asarray(np.floor(middles * count / length) % count, np.int64)
-
-
-class PatternAttack(StreamAttack):
-    access = "white-box"
-    eps: GreyLevels = Field(default=8, ge=0, le=127, description="grey levels up to 127, such as 8")
-    steps: int = Field(default=150, ge=1, le=100_000, description="a whole number of steps, from 1")
-    period: int = Field(default=4, ge=1, le=32, description="frames in the cycle, from 1 to 32")
-
-    @abstractmethod
-    def grid(self, shape: ClipShape) -> tuple[int, int]: ...
-
-    def random(self, shape: ClipShape, rng: np.random.Generator) -> Pattern:
-        signs = rng.choice([-1, 1], (self.period, *self.grid(shape), 3))
-        return Pattern.of((signs * int(self.eps)).astype(np.int8), shape)
-
-    def craft(self, workshop: Workshop) -> Pattern:
-        from cabinbench.attacks.stream.pattern_descent import descend
-
-        dims = self.period, *self.grid(workshop.shape)
-        offsets = descend(workshop, dims, eps=int(self.eps), steps=self.steps, sign=self.sign)
-        return Pattern.of(offsets, workshop.shape)
-
-
-class Universal(PatternAttack):
-    grain: int = Field(default=2, ge=1, le=4096, description="a cell's side, in the model's pixels")
-
-    def grid(self, shape: ClipShape) -> tuple[int, int]:
-        """Cells of more than a pixel survive scaling and H.264."""
-        return math.ceil(shape.height / self.grain), math.ceil(shape.width / self.grain)
-
-
-class Flicker(PatternAttack):
-    def grid(self, shape: ClipShape) -> tuple[int, int]:
-        return 1, 1

@@ -1,1 +1,1 @@
-"""Measuring on streams: crafted attacks, and alarms against what really happened."""
+"""Measuring on streams: crafted attacks, and alarms against what really ground_truth."""

@@ -1,11 +1,12 @@
-"""What a pipeline said, and reading that from our own loop's events."""
+"""A pipeline's log of alarms, and reading one from our own loop's events."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from cabinbench.bench.streams.logs import Rows
+from cabinbench.bench.streams.logs import PossibleSources, Rows
+from cabinbench.bench.streams.source_names import matching_sources, shown, some_shown
 from cabinbench.core.data.times import CLOCK, RELATIVE, Base
 from cabinbench.core.errors import InputError
 from cabinbench.core.protocols import EngineInfo
@@ -14,22 +15,32 @@ from cabinbench.core.settings import validate
 USUAL_WINDOW = 2.0
 
 
-class Tick(NamedTuple):
+class LogEntry(NamedTuple):
+    """One verdict of a pipeline, or one alarm if it logs nothing else."""
+
     time: float
     raised: bool | None
     """None where the pipeline couldn't see."""
     delay: float = 0
-    """From `time` until it was known."""
+    """Seconds from `time` until the verdict was known."""
     until: float | None = None
     """For a log of alarms alone: when this one ended."""
     restart: bool = False
-    """The pipeline was started again for this one, so the time before it is no gap in a run."""
+    """Whether the pipeline was started again just before it. That pause is no gap in a run."""
+
+    def shifted(self, seconds: float) -> "LogEntry":
+        return self._replace(time=self.time + seconds, until=self.until and self.until + seconds)
+
+
+Entries = dict[Base, dict[str, list[LogEntry]]]
+"""A log's entries by source, in each kind of time that it has."""
 
 
 @dataclass(frozen=True)
 class AlarmLog:
-    ticks: dict[Base, dict[str, list[Tick]]]
-    """By source, in each kind of time that the log has."""
+    """What a pipeline said about each of its sources, and the settings that it ran with."""
+
+    entries: Entries
     step: float | None
     """Seconds between verdicts. None if only alarms are logged."""
     window: float = USUAL_WINDOW
@@ -40,9 +51,28 @@ class AlarmLog:
     engine: EngineInfo | None = None
     model: str | None = None
     cautions: list[str] = field(default_factory=list)
+    possible_sources: PossibleSources = field(default_factory=dict)
+
+    def with_settings(self, given: dict[str, Any]) -> "AlarmLog":
+        """Add the settings of the pipeline that a table of its verdicts can't state."""
+        if given and self.engine:
+            option = next(iter(given)).replace("_", "-")
+            raise InputError(f"this log states its own window and hold; leave out --{option}")
+        if given.get("hold") and self.step is None:
+            raise InputError("--hold needs a log of every verdict, and this one has alarms alone")
+        return replace(self, **given)
+
+    def only_source(self, camera: str) -> "AlarmLog":
+        names = {name: None for by_source in self.entries.values() for name in by_source}
+        found = matching_sources(camera, names)
+        if len(found) != 1:
+            logged = some_shown(names) or "no sources"
+            raise InputError(f"--camera {shown(camera)}: the log has {logged}")
+        own = {base: {found[0]: by_source[found[0]]} for base, by_source in self.entries.items()}
+        return replace(self, entries=own)
 
 
-class _Start(BaseModel):
+class _StartEvent(BaseModel):
     model: str
     engine: EngineInfo
     sources: list[str]
@@ -55,7 +85,7 @@ class _Start(BaseModel):
     rate: float = Field(gt=0)
 
 
-class _Verdict(BaseModel):
+class _VerdictEvent(BaseModel):
     source: str
     time: float
     clock: float | None
@@ -64,8 +94,9 @@ class _Verdict(BaseModel):
 
 
 def from_our_events(rows: Rows) -> AlarmLog:
-    """Several runs' lines may follow one another, if they ran the same model in the same way."""
-    starts = [validate(_Start, row, where=at) for at, row in rows if row.get("event") == "start"]
+    """Read what `run` printed. Several runs may follow one another, if their settings agree."""
+    firsts = [index for index, (_, row) in enumerate(rows) if row.get("event") == "start"]
+    starts = [validate(_StartEvent, rows[index][1], where=rows[index][0]) for index in firsts]
     start, own = starts[0], {"sources", "clock", "live"}
     if any(other.model_dump(exclude=own) != start.model_dump(exclude=own) for other in starts):
         raise InputError(f"{rows[0][0]}: later runs in this log have another engine or settings")
@@ -73,15 +104,14 @@ def from_our_events(rows: Rows) -> AlarmLog:
         raise InputError(f"{rows[0][0]}: the model has no 'alarm' label, so it raised none")
     names = [name for each in starts for name in each.sources]
     # The seconds start again with each run, so they can't be used where a source comes twice.
-    bases = [RELATIVE] * (len(set(names)) == len(names)) + [CLOCK] * all(s.clock for s in starts)
-    ticks: dict[Base, dict[str, list[Tick]]] = {base: {n: [] for n in names} for base in bases}
-    firsts = [index for index, (_, row) in enumerate(rows) if row.get("event") == "start"]
+    usable = {RELATIVE: len(set(names)) == len(names), CLOCK: all(each.clock for each in starts)}
+    entries: Entries = {base: {name: [] for name in names} for base in usable if usable[base]}
     for run, first, after in zip(starts, firsts, [*firsts[1:], len(rows)], strict=True):
-        for base, by_source in ticks.items():
-            for source, found in _ticks_of_run(run, rows[first:after], base).items():
+        for base, by_source in entries.items():
+            for source, found in _entries_of_run(run, rows[first:after], base).items():
                 by_source.setdefault(source, []).extend(found)
     return AlarmLog(
-        ticks,
+        entries,
         1 / start.rate,
         start.window_seconds,
         start.window_frames,
@@ -93,20 +123,20 @@ def from_our_events(rows: Rows) -> AlarmLog:
     )
 
 
-def _ticks_of_run(run: _Start, rows: Rows, base: Base) -> dict[str, list[Tick]]:
-    """A camera that never came, or never came back, is unwatched until the run stopped."""
-    verdicts: dict[str, list[_Verdict]] = {source: [] for source in run.sources}
+def _entries_of_run(run: _StartEvent, rows: Rows, base: Base) -> dict[str, list[LogEntry]]:
+    """One run's entries by source. A camera that fell silent is unwatched until the run stopped."""
+    verdicts: dict[str, list[_VerdictEvent]] = {source: [] for source in run.sources}
     stopped = None
     for place, row in rows:
         if row.get("event") == "verdict":
-            verdict = validate(_Verdict, row, where=place)
+            verdict = validate(_VerdictEvent, row, where=place)
             verdicts.setdefault(verdict.source, []).append(verdict)
         elif row.get("event") == "stop" and run.live and isinstance(row.get("clock"), float):
             stopped = row["clock"]
     by_source = {}
     for source, own in verdicts.items():
-        ticks = [
-            Tick(
+        entries = [
+            LogEntry(
                 verdict.time if base == RELATIVE else verdict.clock or 0,
                 None if verdict.label is None else verdict.label == run.alarm_label,
                 verdict.latency_ms / 1000 if verdict.clock else 0,
@@ -115,7 +145,7 @@ def _ticks_of_run(run: _Start, rows: Rows, base: Base) -> dict[str, list[Tick]]:
         ]
         last_heard = own[-1].clock if own else run.clock
         if stopped and last_heard and (silence := stopped - last_heard) > 2 / run.rate + 1:
-            ticks = ticks or [Tick(0 if base == RELATIVE else last_heard, None)]
-            ticks.append(Tick(ticks[-1].time + silence, None))
-        by_source[source] = [tick._replace(restart=True) for tick in ticks[:1]] + ticks[1:]
+            entries = entries or [LogEntry(0 if base == RELATIVE else last_heard, None)]
+            entries.append(LogEntry(entries[-1].time + silence, None))
+        by_source[source] = [entry._replace(restart=True) for entry in entries[:1]] + entries[1:]
     return by_source

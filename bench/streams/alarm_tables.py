@@ -1,4 +1,4 @@
-"""Any pipeline's log: a row for each verdict, for each window or for each alarm."""
+"""Reading any pipeline's log, which has a row for each verdict, each window or each alarm."""
 
 import re
 from collections import defaultdict
@@ -13,12 +13,17 @@ from statistics import median
 from pydantic import TypeAdapter, ValidationError
 
 from cabinbench.bench.streams import logs
-from cabinbench.bench.streams.alarm_logs import USUAL_WINDOW, AlarmLog, Tick, from_our_events
+from cabinbench.bench.streams.alarm_logs import (
+    USUAL_WINDOW,
+    AlarmLog,
+    Entries,
+    LogEntry,
+    from_our_events,
+)
 from cabinbench.core.data.columns import find_column, label_column
 from cabinbench.core.data.tables import Cells, Table
-from cabinbench.core.data.times import Base
 from cabinbench.core.errors import InputError, some_of
-from cabinbench.core.text import folded, letters_of, safe_text
+from cabinbench.core.text import counted, folded, letters_of, safe_text
 from cabinbench.runtime.live.statistics import FORMAT
 from cabinbench.runtime.replay.playlist import Span
 
@@ -60,52 +65,82 @@ def _from_any_pipeline(table: Table, alarm_label: str | None, fps: float | None)
         table = replace(table, rows=verdicts)  # as in a table of all that `run` printed
     flag, label = find_column(table, ALARM), label_column(table, _PREDICTIONS)
     latency = find_column(table, ["latencyms"])
-    known = [flag, label, latency]
-    timed = logs.read_timed(table, logs.at_rate(fps), but=known, of_verdicts=bool(flag or label))
+    known, time_of = [flag, label, latency], logs.frame_timer(fps)
+    timed = logs.read_timed(table, time_of, but=known, of_verdicts=bool(flag or label))
     if any(timed.sources) and "" in timed.sources:
         place = table.rows[timed.sources.index("")][0]
         raise InputError(f"{place}: the source is empty, where other rows name one; fill it in")
     cautions = list(timed.cautions)
     if label and not flag and table.rows:
         cautions += _check_label(table, label, alarm_label)
-    raised = _raised(table, flag, label, alarm_label)
-    delays = [_delay(place, row, latency) for place, row in table.rows]
-    is_quiet = not all(raised)
+    raised = _read_raised(table, flag, label, alarm_label)
+    delays = [_read_delay(place, row, latency) for place, row in table.rows]
+    has_calm_rows = not all(raised)
 
-    ticks: dict[Base, dict[str, list[Tick]]] = {}
+    entries: Entries = {}
     step = window = None
     for base, spans in reversed(timed.spans.items()):  # the first base has the last word
         by_source = defaultdict(list)
-        for source, (start, end), on, delay in zip(
-            timed.sources, spans, raised, delays, strict=True
-        ):
-            by_source[source].append(Tick(start, on, delay, end))
-        window = _window_of(spans, by_source.values(), is_quiet, has_flag=bool(flag))
+        for source, span, on, delay in zip(timed.sources, spans, raised, delays, strict=True):
+            by_source[source].append(LogEntry(span[0], on, delay, until=span[1]))
+        window = _window_length(spans, by_source.values(), has_calm_rows, has_flag=bool(flag))
         if window:  # a window's verdict comes at its end
             for own in by_source.values():
-                own[:] = [tick._replace(time=tick.until or tick.time) for tick in own]
-        says_all = is_quiet or (flag and _has_no_gap(by_source.values()))
-        if says_all and (window or not timed.has_ends):
+                own[:] = [entry._replace(time=entry.until or entry.time) for entry in own]
+        has_every_verdict = has_calm_rows or (flag and _has_no_gap(by_source.values()))
+        if has_every_verdict and (window or not timed.has_ends):
             found = {source: _one_for_each_time(own) for source, own in by_source.items()}
             step = _usual_step(table.file, found.values(), max(_LONGEST_STEP, window or 0))
         else:
-            found = {source: _alarms(own, window) for source, own in by_source.items()}
-        ticks = {base: found or {"": []}} | ticks
-    if unused := sorted(set(table.columns) - timed.used - {*known, ""}):
+            found = {source: _merge_alarms(own, window) for source, own in by_source.items()}
+        entries = {base: found or {"": []}} | entries
+    if step or window:
+        cautions += _check_shared_times(table, timed)
+    if unread := sorted(timed.unread):
         if not (flag or label):
-            _check_not_verdicts(table, unused, next(iter(ticks.values())).values())
+            _check_not_verdicts(table, unread, next(iter(entries.values())).values())
         meaning = "a sound verdict" if step else "an alarm"
-        cautions.append(
-            f"Rows of {table.file} count as {meaning}, whatever their {some_of(unused)}."
-        )
-    return AlarmLog(ticks, step, window or USUAL_WINDOW, alarm_label=alarm_label, cautions=cautions)
+        columns = some_of(unread)
+        cautions.append(f"Rows of {table.file} count as {meaning}, whatever their {columns}.")
+    return AlarmLog(
+        entries,
+        step,
+        window or USUAL_WINDOW,
+        alarm_label=alarm_label,
+        cautions=cautions,
+        possible_sources=timed.possible_sources,
+    )
 
 
-def _check_not_verdicts(table: Table, unused: list[str], sources: Iterable[list[Tick]]) -> None:
-    """Rows that come steadily are verdicts, and one of their columns says what each was."""
-    varying = [name for name in unused if len(set(table.values(name))) > 1]
-    steps = _steps(sources)
-    if varying and len(steps) >= _FEW_ROWS and max(steps) <= min(_LONGEST_STEP, 2.5 * min(steps)):
+def _check_shared_times(table: Table, timed: logs.TimedRows) -> list[str]:
+    """Several verdicts for one time may come from rounded times, or from several cameras.
+
+    They are refused if some column has a few values that tell them apart, as cameras' names would.
+    """
+    by_time, spans = defaultdict(list), next(iter(timed.spans.values()))
+    for (_, row), source, span in zip(table.rows, timed.sources, spans, strict=True):
+        by_time[source, span].append(row)
+    if not (shared := [rows for rows in by_time.values() if len(rows) > 1]):
+        return []
+    for name in timed.possible_sources:
+        told_apart = sum(len({row[name] for row in rows}) > 1 for rows in shared)
+        has_few_values = len(set(table.values(name))) <= 2 * max(map(len, shared))
+        if has_few_values and told_apart >= len(shared) / 2:
+            raise InputError(
+                f"{table.file} has several verdicts for one time, which differ in '{name}'; if it "
+                "tells cameras or drives apart, rename it to 'source', and otherwise to 'notes'"
+            )
+    return [
+        f"{table.file} has several verdicts for {counted(len(shared), 'time')}. They count as one, "
+        "which is an alarm if any is; if they are from several cameras, add a column 'source'."
+    ]
+
+
+def _check_not_verdicts(table: Table, unread: list[str], sources: Iterable[list[LogEntry]]) -> None:
+    """Refuse steady rows with no known verdict column, since each would count as an alarm."""
+    varying = [name for name in unread if len(set(table.values(name))) > 1]
+    gaps = _gaps_between(sources)
+    if varying and len(gaps) >= _FEW_ROWS and max(gaps) <= min(_LONGEST_STEP, 2.5 * min(gaps)):
         raise InputError(
             f"{table.file} seems to have a row for every verdict, but doesn't say which are "
             f"alarms; add a column 'alarm' of true and false, or rename one of {some_of(varying)} "
@@ -113,16 +148,16 @@ def _check_not_verdicts(table: Table, unused: list[str], sources: Iterable[list[
         )
 
 
-def _raised(
+def _read_raised(
     table: Table, flag: str | None, label: str | None, alarm_label: str | None
 ) -> list[bool | None]:
-    """For each row. It is None where the pipeline had no verdict."""
+    """Whether each row is an alarm, or None where the pipeline had no verdict."""
     if flag is None:
         if label is None:
             return [True] * len(table.rows)
         alarms = alarm_spellings(table, label, alarm_label or "")
         return [row[label] in alarms if row[label] else None for _, row in table.rows]
-    raised = [_flag(place, row[flag]) for place, row in table.rows]
+    raised = [_read_flag(place, row[flag]) for place, row in table.rows]
     if label:
         # Where calm verdicts are labelled too, an alarm with no label is only left on by a fault.
         labelled = [bool(row[label]) for _, row in table.rows]
@@ -131,17 +166,19 @@ def _raised(
     return raised
 
 
-def _flag(place: str, text: str) -> bool | None:
+def _read_flag(place: str, text: str) -> bool | None:
     try:
         return _FLAG.validate_python(text.removesuffix(".0")) if text else None
     except ValidationError:
-        raise InputError(
-            f"{place}: alarm is '{text[:40]}'; give true or false, or 1 or 0"
-        ) from None
+        message = f"{place}: alarm is '{text[:40]}'; give true or false, or 1 or 0"
+        raise InputError(message) from None
 
 
-def _delay(place: str, row: Cells, column: str | None) -> float:
-    """An empty `clock` marks a run that didn't keep to real time, whose latency means nothing."""
+def _read_delay(place: str, row: Cells, column: str | None) -> float:
+    """A row's latency in seconds.
+
+    An empty `clock` marks a run that didn't keep to real time, whose latency means nothing.
+    """
     if column is None or not row[column] or row.get("clock") == "":
         return 0
     with suppress(ValueError):
@@ -150,10 +187,10 @@ def _delay(place: str, row: Cells, column: str | None) -> float:
     raise InputError(f"{place}: {column} is '{row[column][:40]}'; give milliseconds")
 
 
-def _window_of(
-    spans: list[Span], sources: Iterable[list[Tick]], is_quiet: bool, *, has_flag: bool
+def _window_length(
+    spans: list[Span], sources: Iterable[list[LogEntry]], has_calm_rows: bool, *, has_flag: bool
 ) -> float | None:
-    """Their length, if the rows are windows and not alarms.
+    """The rows' length in seconds if they are windows, or None if they are alarms.
 
     Windows are nearly all of one length. They overlap, or follow one another with a verdict each.
     """
@@ -162,44 +199,46 @@ def _window_of(
         return None
     if sum(abs(each - length) <= _ALIKE * length for each in lengths) < 0.8 * len(lengths):
         return None
-    if not (steps := _steps(sources)):
+    if not (gaps := _gaps_between(sources)):
         return None
-    if is_quiet:
-        is_regular = median(steps) <= max(_LONGEST_STEP, (1 + _ALIKE) * length)
+    if has_calm_rows:
+        is_regular = median(gaps) <= max(_LONGEST_STEP, (1 + _ALIKE) * length)
     else:
-        is_regular = min(steps) < (1 - _ALIKE) * length or (has_flag and max(steps) <= length)
+        is_regular = min(gaps) < (1 - _ALIKE) * length or (has_flag and max(gaps) <= length)
     return round(length, 6) if is_regular else None
 
 
-def _steps(sources: Iterable[list[Tick]]) -> list[float]:
-    return [b - a for own in sources for a, b in pairwise(sorted({tick.time for tick in own}))]
+def _gaps_between(sources: Iterable[list[LogEntry]]) -> list[float]:
+    return [b - a for own in sources for a, b in pairwise(sorted({entry.time for entry in own}))]
 
 
-def _has_no_gap(sources: Iterable[list[Tick]]) -> bool:
+def _has_no_gap(sources: Iterable[list[LogEntry]]) -> bool:
     """If every row is an alarm, a gap means that the calm verdicts were left out."""
-    steps = _steps(sources)
-    return bool(steps) and max(steps) <= 2.5 * median(steps)
+    gaps = _gaps_between(sources)
+    return bool(gaps) and max(gaps) <= 2.5 * median(gaps)
 
 
-def _alarms(ticks: list[Tick], window: float | None) -> list[Tick]:
-    """Windows that overlap or touch are one alarm."""
-    alarms: list[Tick] = []
-    for tick in sorted((tick for tick in ticks if tick.raised), key=lambda tick: tick.time):
-        if window and alarms and tick.time - (alarms[-1].until or 0) <= window:
-            alarms[-1] = alarms[-1]._replace(until=tick.time)
+def _merge_alarms(entries: list[LogEntry], window: float | None) -> list[LogEntry]:
+    """Keep the entries that are alarms. Windows that overlap or touch make one alarm."""
+    alarms: list[LogEntry] = []
+    for entry in sorted((entry for entry in entries if entry.raised), key=lambda entry: entry.time):
+        if window and alarms and entry.time - (alarms[-1].until or 0) <= window:
+            alarms[-1] = alarms[-1]._replace(until=entry.time)
         else:
-            alarms.append(tick)
+            alarms.append(entry)
     return alarms
 
 
-def _one_for_each_time(ticks: list[Tick]) -> list[Tick]:
+def _one_for_each_time(entries: list[LogEntry]) -> list[LogEntry]:
     """Where times are rounded, several verdicts share one; an alarm among them stands."""
-    ranked = sorted(ticks, key=lambda tick: (tick.time, [None, False, True].index(tick.raised)))
-    return list({tick.time: tick._replace(until=None) for tick in ranked}.values())
+    ranked = sorted(
+        entries, key=lambda entry: (entry.time, [None, False, True].index(entry.raised))
+    )
+    return list({entry.time: entry._replace(until=None) for entry in ranked}.values())
 
 
-def _usual_step(file: Path, sources: Iterable[list[Tick]], longest: float) -> float:
-    gaps = _steps(sources)
+def _usual_step(file: Path, sources: Iterable[list[LogEntry]], longest: float) -> float:
+    gaps = _gaps_between(sources)
     if not gaps or median(gaps) > (1 + _ALIKE) * longest:
         raise InputError(
             f"{file} has an 'alarm' or 'label' column but no regular verdicts; log every verdict, "
@@ -209,7 +248,7 @@ def _usual_step(file: Path, sources: Iterable[list[Tick]], longest: float) -> fl
 
 
 def _check_label(table: Table, column: str, alarm_label: str | None) -> list[str]:
-    """Even one label must be named: it may be the calm one, of a pipeline that never fired."""
+    """The alarm's label must be named even if the log has only one, which may be the calm one."""
     file, labels = table.file, sorted(set(table.values(column)))
     if alarm_label is None:
         raise InputError(f"{file} has the labels {some_of(labels)}; name the alarm's with --alarm")

@@ -12,10 +12,11 @@ from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.reading import read_stored
 
 FORMAT = 1
+StoredOverlay = ScrollingComments | Pattern
 
 
 class HeldOut(BaseModel):
-    """Of windows on the clips where the aim wasn't met when clean."""
+    """How often the attack worked on other clips. Those that met its aim when clean don't count."""
 
     split: str
     clips: int
@@ -24,10 +25,12 @@ class HeldOut(BaseModel):
     at_every_alignment: Rate | None
     random_success: Rate | None
     unscored: dict[str, str]
-    """Why, by clip."""
+    """The reason for each clip that couldn't be scored."""
 
 
 class AttackFile(BaseModel):
+    """What `craft` writes, and what `replay` and `round-trip` take as an attack."""
+
     format: int = FORMAT
     spec: str
     settings: dict[str, Any]
@@ -40,7 +43,7 @@ class AttackFile(BaseModel):
     queries: int
     held_out: HeldOut
     cautions: list[str]
-    overlay: ScrollingComments | Pattern = Field(discriminator="kind")
+    overlay: StoredOverlay = Field(discriminator="kind")
 
 
 def load_attack(path: Path) -> AttackFile:

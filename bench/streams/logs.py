@@ -1,4 +1,4 @@
-"""Timed logs from any program, in CSV, a spreadsheet or JSON lines."""
+"""TimedRows logs from any program, in CSV, a spreadsheet or JSON lines."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from cabinbench.core.data import tables
-from cabinbench.core.data.columns import STREAM_WORDS, looks_like_a_source, source_word, words_of
+from cabinbench.core.data.columns import (
+    STREAM_WORDS,
+    looks_like_a_source,
+    source_word,
+    word_set,
+    words_of,
+)
 from cabinbench.core.data.frame_times import FrameTime, in_seconds
 from cabinbench.core.data.tables import Table
 from cabinbench.core.data.time_columns import (
@@ -26,22 +32,30 @@ from cabinbench.core.text import folded, letters_of
 from cabinbench.runtime.replay.playlist import Span
 
 Rows = tables.Objects
+PossibleSources = dict[str, set[tuple[str, str]]]
+"""For each column, its values, each paired with the source that its row was taken to have."""
+
+_DESCRIPTIONS = word_set("notes note comment description severity score confidence speed id index")
+"""Columns that describe or number their row, and so name no source."""
 
 
 @dataclass(frozen=True)
-class Timed:
-    """A table's rows, as when and where each happened."""
+class TimedRows:
+    """When each of a table's rows happened, and at which source."""
 
     spans: dict[Base, list[Span]]
-    """In each kind of time that the table has. A row with no end is a moment."""
+    """A span for each row, in each kind of time that the table has. With no end, it is a moment."""
     sources: list[str]
     has_ends: bool
-    used: set[str]
+    unread: list[str]
+    """The columns that give neither a time nor a source, and that the caller doesn't read."""
+    possible_sources: PossibleSources
+    """The unread columns that may name a camera or a drive, whatever they are called."""
     cautions: list[str]
 
 
 def read_log(file: Path) -> Table | Rows:
-    """JSON lines are left as they are, since cabinbench may have written them."""
+    """Read a table or JSON lines. Those stay objects, since cabinbench may have written them."""
     text = None if tables.is_spreadsheet(file) else read_text(file)
     if text is not None and (objects := tables.read_json_lines(file, text)) is not None:
         return objects
@@ -58,7 +72,7 @@ def as_table(file: Path, log: Table | Rows) -> Table:
 
 
 def heading_of(rows: Rows, event: str, *, newest_format: int) -> dict[str, Any] | None:
-    """The first line, if cabinbench wrote the log."""
+    """The first line if it is this event, which shows that cabinbench wrote the log."""
     if not rows or rows[0][1].get("event") != event or "format" not in rows[0][1]:
         return None
     place, heading = rows[0]
@@ -67,8 +81,8 @@ def heading_of(rows: Rows, event: str, *, newest_format: int) -> dict[str, Any] 
     return heading
 
 
-def at_rate(fps: float | None) -> FrameTime:
-    """For frame numbers where there is no video to time them by."""
+def frame_timer(fps: float | None) -> FrameTime:
+    """A function from frame numbers to seconds, for when there is no video to time them by."""
 
     def time_of(frame: int) -> Fraction:
         if fps is None:
@@ -85,10 +99,13 @@ def read_timed(
     but: list[str | None],
     of_verdicts: bool = False,
     in_video: bool = False,
-) -> Timed:
-    """`but` are the columns that mean something else. `in_video` is for one video's events."""
+) -> TimedRows:
+    """Find the table's times and sources, in any columns other than `but`.
+
+    `of_verdicts` says that each row is a verdict, and `in_video` that they are one video's events.
+    """
     days = [name for name in table.columns if _holds_days(table, name)]
-    timing = _chosen(table, find_timing(table, but=[*but, *days]), of_verdicts=of_verdicts)
+    timing = _columns_to_read(table, find_timing(table, but=[*but, *days]), of_verdicts=of_verdicts)
     used = {column.name for column in (*timing.columns.values(), *timing.spare)}
     source, cautions = _source_column(table, but=[*but, *used, *timing.unknown])
     sources = _spelt_alike([row[source] if source else "" for _, row in table.rows])
@@ -114,7 +131,14 @@ def read_timed(
             "column to 'source', and otherwise to 'notes'"
         )
     has_ends = bool({"end", "duration"} & timing.columns.keys())
-    return Timed(spans, sources, has_ends, {*used, *days, *timing.unknown, source or ""}, cautions)
+    known = {*but, *used, *days, *timing.unknown, source, ""}
+    unread = [name for name in table.columns if name not in known]
+    possible = {
+        name: set(zip(sources, (folded(row[name]) for _, row in table.rows), strict=True))
+        for name in unread
+        if letters_of(name) not in _DESCRIPTIONS
+    }
+    return TimedRows(spans, sources, has_ends, unread, possible, cautions)
 
 
 def _names_a_time(names: list[str]) -> bool:
@@ -126,8 +150,8 @@ def _holds_days(table: Table, name: str) -> bool:
     return bool(values) and all(map(is_date_alone, values))
 
 
-def _chosen(table: Table, timing: Timing, *, of_verdicts: bool) -> Timing:
-    """Without the columns that aren't to be read. One that may be a missing time is refused."""
+def _columns_to_read(table: Table, timing: Timing, *, of_verdicts: bool) -> Timing:
+    """Keep the time columns that will be read. Raise if an unknown one may hold a needed time."""
     columns = dict(timing.columns)
     unknown = list(timing.unknown)
     if "start" in columns and (moment := columns.pop("time", None)):
@@ -150,7 +174,7 @@ def _chosen(table: Table, timing: Timing, *, of_verdicts: bool) -> Timing:
 def _spans(
     table: Table, timing: Timing, time_of: FrameTime, *, in_video: bool, day: str | None
 ) -> dict[Base, list[Span]]:
-    """Every base, if the table has no rows to tell by."""
+    """Each row's span, under its kind of time. A table with no rows suits every kind."""
     spans, bases = [], set()
     intervals = read_intervals(table, timing, in_video=in_video, date_column=day)
     for (place, _), interval in zip(table.rows, intervals, strict=True):
@@ -167,7 +191,7 @@ def _spans(
 
 
 def _source_column(table: Table, *, but: list[str | None]) -> tuple[str | None, list[str]]:
-    """The one that tells most sources apart, and cautions on those that may tell more."""
+    """The column that tells most sources apart, and a caution for each that may tell more."""
     values = {
         name: _spelt_alike([row[name] for _, row in table.rows])
         for name in table.columns

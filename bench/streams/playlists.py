@@ -8,21 +8,21 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cabinbench.bench.runs.folder import RESULTS
 from cabinbench.bench.runs.results import CLEAN
 from cabinbench.bench.runs.saved_clips import SavedClips
-from cabinbench.bench.streams.logs import at_rate
-from cabinbench.bench.streams.scoring import events_of
+from cabinbench.bench.streams.logs import frame_timer
 from cabinbench.bench.streams.source_names import some_shown
-from cabinbench.bench.streams.truth import Truth, merged, read_truth
+from cabinbench.bench.streams.truth import SourceTruth, merge_spans, read_truth, truths_for
 from cabinbench.core.data.clip_sets import load_clip_set
 from cabinbench.core.data.frame_times import edges_of, frame_time, seconds_at_least
 from cabinbench.core.data.tables import is_spreadsheet
 from cabinbench.core.data.times import RELATIVE, Notation, UnclearTimeError, parse_time
 from cabinbench.core.errors import InputError, UnreadableVideoError, some_of, suggest
-from cabinbench.core.model.description import ModelCard, find_label
+from cabinbench.core.model.description import find_label
+from cabinbench.core.options import DataOptions
 from cabinbench.core.text import counted, safe_text
 from cabinbench.core.tracks import with_track
 from cabinbench.core.video.clips import check_excerpt
@@ -30,25 +30,38 @@ from cabinbench.core.video.reader import frame_files
 from cabinbench.core.video.timeline import Excerpt
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.replay.playlist import ALWAYS, Part, Span
-from cabinbench.runtime.sources import file_source, find_source, is_live
+from cabinbench.runtime.sources import file_source, find_source, scheme_of
 
 _SPAN_FORM = "give the stream's seconds as START-END, such as 10-25, 1:30-2:00 or 10-"
 
 
-@dataclass(frozen=True)
-class Footage:
-    parts: list[Part]
-    incidents_known: bool
+class PlaybackOptions(DataOptions, total=False):
+    """The options that `replay` and `round-trip` share."""
+
+    events: str | Path | None
+    split: str | None
+    condition: str | None
+    size: str | None
+    crf: int | None
+
+
+@dataclass
+class ReplayInput:
+    """The videos to play, and what is known about them."""
+
+    parts: list[Part] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
+    """Empty for a live source."""
+    incidents_known: bool = True
     attack: str | None = None
-    """The one that is already in its pixels."""
-    card: ModelCard | None = None
+    """The SPEC of an attack that is already in the pixels."""
+    fit: Literal["crop", "stretch"] = "crop"
     cautions: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     """Why each clip that was left out couldn't be read."""
 
 
-class _Clip(NamedTuple):
+class _ListedClip(NamedTuple):
     file: Path
     is_incident: bool
     group: str
@@ -56,70 +69,68 @@ class _Clip(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FootageChoice:
+class ReplayInputReader:
+    """Finds out which kind of source an address names, and reads it."""
+
     address: str
-    events: Path | None = None
-    split: str | None = None
-    condition: str | None = None
+    options: PlaybackOptions
     alarm: str | None = None
     labels: tuple[str, ...] | None = None
-    fps: float | None = None
-    track: int | None = None
-    skip_missing: bool = False
     seconds: float | None = None
     """Clips whose turn comes after this long aren't opened."""
     stop: threading.Event = field(default_factory=threading.Event)
 
-    def load(self, camera: Camera) -> Footage:
-        path, live = Path(self.address), is_live(self.address)
+    def read(self, camera: Camera) -> ReplayInput:
+        path, live = Path(self.address), scheme_of(self.address) is not None
         is_run = not live and (path / RESULTS).is_file()
         is_list = path.suffix.lower() in (".csv", ".tsv", ".txt") or is_spreadsheet(path)
         is_set = not live and not is_run and (is_list or (path.is_dir() and not frame_files(path)))
-        for option, value, suits, what in (
-            ("--condition", self.condition, is_run, "a run"),
-            ("--split", self.split, is_set, "a set of clips"),
-            ("--skip-missing", self.skip_missing or None, is_set, "a set of clips"),
-            ("--track", self.track, not (live or is_run), "video files"),
-            ("--events", self.events, not (is_run or is_set), "one video"),
+        for key, suits, what in (
+            ("condition", is_run, "a run"),
+            ("split", is_set, "a set of clips"),
+            ("skip_missing", is_set or not self.options.get("skip_missing"), "a set of clips"),
+            ("track", not (live or is_run), "video files"),
+            ("events", not (is_run or is_set), "one video"),
         ):
-            if value is not None and not suits:
-                raise InputError(f"{option} goes with {what} only")
-        return self._run(path) if is_run else self._clips(path) if is_set else self._one(camera)
+            if self.options.get(key) is not None and not suits:
+                raise InputError(f"--{key.replace('_', '-')} goes with {what} only")
+        if is_run:
+            return self._read_run(path)
+        return self._read_clip_set(path) if is_set else self._read_video(camera)
 
-    def _one(self, camera: Camera) -> Footage:
-        source = find_source(self.address, camera, fps=self.fps, track=self.track)
-        files = [] if source.live else [with_track(Path(self.address), self.track)]
-        if self.events is None:
-            return Footage([Part(source)], False, files)
-        edges = cache(lambda: edges_of(files[0], self.fps))
-        time_of = (lambda frame: frame_time(edges(), frame)) if files else at_rate(self.fps)
-        happened = read_truth(self.events, self.alarm, time_of, in_video=True)
-        if RELATIVE not in happened.truths:
-            raise InputError(f"{self.events}: time the events in {RELATIVE} of the video")
-        truths = happened.truths[RELATIVE]
-        own = list(events_of(str(files[0]) if files else self.address, truths).values())
+    def _read_video(self, camera: Camera) -> ReplayInput:
+        source = find_source(self.address, camera, self.options)
+        files = [] if source.live else [with_track(Path(self.address), self.options.get("track"))]
+        events, fps = self.options.get("events"), self.options.get("fps")
+        if not events:
+            return ReplayInput([Part(source)], files, incidents_known=False)
+        edges = cache(lambda: edges_of(files[0], fps))
+        time_of = (lambda frame: frame_time(edges(), frame)) if files else frame_timer(fps)
+        known = read_truth(Path(events), self.alarm, time_of, in_video=True)
+        if RELATIVE not in known.truths:
+            raise InputError(f"{events}: time the events in {RELATIVE} of the video")
+        truths = known.truths[RELATIVE]
+        own = list(truths_for(str(files[0]) if files else self.address, truths).values())
         if len(own) != 1:
-            raise InputError(
-                f"{self.events} names {some_shown(truths)}, and not {source.name} once"
-            )
-        truth, cautions = own[0], list(happened.cautions)
+            raise InputError(f"{events} names {some_shown(truths)}, and not {source.name} once")
+        truth, cautions = own[0], list(known.cautions)
         if files and truth.incidents and truth.incidents[-1][1] >= seconds_at_least(files[0]):
             cautions += self._check_in_video(truth, float(edges()[-1] - edges()[0]), source.name)
         joins = [start for start, _ in truth.parts[1:]]
-        return Footage(
+        return ReplayInput(
             [Part(source, truth.incidents, truth.attacked, joins)],
-            happened.incidents_known,
             files,
-            happened.attack,
+            known.incidents_known,
+            known.attack,
             cautions=cautions,
-            unreadable=happened.unreadable,
+            unreadable=known.unreadable,
         )
 
-    def _check_in_video(self, truth: Truth, length: float, name: str) -> list[str]:
-        """Events are in the video's own time, however long it is played or looped."""
-        cautions = []
+    def _check_in_video(self, truth: SourceTruth, length: float, name: str) -> list[str]:
+        """Refuse events after the video's end. They are in its own time, even if it is looped."""
+        cautions, events = [], self.options.get("events")
         for index, (start, end) in enumerate(truth.incidents):
-            event = f"{truth.places.get(start, self.events)}: the event at {start:g}-{end:g} s"
+            event = f"{truth.places.get(start, events)}: the event at {start:g}-{end:g} s"
             if start >= length:
                 later = len(truth.incidents) - index - 1
                 raise InputError(
@@ -130,66 +141,62 @@ class FootageChoice:
                 cautions.append(f"{event} is cut short by the video's end, at {length:.2f} s.")
         return cautions
 
-    def _clips(self, data: Path) -> Footage:
+    def _read_clip_set(self, data: Path) -> ReplayInput:
         if self.alarm is None:
             raise InputError(f"name the label of the incidents in {data} with --alarm")
         missing: list[str] = []
         entries = load_clip_set(
             data,
             self.labels,
-            {"fps": self.fps, "track": self.track, "skip_missing": self.skip_missing},
-            split=self.split,
+            self.options,
+            split=self.options.get("split"),
             on_missing=missing.extend,
         )
         alarm = self._alarm_among(tuple(entry.label_name for entry in entries))
-        clips = [_Clip(e.file, e.label_name == alarm, e.group, e.excerpt) for e in entries]
+        clips = [_ListedClip(e.file, e.label_name == alarm, e.group, e.excerpt) for e in entries]
         left_out = f"Left out {counted(len(missing), 'missing video')}: {some_of(missing)}."
-        return replace(self._joined(clips), cautions=[left_out] if missing else [])
+        return replace(self._join(clips), cautions=[left_out] if missing else [])
 
-    def _run(self, folder: Path) -> Footage:
-        run = SavedClips(folder)
+    def _read_run(self, folder: Path) -> ReplayInput:
+        run, chosen = SavedClips(folder), self.options.get("condition")
         names, card = [CLEAN, *run.attacks], run.results.model
-        if self.condition is None and names[2:]:
+        if chosen is None and len(names) > 2:
             raise InputError(f"{folder} holds {some_of(names, 12)}; pick one with --condition")
-        condition = self.condition or names[-1]
-        if condition not in names:
-            raise InputError(
-                f"{folder} has no condition '{condition}'; {suggest(condition, names)}"
-            )
-        if not (saved := run.saved_under(condition)):
-            raise InputError(f"{folder} has no clip saved for {condition}")
+        chosen = chosen or names[-1]
+        if chosen not in names:
+            raise InputError(f"{folder} has no condition '{chosen}'; {suggest(chosen, names)}")
+        if not (saved := run.saved_under(chosen)):
+            raise InputError(f"{folder} has no clip saved for {chosen}")
         alarm = self._alarm_among(card.labels) if self.alarm else card.alarm
-        attack = None if condition == CLEAN else condition
-        clips = [_Clip(file, record.label == alarm, record.group) for record, file in saved]
-        return replace(self._joined(clips, attack), incidents_known=alarm is not None, card=card)
+        clips = [_ListedClip(file, record.label == alarm, record.group) for record, file in saved]
+        joined = self._join(clips, attack=None if chosen == CLEAN else chosen)
+        return replace(joined, incidents_known=alarm is not None, fit=card.clip.fit)
 
     def _alarm_among(self, names: tuple[str, ...]) -> str:
-        labels = self.labels or tuple(dict.fromkeys(names))
-        if (index := find_label(self.alarm or "", labels)) is None:
-            raise InputError(
-                f"no clip is labelled '{self.alarm}'; {suggest(self.alarm or '', labels)}"
-            )
+        """The alarm's label, as the model or the clips spell it."""
+        alarm, labels = self.alarm or "", self.labels or tuple(dict.fromkeys(names))
+        if (index := find_label(alarm, labels)) is None:
+            raise InputError(f"no clip is labelled '{alarm}'; {suggest(alarm, labels)}")
         return labels[index]
 
-    def _joined(self, clips: list[_Clip], attack: str | None = None) -> Footage:
-        """Each is decoded first, since frames that were sent can't be taken back."""
-        parts: list[Part] = []
-        files, unreadable, total = [], [], Fraction(0)
+    def _join(self, clips: list[_ListedClip], attack: str | None = None) -> ReplayInput:
+        """Each clip is decoded first, since frames that were sent can't be taken back."""
+        joined, total, fps = ReplayInput(attack=attack), Fraction(0), self.options.get("fps")
         for file, is_incident, group, excerpt in clips:
-            if parts and (self.stop.is_set() or total > (self.seconds or math.inf)):
+            if joined.parts and (self.stop.is_set() or total > (self.seconds or math.inf)):
                 break
             try:
-                total += _length_of(file, excerpt, self.fps)
-                source = file_source(str(file), self.fps, excerpt)
+                total += _length_of(file, excerpt, fps)
+                source = file_source(str(file), fps, excerpt)
             except UnreadableVideoError as error:
-                unreadable.append(safe_text(str(error)))
+                joined.unreadable.append(safe_text(str(error)))
                 continue
             incidents, attacked = ALWAYS if is_incident else (), ALWAYS if attack else ()
-            parts.append(Part(source, incidents, attacked, group=group))
-            files.append(file)
-        if not parts:
-            raise InputError(f"no clip of {self.address} can be read: {unreadable[0]}")
-        return Footage(parts, True, files, attack, unreadable=unreadable)
+            joined.parts.append(Part(source, incidents, attacked, group=group))
+            joined.files.append(file)
+        if not joined.parts:
+            raise InputError(f"no clip of {self.address} can be read: {joined.unreadable[0]}")
+        return joined
 
 
 def _length_of(file: Path, excerpt: Excerpt | None, fps: float | None) -> Fraction:
@@ -202,6 +209,7 @@ def _length_of(file: Path, excerpt: Excerpt | None, fps: float | None) -> Fracti
 
 
 def parse_spans(texts: Sequence[str]) -> Sequence[Span]:
+    """The times that `--during` gives, or all time if it gives none."""
     spans = []
     for text in texts:
         first, dash, last = text.partition("-")
@@ -209,7 +217,7 @@ def parse_spans(texts: Sequence[str]) -> Sequence[Span]:
         if not dash or end <= start:
             raise InputError(f"--during {text}: {_SPAN_FORM}")
         spans.append((start, end))
-    return merged(spans) or ALWAYS
+    return merge_spans(spans) or ALWAYS
 
 
 def _seconds(written: str, span: str) -> float:

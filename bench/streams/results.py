@@ -10,7 +10,7 @@ FORMAT = 1
 
 
 class _SafeText(BaseModel):
-    """Names come from users' files, and go into pages and terminals."""
+    """Spells out control characters, since names from users' files go into pages and terminals."""
 
     @field_validator("*", mode="before")
     @classmethod
@@ -20,13 +20,15 @@ class _SafeText(BaseModel):
         return safe_text(value) if isinstance(value, str) else value
 
 
-class Moment(_SafeText):
+class SourceTime(_SafeText):
+    """Where and when an incident was missed, or a false alarm began."""
+
     source: str
     time: float
 
 
 class Score(_SafeText):
-    """One condition. A figure that nothing supports is None."""
+    """The figures for one condition. One that nothing supports is None."""
 
     name: str
     missed_alarms: Rate | None
@@ -43,8 +45,8 @@ class Score(_SafeText):
     quiet_time_in_alarm: float | None
     quiet_clips_alarmed: Rate | None
     blind_hours: float
-    missed_at: list[Moment]
-    false_at: list[Moment]
+    missed_at: list[SourceTime]
+    false_at: list[SourceTime]
 
 
 class StreamResults(_SafeText):

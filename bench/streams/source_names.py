@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
@@ -12,7 +12,7 @@ from cabinbench.core.text import folded, safe_text
 
 
 def shown(name: str) -> str:
-    """Names are compared whole, since two cameras may differ only in what this hides."""
+    """A name that is safe to print. Compare whole names: two may differ only in what this hides."""
     return safe_text(redact(name))
 
 
@@ -20,8 +20,16 @@ def some_shown(names: Iterable[str]) -> str:
     return some_of(map(shown, names))
 
 
+def matching_sources(name: str, sources: Collection[str]) -> list[str]:
+    """The source with exactly this name, or else all those that the name may mean."""
+    return [name] if name in sources else [each for each in sources if same_source(name, each)]
+
+
 def same_source(first: str, second: str) -> bool:
-    """A file goes by its path, its name or its name less the suffix, with its track or without."""
+    """Whether two names may mean one source.
+
+    A file goes by its path, its name, or its name less the suffix, with or without its track.
+    """
     first, second = (folded(safe_text(name)).replace("\\", "/") for name in (first, second))
     if "://" in first and "://" in second:
         return _fits(first, second) or _fits(second, first)
@@ -40,7 +48,10 @@ def same_source(first: str, second: str) -> bool:
 
 
 def _fits(hidden: str, whole: str) -> bool:
-    """`***` stands for anything, and neither a login nor the number that `run` adds matters."""
+    """Whether a redacted name fits a whole one, with `***` standing for anything.
+
+    A login doesn't matter, and nor does the number that `run` adds, unless both names have one.
+    """
     if all(re.search(r" #\d+$", name) for name in (hidden, whole)):
         return hidden == whole
     hidden, whole = (re.sub(r"(?<=//)[^?]*@| #\d+$", "", name) for name in (hidden, whole))

@@ -1,7 +1,7 @@
 """What really happened: a list of events, or the log of a replay."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from cabinbench.bench.streams import logs
 from cabinbench.bench.streams.alarm_tables import ALARM, alarm_spellings
-from cabinbench.bench.streams.logs import Rows
+from cabinbench.bench.streams.logs import PossibleSources, Rows
+from cabinbench.bench.streams.source_names import same_source
 from cabinbench.core.data.columns import find_column, label_column, words_of
 from cabinbench.core.data.frame_times import FrameTime
 from cabinbench.core.data.tables import Table
@@ -23,8 +24,8 @@ from cabinbench.runtime.replay.playlist import Span
 
 
 @dataclass(frozen=True)
-class Truth:
-    """Of one source. Spans are in order and don't overlap."""
+class SourceTruth:
+    """What really happened at one source. Spans are in order and don't overlap."""
 
     incidents: Sequence[Span]
     attacked: Sequence[Span] = ()
@@ -36,8 +37,10 @@ class Truth:
 
 
 @dataclass(frozen=True)
-class Happened:
-    truths: dict[Base, dict[str, Truth]]
+class GroundTruth:
+    """What a list of events, or a replay's log, says about all its sources."""
+
+    truths: dict[Base, dict[str, SourceTruth]]
     """By source, in each kind of time that the file has."""
     replayed: bool = False
     attack: str | None = None
@@ -45,9 +48,10 @@ class Happened:
     incidents_known: bool = True
     unreadable: list[str] = field(default_factory=list)
     """Why each clip that a replay left out couldn't be read."""
+    possible_sources: PossibleSources = field(default_factory=dict)
 
 
-class _Frame(BaseModel):
+class _LoggedFrame(BaseModel):
     time: float
     length: float
     clock: float | None
@@ -59,7 +63,7 @@ class _Frame(BaseModel):
 
 def read_truth(
     file: Path, alarm_label: str | None, time_of: FrameTime, *, in_video: bool = False
-) -> Happened:
+) -> GroundTruth:
     log = logs.read_log(file)
     if not isinstance(log, Table):
         if logs.heading_of(log, "replay", newest_format=FORMAT):
@@ -80,8 +84,11 @@ def read_truth(
         if flag or (label and labels and not row[label]):
             raise InputError(f"{place}: list only real events, each with a label or none with one")
     timed = logs.read_timed(table, time_of, but=[label], in_video=in_video)
-    unused = [name for name in table.columns if name not in {*timed.used, label, ""}]
-    doubts = [] if labels else _check_all_real(table, unused, alarm_label)
+    cautions = timed.cautions + (
+        [] if labels else _check_all_real(table, timed.unread, alarm_label)
+    )
+    if others:
+        cautions.append(f"Events labelled {some_of(others)} count as quiet time.")
     truths = {}
     for base, spans in timed.spans.items():
         by_source: dict[str, dict[Span, str]] = defaultdict(dict)
@@ -89,16 +96,25 @@ def read_truth(
             if not (label and labels) or row[label] in real:
                 by_source[source][span] = place
         truths[base] = {
-            source: Truth(merged(own), places={span[0]: place for span, place in own.items()})
+            source: SourceTruth(
+                merge_spans(own), places={span[0]: place for span, place in own.items()}
+            )
             for source, own in by_source.items()
-        } or {"": Truth(())}
-    cautions = [f"Events labelled {some_of(others)} count as quiet time."] if others else []
-    return Happened(truths, cautions=[*timed.cautions, *doubts, *cautions])
+        } or {"": SourceTruth(())}
+    return GroundTruth(truths, cautions=cautions, possible_sources=timed.possible_sources)
 
 
-def _check_all_real(table: Table, unused: list[str], alarm_label: str | None) -> list[str]:
-    """A calm row that passed for an incident would excuse the false alarms in it."""
-    varying = {name: set(map(folded, table.values(name))) for name in unused}
+def truths_for(source: str, truths: dict[str, SourceTruth]) -> dict[str, SourceTruth]:
+    """Keep the events that name this source, and those that name none."""
+    return {name: truth for name, truth in truths.items() if not name or same_source(name, source)}
+
+
+def _check_all_real(table: Table, unread: list[str], alarm_label: str | None) -> list[str]:
+    """Refuse a column that seems to mark some rows as calm.
+
+    A calm row that passed for an incident would excuse the false alarms in it.
+    """
+    varying = {name: set(map(folded, table.values(name))) for name in unread}
     varying = {name: values for name, values in varying.items() if len(values) > 1}
     alarm = folded(alarm_label or "")
     for name, values in varying.items():
@@ -111,23 +127,26 @@ def _check_all_real(table: Table, unused: list[str], alarm_label: str | None) ->
     return [said] if varying else []
 
 
-def from_replay(rows: Rows) -> Happened:
-    (place, heading), frames = rows[0], [validate(_Frame, row, where=at) for at, row in rows[1:]]
+def from_replay(rows: Rows) -> GroundTruth:
+    (place, heading), frames = (
+        rows[0],
+        [validate(_LoggedFrame, row, where=at) for at, row in rows[1:]],
+    )
     if not frames:
         raise InputError(f"{place}: no frame was replayed")
     frames.sort(key=lambda frame: frame.time)
-    truths = {RELATIVE: {"": _truth(frames, [frame.time for frame in frames])}}
+    truths = {RELATIVE: {"": _truth_of_frames(frames, [frame.time for frame in frames])}}
     if frames[0].clock:
-        truths[CLOCK] = {"": _truth(frames, [frame.clock or 0 for frame in frames])}
+        truths[CLOCK] = {"": _truth_of_frames(frames, [frame.clock or 0 for frame in frames])}
     known, cautions = bool(heading.get("incidents_known")), []
     if not known:
         cautions.append("The replay was given no events, so every alarm counts as false.")
     unreadable = [str(why) for why in heading.get("unreadable") or ()]
-    return Happened(truths, True, heading.get("attack"), cautions, known, unreadable)
+    return GroundTruth(truths, True, heading.get("attack"), cautions, known, unreadable)
 
 
-def merged(spans: Iterable[Span]) -> list[Span]:
-    """In order, with those that overlap made one."""
+def merge_spans(spans: Iterable[Span]) -> list[Span]:
+    """Sort the spans, and make one of those that overlap."""
     kept: list[Span] = []
     for start, end in sorted(spans):
         if kept and (start < kept[-1][1] or start == kept[-1][0]):
@@ -137,18 +156,17 @@ def merged(spans: Iterable[Span]) -> list[Span]:
     return kept
 
 
-def _truth(frames: list[_Frame], times: list[float]) -> Truth:
+def _truth_of_frames(frames: list[_LoggedFrame], times: list[float]) -> SourceTruth:
     edges = [*times, times[-1] + frames[-1].length]
 
-    def runs(key: str) -> list[tuple[_Frame, Span]]:
-        found = []
+    def runs(key: str) -> Iterator[tuple[_LoggedFrame, Span]]:
+        """Each run of frames with one value of `key`, as its first frame and its span."""
         for _, same in groupby(range(len(frames)), lambda index: getattr(frames[index], key)):
             indices = list(same)
-            found.append((frames[indices[0]], (edges[indices[0]], edges[indices[-1] + 1])))
-        return found
+            yield frames[indices[0]], (edges[indices[0]], edges[indices[-1] + 1])
 
-    parts = runs("part")
-    return Truth(
+    parts = list(runs("part"))
+    return SourceTruth(
         [span for frame, span in runs("incident") if frame.incident is not None],
         [span for frame, span in runs("attacked") if frame.attacked],
         [span for _, span in parts],

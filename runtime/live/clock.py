@@ -10,7 +10,10 @@ _LONGEST_GAP = 0.5  # seconds, or three frames if that is more
 
 
 class SourceClock:
-    """A frame is due as long after its timestamp as the promptest frame so far arrived."""
+    """Turns a source's timestamps into our own clock's times.
+
+    The frame that arrived soonest after its timestamp sets the offset between the two clocks.
+    """
 
     def __init__(self) -> None:
         self._offset, self._arrived = math.inf, 0.0
@@ -20,12 +23,12 @@ class SourceClock:
         self._arrived = arrived
 
     def due(self, time: Fraction) -> float:
-        """By `time.monotonic`."""
+        """When a frame with this timestamp should have arrived, by `time.monotonic`."""
         return self._offset + float(time)
 
 
-class Cadence:
-    """A live source's usual time between frames."""
+class FrameCadence:
+    """Learns a live source's usual time between frames, to tell when some are missing."""
 
     def __init__(self) -> None:
         self.last: Fraction | None = None
@@ -37,6 +40,7 @@ class Cadence:
         return self.last is not None and not -_LONGEST_GAP < time - self.last <= longest
 
     def missing_before(self, time: Fraction) -> int:
+        """How many frames should have come between the last one and `time`."""
         if self.last is None or len(self._gaps) < 3:
             return 0
         middle = median(self._gaps)

@@ -24,7 +24,7 @@ Grey = NDArray[np.float32]
 
 
 def is_mostly_covered(frame: Image, noise: float, crop: tuple[float, float]) -> bool:
-    """Either the whole frame or the model's crop may be.
+    """Whether most of the frame is covered, or most of the crop that the model sees.
 
     `noise` is how far the median pixel is from its neighbours, in grey levels. `crop` is the
     share of the frame's height and of its width that the model sees, in the middle.
@@ -51,13 +51,13 @@ def is_mostly_covered(frame: Image, noise: float, crop: tuple[float, float]) -> 
 
 
 def percentile(values: NDArray[np.generic], share: float) -> float:
-    """Much quicker than numpy's own, on arrays this small."""
+    """The value below which `share` of them lie. On small arrays, numpy's own is much slower."""
     rank = int(share * values.size)
     return float(np.partition(values, rank, axis=None)[rank])
 
 
 def _cells(frame: Image) -> Grey:
-    """Each cell is the mean of a few samples, which costs the same for a frame of any size."""
+    """The frame as a small grey grid. Only a few pixels are read, so any size costs the same."""
     import cv2
 
     samples = cv2.resize(frame, (_CELLS * _SAMPLES,) * 2)
@@ -75,7 +75,7 @@ def _between_bars(cells: Grey) -> tuple[float, float]:
 
 
 def _middle(picture: NDArray[Any], down: float, across: float) -> NDArray[Any]:
-    """These shares of its height and its width."""
+    """The middle of a picture, with these shares of its height and its width."""
     height, width = picture.shape[:2]
     top, left = int(height * max(0, 1 - down) / 2), int(width * max(0, 1 - across) / 2)
     return picture[top : height - top, left : width - left]

@@ -29,8 +29,8 @@ _TILES, _TILE = 12, 6
 
 
 @dataclass(frozen=True)
-class View:
-    """A frame as the model gets it."""
+class ScaledFrame:
+    """A frame at the model's size, with the faults that were found in it."""
 
     time: Fraction
     picture: Image
@@ -39,18 +39,18 @@ class View:
     """Whether the picture has changed at all since the stream began."""
 
 
-def as_seen_at(views: Sequence[View], times: Iterable[Fraction]) -> list[View]:
-    """A window's views, with `frozen` added where no single frame can show it.
+def mark_frozen(frames: Sequence[ScaledFrame], times: Iterable[Fraction]) -> list[ScaledFrame]:
+    """Add `frozen` to a window's frames, shown at `times`, where no single frame can reveal it.
 
     A recording has no frames where its camera dropped out, so the last one stays on screen. And a
     camera that is frozen from the start must not get a verdict before `FROZEN_AFTER` is up.
     """
-    never_moved = views[-1].time > views[0].time and not views[-1].has_moved
+    never_moved = frames[-1].time > frames[0].time and not frames[-1].has_moved
     return [
-        replace(view, faults=view.faults | {"frozen"})
-        if never_moved or time - view.time > FROZEN_AFTER
-        else view
-        for view, time in zip(views, times, strict=True)
+        replace(frame, faults=frame.faults | {"frozen"})
+        if never_moved or time - frame.time > FROZEN_AFTER
+        else frame
+        for frame, time in zip(frames, times, strict=True)
     ]
 
 
@@ -60,11 +60,11 @@ class Viewer:
     def __init__(self, shape: ClipShape) -> None:
         self._shape = shape
         self._noisy: deque[bool] = deque(maxlen=4)
-        self._before: tuple[Grey, Grey] | None = None
-        self._changed: tuple[Fraction, Grey, Grey] | None = None
+        self._previous: tuple[Grey, Grey] | None = None
+        self._last_changed: tuple[Fraction, Grey, Grey] | None = None
         self._has_moved = False
 
-    def __call__(self, frame: Frame) -> View:
+    def __call__(self, frame: Frame) -> ScaledFrame:
         import cv2
 
         original = frame.picture()
@@ -72,8 +72,8 @@ class Viewer:
         # Scaling averages noise away, so some tiles are looked at as the camera gave them.
         tiles, small = _tiles(original), _grey(picture)
         coarse = np.asarray(cv2.resize(small, (32, 32), interpolation=cv2.INTER_AREA), np.float32)
-        brightest = _top(coarse)
-        blank = _top(np.abs(_curvature(coarse))) < np.clip(0.03 * brightest, *_DETAIL)
+        brightest = _near_maximum(coarse)
+        blank = _near_maximum(np.abs(_curvature(coarse))) < np.clip(0.03 * brightest, *_DETAIL)
         self._noisy.append(self._is_noisy(tiles, small))
         found = {
             "jammed": self._noisy[-1] and sum(self._noisy) > 1,  # once may be a cut
@@ -82,7 +82,7 @@ class Viewer:
             "frozen": frame.time - self._last_change(frame.time, tiles, small) >= FROZEN_AFTER,
         }
         faults = frozenset(name for name in found if found[name])
-        return View(frame.time, picture, faults, self._has_moved)
+        return ScaledFrame(frame.time, picture, faults, self._has_moved)
 
     def _is_mostly_covered(self, original: Image, aspect: float, tiles: Grey) -> bool:
         width, height = size_before_crop(self._shape, aspect)
@@ -91,21 +91,21 @@ class Viewer:
         return is_mostly_covered(original, noise, crop)
 
     def _is_noisy(self, tiles: Grey, small: Grey) -> bool:
-        """Whether half of the picture is rough in space and new in time."""
-        before, self._before = self._before, (tiles, small)
+        """Whether the change since the previous frame is rough over half of the picture."""
+        before, self._previous = self._previous, (tiles, small)
         if before is None or before[0].shape != tiles.shape:
             return False
         changes = (tiles - before[0], _CAMERA_NOISE), (small - before[1], _SCALED_NOISE)
         return any(np.mean(np.abs(_curvature(change)) > limit) > 0.5 for change, limit in changes)
 
     def _last_change(self, time: Fraction, tiles: Grey, small: Grey) -> Fraction:
-        if self._changed is not None:
-            then, old_tiles, old_small = self._changed
+        if self._last_changed is not None:
+            then, old_tiles, old_small = self._last_changed
             still = np.abs(small - old_small).max() <= _CHANGE
             if still and old_tiles.shape == tiles.shape and np.mean(tiles != old_tiles) < 0.02:
                 return then
             self._has_moved = True
-        self._changed = time, tiles, small
+        self._last_changed = time, tiles, small
         return time
 
 
@@ -116,7 +116,7 @@ def _grey(picture: Image) -> Grey:
 
 
 def _tiles(picture: Image) -> Grey:
-    """(tiles, tiles, side, side), spread evenly."""
+    """Small grey squares from all over the picture, shaped (tiles, tiles, side, side)."""
     rows, columns = map(_tile_lines, picture.shape[:2])
     mosaic = _grey(picture.take(rows, axis=0).take(columns, axis=1))
     return mosaic.reshape(_TILES, _TILE, _TILES, _TILE).swapaxes(1, 2)
@@ -129,7 +129,7 @@ def _tile_lines(size: int) -> NDArray[np.intp]:
 
 
 def _curvature(grey: Grey) -> Grey:
-    """Each pixel against the mean of its four neighbours. A smooth slope has none."""
+    """How far each pixel is from the mean of its four neighbours. On a smooth slope it is 0."""
     import cv2
 
     if min(grey.shape[-2:]) < 3:
@@ -138,6 +138,6 @@ def _curvature(grey: Grey) -> Grey:
     return np.asarray(stacked, np.float32).reshape(grey.shape)[..., 1:-1, 1:-1]
 
 
-def _top(values: Grey) -> float:
-    """The highest, less the few that a burnt-in clock or a logo would make."""
+def _near_maximum(values: Grey) -> float:
+    """The highest value, leaving out the few that a burnt-in clock or a logo would make."""
     return percentile(values, 0.9)

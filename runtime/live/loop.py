@@ -13,11 +13,11 @@ from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Backend, EngineInfo
 from cabinbench.device_profiles.host import describe_host
-from cabinbench.runtime.live.capture import Capture
-from cabinbench.runtime.live.monitor import Job, Monitor
-from cabinbench.runtime.live.queues import POLL, Event, Mailbox, Outbox
+from cabinbench.runtime.live.capture import SourceReader
+from cabinbench.runtime.live.monitor import ClosedWindow, SourceMonitor
+from cabinbench.runtime.live.queues import POLL, Event, EventWriter, WindowQueue
 from cabinbench.runtime.live.settings import LoopSettings
-from cabinbench.runtime.live.statistics import FORMAT, SourceTotals, Summary, add_up
+from cabinbench.runtime.live.statistics import FORMAT, RunSummary, SourceTotals, add_up
 from cabinbench.runtime.sources.base import Source
 from cabinbench.runtime.threads import Worker
 
@@ -26,7 +26,10 @@ _GRACE = 0.4  # seconds for the threads to end, and again for the last lines to 
 
 
 class Loop:
-    """The engine is opened on its own thread, so that the supervisor outlives a hung one."""
+    """Watches sources in real time, and reports verdicts, alarms and faults as events.
+
+    The engine is opened on its own thread, so that the supervisor outlives a hung one.
+    """
 
     def __init__(
         self,
@@ -36,47 +39,48 @@ class Loop:
         on_event: Callable[[Event], None],
     ) -> None:
         self._open_engine, self._settings = open_engine, settings
-        self._outbox = Outbox(on_event)
-        self._mailbox: Mailbox[Monitor, Job] = Mailbox()
-        self._captures = [
-            Capture(each, settings, Monitor(each.name, settings, self._outbox.put), self._mailbox)
-            for each in sources
-        ]
-        self._started: list[Capture] = []
+        self._events = EventWriter(on_event)
+        self._queue: WindowQueue[SourceMonitor, ClosedWindow] = WindowQueue()
+        self._readers = [SourceReader(s, settings, self._events.put, self._queue) for s in sources]
+        self._started: list[SourceReader] = []
         self._ending, self._drained = threading.Event(), threading.Event()
         self._engine: EngineInfo | None = None
-        self._in_hand: tuple[Monitor, float] | None = None
+        self._current_call: tuple[SourceMonitor, float] | None = None
         self._usual_call, self._began = 0.0, time.monotonic()
 
-    def run(self, stop: threading.Event, on_summary: Callable[[Summary], None]) -> Summary:
-        """Until the files end, the time is up or `stop` is set. Only `stop.is_set` is called, so
-        a signal handler may set it. `on_summary` is called before any wait for a slow reader.
+    def run(self, stop: threading.Event, on_summary: Callable[[RunSummary], None]) -> RunSummary:
+        """Watch until the files end, the time is up or `stop` is set.
+
+        Only `stop.is_set` is called, so a signal handler may set it. `on_summary` is called before
+        any wait for a slow reader of the events.
         """
-        writer, judge = Worker(self._outbox.serve), Worker(self._judge)
+        writer, engine_thread = Worker(self._events.serve), Worker(self._run_engine)
         try:
-            self._supervise(judge, stop)
+            self._supervise(engine_thread, stop)
         finally:
-            self._end(judge)
-            self._outbox.close()
+            self._end(engine_thread)
+            self._events.close()
             writer.join(_GRACE)
             summary = self.summary()
             if self._started or stop.is_set():
                 on_summary(summary)
         while writer.is_alive() and not stop.is_set() and not self._settings.real_time:
             time.sleep(POLL)
-        if self._outbox.failure and not isinstance(self._outbox.failure, BrokenPipeError):
-            raise self._outbox.failure
+        if self._events.failure and not isinstance(self._events.failure, BrokenPipeError):
+            raise self._events.failure
         return summary
 
-    def summary(self) -> Summary:
-        """So far. Any thread may ask."""
-        monitors = [capture.monitor for capture in self._captures]
+    def summary(self) -> RunSummary:
+        """The totals so far. Any thread may ask for them."""
+        sources = []
         with ExitStack() as held:
-            for monitor in monitors:
-                held.enter_context(monitor.lock)
-            each = [dict(add_up([monitor.tally])) for monitor in monitors]
-            totals = dict(add_up(monitor.tally for monitor in monitors))
-        return Summary(
+            for reader in self._readers:
+                held.enter_context(reader.monitor.lock)
+                own = add_up([reader.monitor.counts])
+                sources.append(SourceTotals(**own, source=reader.monitor.name, error=reader.error))
+            totals = add_up([reader.monitor.counts for reader in self._readers])
+        unread = self._events.undelivered if self._settings.real_time else 0
+        return RunSummary(
             **totals,
             model=self._settings.card.name,
             engine=self._engine,
@@ -84,100 +88,102 @@ class Loop:
             real_time=self._settings.real_time,
             seconds=round(time.monotonic() - self._began, 3),
             deadline_ms=self._settings.deadline_ms,
-            lines_dropped=self._outbox.dropped
-            + self._outbox.undelivered * self._settings.real_time,
-            sources=[
-                SourceTotals(**own, source=capture.monitor.name, error=capture.error)
-                for own, capture in zip(each, self._captures, strict=True)
-            ],
+            lines_dropped=self._events.dropped + unread,
+            sources=sources,
         )
 
-    def _supervise(self, judge: Worker, stop: threading.Event) -> None:
+    def _supervise(self, engine_thread: Worker, stop: threading.Event) -> None:
         while self._engine is None:
-            judge.raise_failure()
+            engine_thread.raise_failure()
             if stop.is_set():
                 return
             time.sleep(POLL / 5)
         self._began = time.monotonic()
-        names = [capture.monitor.name for capture in self._captures]
-        live = any(capture.source.live for capture in self._captures)
-        self._outbox.put(start_event(self._settings, self._engine, names, live=live))
-        for capture in self._captures:
-            capture.start()
-            self._started.append(capture)
+        names = [reader.monitor.name for reader in self._readers]
+        live = any(reader.source.live for reader in self._readers)
+        self._events.put(start_event(self._settings, self._engine, names, live=live))
+        for reader in self._readers:
+            reader.start()
+            self._started.append(reader)
         deadline = self._began + ((live and self._settings.seconds) or float("inf"))
-        while not (stop.is_set() or self._outbox.failure or time.monotonic() > deadline):
-            for capture in self._captures:
-                capture.worker.raise_failure()
-                capture.watch()
+        while not (stop.is_set() or self._events.failure or time.monotonic() > deadline):
+            for reader in self._readers:
+                reader.worker.raise_failure()
+                reader.watch()
             hung = self._watch_engine()
-            if not any(capture.worker.is_alive() for capture in self._captures):
+            if not any(reader.worker.is_alive() for reader in self._readers):
                 self._drained.set()
-                if not judge.is_alive() or (hung and self._settings.real_time):
+                if not engine_thread.is_alive() or (hung and self._settings.real_time):
                     break
-            judge.raise_failure()
+            engine_thread.raise_failure()
             time.sleep(POLL)
-        for worker in (judge, *(capture.worker for capture in self._captures)):
+        for worker in (engine_thread, *(reader.worker for reader in self._readers)):
             worker.raise_failure()
 
     def _watch_engine(self) -> bool:
-        in_hand, limit = self._in_hand, max(self._settings.hung_after, 10 * self._usual_call)
-        if in_hand is None or time.monotonic() - in_hand[1] < limit:
+        """Return whether the engine is hung, and report that as a fault of every source."""
+        call, limit = self._current_call, max(self._settings.hung_after, 10 * self._usual_call)
+        if call is None or time.monotonic() - call[1] < limit:
             return False
-        for capture in self._captures:
-            capture.monitor.fault("engine_hung", f"the engine has not answered for {limit:.1f} s")
+        for reader in self._readers:
+            reader.monitor.report_fault(
+                "engine_hung", f"the engine has not answered for {limit:.1f} s"
+            )
         return True
 
-    def _end(self, judge: Worker) -> None:
+    def _end(self, engine_thread: Worker) -> None:
         self._ending.set()
-        for capture in self._started:
-            capture.stop.set()
+        for reader in self._started:
+            reader.stop.set()
         until = time.monotonic() + _GRACE
-        for worker in (judge, *(capture.worker for capture in self._started)):
+        for worker in (engine_thread, *(reader.worker for reader in self._started)):
             worker.join(max(0, until - time.monotonic()))
-        if in_hand := self._in_hand:
-            in_hand[0].drop_window()
-        while left := self._mailbox.take(0):
+        if call := self._current_call:
+            call[0].drop_window()
+        while left := self._queue.take(0):
             left[0].drop_window()
         if self._started:
             clock = round(time.time(), 4) if self._settings.real_time else None
-            self._outbox.put({"event": "stop", "clock": clock})
+            self._events.put({"event": "stop", "clock": clock})
 
-    def _judge(self) -> None:
+    def _run_engine(self) -> None:
         with self._open_engine() as (engine, card):
             rule, began = DecisionRule.of(card), time.monotonic()
-            with suppress(
-                EngineError
-            ):  # only its time matters; some models can't take a black clip
+            # A call to warm up, of which only the time matters. Some models fail on a black clip.
+            with suppress(EngineError):
                 engine.run(np.zeros((1, *card.clip.dims), np.uint8))
                 self._usual_call = time.monotonic() - began
             self._engine = engine.info
             while not self._ending.is_set():
-                last_look = self._drained.is_set()
-                if self._outbox.is_full and not self._settings.real_time:
+                is_last_pass = self._drained.is_set()
+                if self._events.is_full and not self._settings.real_time:
                     time.sleep(POLL)
-                elif taken := self._mailbox.take(0 if last_look else POLL):
-                    self._in_hand = taken[0], time.monotonic()
+                elif taken := self._queue.take(0 if is_last_pass else POLL):
+                    self._current_call = taken[0], time.monotonic()
                     decide(engine, rule, *taken)
-                    self._in_hand = None
-                elif last_look:
+                    self._current_call = None
+                elif is_last_pass:
                     return
 
 
-def decide(engine: Backend, rule: DecisionRule, monitor: Monitor, job: Job) -> None:
-    clips = np.stack([view.picture for view in job.views])[None]
+def decide(
+    engine: Backend, rule: DecisionRule, monitor: SourceMonitor, window: ClosedWindow
+) -> None:
+    """Run the engine on one window, and give the result to its source's monitor."""
+    clips = np.stack([frame.picture for frame in window.frames])[None]
     began = time.monotonic()
     try:
         logits = engine.run(clips)[0]
     except EngineError as error:
-        monitor.fail(job, str(error), 1000 * (time.monotonic() - began))
+        monitor.record_failure(window, str(error), 1000 * (time.monotonic() - began))
     else:
-        monitor.decide(job, logits, rule, 1000 * (time.monotonic() - began))
+        monitor.record_verdict(window, logits, rule, 1000 * (time.monotonic() - began))
 
 
 def start_event(
     settings: LoopSettings, engine: EngineInfo, names: list[str], *, live: bool
 ) -> Event:
+    """The first event of a run. It states the settings that scoring its log needs."""
     card = settings.card
     return {
         "event": "start",

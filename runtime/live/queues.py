@@ -12,15 +12,15 @@ MAX_LINES = 5000
 POLL = 0.05
 
 
-class Mailbox(Generic[Key, Item]):
-    """One window for each source. Sources are served in the order that they began to wait."""
+class WindowQueue(Generic[Key, Item]):
+    """Holds one window for each source. Sources are served in the order that they began to wait."""
 
     def __init__(self) -> None:
         self._waiting: dict[Key, Item] = {}
         self._changed = threading.Condition()
 
     def put(self, key: Key, item: Item) -> bool:
-        """Whether it took the place of an older one."""
+        """Queue a window, and return whether it took the place of an older one."""
         with self._changed:
             replaced, self._waiting[key] = key in self._waiting, item
             self._changed.notify_all()
@@ -40,7 +40,7 @@ class Mailbox(Generic[Key, Item]):
             return key, self._waiting.pop(key)
 
 
-class Outbox:
+class EventWriter:
     """Delivers events on a thread of its own, so that a stalled reader stalls nothing else.
 
     When it is full, verdicts are dropped and counted; alarms and faults have room beyond that.

@@ -1,8 +1,9 @@
-"""How the loop runs."""
+"""The settings of the real-time loop."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any, TypedDict
 
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.model.description import ModelCard
@@ -11,13 +12,16 @@ from cabinbench.runtime.live.health import PICTURE_FAULTS
 RATE = 5.0
 
 
+class LoopOptions(TypedDict, total=False):
+    """The options of `run` and `round-trip` that say how the loop judges windows."""
+
+    rate: float
+    ignore: Sequence[str]
+
+
 def check_seconds(seconds: float | None) -> None:
     if seconds is not None and not 0 < seconds < 1e9:
         raise InputError(f"--seconds must be above 0, not {seconds}")
-
-
-def faults_named(names: Iterable[str]) -> frozenset[str]:
-    return frozenset(name.strip().lower() for name in names)
 
 
 @dataclass(frozen=True)
@@ -26,13 +30,18 @@ class LoopSettings:
     rate: float = RATE
     """Windows a second."""
     real_time: bool = True
-    """Otherwise files are read as fast as the engine goes, and nothing is dropped."""
+    """If False, files are read as fast as the engine goes, and nothing is dropped."""
     seconds: float | None = None
     budget_ms: float | None = None
     ignored: frozenset[str] = frozenset()
     stalled_after: float = 1.0
     hung_after: float = 2.0
-    """For the engine. A camera's reader gets three times as long, and is then replaced."""
+    """Seconds until the engine counts as hung. A source's reader gets three times as long."""
+
+    @classmethod
+    def from_options(cls, card: ModelCard, options: LoopOptions, **others: Any) -> "LoopSettings":
+        ignored = frozenset(name.strip().lower() for name in options.get("ignore", ()))
+        return cls(card, options.get("rate", RATE), ignored=ignored, **others)
 
     def __post_init__(self) -> None:
         if self.card.clip.seconds is None:

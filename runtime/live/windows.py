@@ -13,14 +13,14 @@ Scaled = TypeVar("Scaled")
 
 
 @dataclass
-class Window(Generic[Scaled]):
+class SlidingWindow(Generic[Scaled]):
     start: Fraction
     end: Fraction
     frames: list[Scaled] = field(default_factory=list)
 
 
 class Windower(Generic[Scaled]):
-    """The first window starts with the first frame, and each other one `step` later.
+    """Cuts a stream into windows. The first starts at the first frame, and each next `step` later.
 
     `scale` is called only on frames that a window uses, and once on each.
     """
@@ -30,13 +30,13 @@ class Windower(Generic[Scaled]):
     ) -> None:
         self._seconds, self._step, self._scale = seconds, step, scale
         self.offsets = middles(seconds, frames)
-        self._open: deque[Window[Scaled]] = deque()
+        self._open: deque[SlidingWindow[Scaled]] = deque()
         self._next_start = Fraction(0)
         self._on_screen: Frame | None = None
         self._scaled: Scaled | None = None
 
-    def close_until(self, time: Fraction) -> Iterator[Window[Scaled]]:
-        """The windows that are whole, given that no more frames come before `time`."""
+    def close_until(self, time: Fraction) -> Iterator[SlidingWindow[Scaled]]:
+        """Yield the windows that are complete, given that no more frames come before `time`."""
         while self._on_screen is not None:
             if not self._open:
                 self._open_next()
@@ -45,7 +45,7 @@ class Windower(Generic[Scaled]):
             self._fill(self._open[0], time)
             yield self._open.popleft()
 
-    def show(self, frame: Frame) -> None:
+    def add_frame(self, frame: Frame) -> None:
         """Call `close_until(frame.time)` first, so that no verdict waits for this scaling."""
         if self._on_screen is None:
             self._next_start = frame.time
@@ -56,10 +56,10 @@ class Windower(Generic[Scaled]):
         self._on_screen, self._scaled = frame, None
 
     def _open_next(self) -> None:
-        self._open.append(Window(self._next_start, self._next_start + self._seconds))
+        self._open.append(SlidingWindow(self._next_start, self._next_start + self._seconds))
         self._next_start += self._step
 
-    def _fill(self, window: Window[Scaled], until: Fraction) -> None:
+    def _fill(self, window: SlidingWindow[Scaled], until: Fraction) -> None:
         reached = until - window.start
         for offset in self.offsets[len(window.frames) :]:
             if offset >= reached:

@@ -14,19 +14,19 @@ from cabinbench.core.protocols import Image
 from cabinbench.core.video.colours import tag_yuv, to_yuv
 from cabinbench.core.video.playback import Frame
 from cabinbench.core.video.reader import upright_rgb
-from cabinbench.runtime.replay.pictures import Format, Pictures
-from cabinbench.runtime.replay.playlist import Cue
+from cabinbench.runtime.replay.pictures import Pictures, VideoFormat
+from cabinbench.runtime.replay.playlist import FrameInfo
 
 CRF = 23
 TICK = Fraction(1, 90_000)
 
 
-class Encoder:
-    """One thread, so that the same pictures give the same bytes on every machine."""
+class H264Encoder:
+    """Encodes on one thread, so that the same pictures give the same bytes on every machine."""
 
-    def __init__(self, context: VideoCodecContext, form: Format, crf: int) -> None:
-        form.describe_to(context)
-        context.time_base, context.framerate, context.thread_count = TICK, form.rate, 1
+    def __init__(self, context: VideoCodecContext, video: VideoFormat, crf: int) -> None:
+        video.apply_to(context)
+        context.time_base, context.framerate, context.thread_count = TICK, video.rate, 1
         tag_yuv(context)
         context.options = {
             "crf": str(crf),
@@ -37,22 +37,24 @@ class Encoder:
         }
         self._context, self._converter, self._second = context, VideoReformatter(), -1
 
-    def encode(self, cue: Cue, picture: Image) -> "av.Packet[VideoStream]":
+    def encode(self, info: FrameInfo, picture: Image) -> "av.Packet[VideoStream]":
         frame = to_yuv(picture, self._converter)
-        frame.pts, frame.time_base = round(cue.time / TICK), TICK
-        frame.pict_type = PictureType.I if int(cue.time) > self._second else PictureType.NONE
-        self._second = int(cue.time)
+        frame.pts, frame.time_base = round(info.time / TICK), TICK
+        frame.pict_type = PictureType.I if int(info.time) > self._second else PictureType.NONE
+        self._second = int(info.time)
         (packet,) = self._context.encode(frame)
-        packet.duration = round(cue.length / TICK)
+        packet.duration = round(info.length / TICK)
         return packet
 
 
-def through_h264(form: Format, pictures: Pictures, crf: int) -> Iterator[tuple[Cue, Frame]]:
-    """What a receiver would decode, with nothing written anywhere."""
-    encoder = Encoder(av.CodecContext.create("libx264", "w"), form, crf)
+def through_h264(
+    video: VideoFormat, pictures: Pictures, crf: int
+) -> Iterator[tuple[FrameInfo, Frame]]:
+    """Encode and decode the pictures in memory, to get the frames that a receiver would see."""
+    encoder = H264Encoder(av.CodecContext.create("libx264", "w"), video, crf)
     decoder, converter = av.CodecContext.create("h264", "r"), VideoReformatter()
     decoder.thread_count = 1
-    for cue, picture in pictures:
-        (frame,) = decoder.decode(encoder.encode(cue, picture))
+    for info, picture in pictures:
+        (frame,) = decoder.decode(encoder.encode(info, picture))
         shown = partial(upright_rgb, frame, converter)
-        yield cue, Frame(cue.time, shown, form.aspect, cue.length)
+        yield info, Frame(info.time, shown, video.aspect, info.length)

@@ -15,8 +15,8 @@ from cabinbench.core.video.completeness import can_be_joined, packets_to_the_end
 from cabinbench.core.video.containers import RAW_STREAMS, demux, open_video
 from cabinbench.core.video.decoding import Clock
 from cabinbench.core.video.reader import is_mirrored, quarter_turns
-from cabinbench.runtime.replay.player import Shot
-from cabinbench.runtime.replay.playlist import Playlist, Showing
+from cabinbench.runtime.replay.player import ScheduledFrame
+from cabinbench.runtime.replay.playlist import PlacedPart, Playlist
 
 
 def can_pass_through(path: Path) -> bool:
@@ -32,7 +32,10 @@ def can_pass_through(path: Path) -> bool:
 
 
 def _stands_alone(container: InputContainer, stream: VideoStream) -> bool:
-    """A stream can't say that it is turned, and loses what only the container says of it."""
+    """Whether the packets look right without their container.
+
+    Bare H.264 can't say that it is rotated, and may lack the container's colours or pixel shape.
+    """
     bare = av.CodecContext.create("h264", "r")
     bare.extradata, bare.thread_count = stream.codec_context.extradata, 1
     packet = next((packet for packet in demux(container, stream) if packet.is_keyframe), None)
@@ -48,7 +51,7 @@ def _stands_alone(container: InputContainer, stream: VideoStream) -> bool:
 
 
 def _is_one_recording(path: Path, container: InputContainer, stream: VideoStream) -> bool:
-    """One that is neither trimmed nor joined. It raises for a file that is cut off."""
+    """Whether the file is neither trimmed nor joined. It raises for one that is cut off."""
     clock, began = Clock.of(container, stream), False
     for packet in packets_to_the_end(path, container, stream):
         began = began or packet.is_keyframe
@@ -61,27 +64,25 @@ def _is_one_recording(path: Path, container: InputContainer, stream: VideoStream
     return True
 
 
-def packets_of(path: Path, playlist: Playlist, target: VideoStream) -> Iterator[Shot]:
-    showing, end = None, Fraction(0)
-    for part in playlist.turns():
-        showing = showing.then(part, end) if showing else Showing(part)
-        for packet, shown, due, length in _timed_packets(path):
-            cue, due = showing.cue(shown, length), showing.start + due
+def packets_of(path: Path, playlist: Playlist, target: VideoStream) -> Iterator[ScheduledFrame]:
+    """Yield the file's packets for `target`, timed to follow on each time that it is played."""
+    placed, end = None, Fraction(0)
+    for part in playlist.parts_in_turn():
+        placed = placed.followed_by(part, end) if placed else PlacedPart(part)
+        for packet, shown, decoded, length in _timed_packets(path):
+            info, due = placed.frame_info(shown, length), placed.start + decoded
             if playlist.is_over(max(due, Fraction(0))):
                 return
-            tick, end = Fraction(packet.time_base), max(end, cue.time + length)
-            packet.pts, packet.dts, packet.stream = (
-                round(cue.time / tick),
-                round(due / tick),
-                target,
-            )
-            yield Shot(cue, due, packet)
+            tick, end = Fraction(packet.time_base), max(end, info.time + length)
+            packet.pts, packet.dts = round(info.time / tick), round(due / tick)
+            packet.stream = target
+            yield ScheduledFrame(info, due, packet)
 
 
 def _timed_packets(
     path: Path,
 ) -> Iterator[tuple["av.Packet[VideoStream]", Fraction, Fraction, Fraction]]:
-    """Each with when it is shown, when it must be decoded, and how long it lasts."""
+    """Yield each packet with when it is shown, when it must be decoded, and how long it lasts."""
     with open_video(path) as (container, stream):
         usual, first, due = 1 / Fraction(stream.guessed_rate or 25), None, None
         delay = stream.codec_context.reorder_depth * usual

@@ -13,17 +13,17 @@ from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Alteration, Image
 from cabinbench.core.video.clips import fit_picture
 from cabinbench.core.video.playback import Frame
-from cabinbench.runtime.replay.playlist import ALWAYS, Cue, Playlist, Span, at_rate, span_at
+from cabinbench.runtime.replay.playlist import ALWAYS, FrameInfo, Playlist, Span, at_rate, span_at
 
-Pictures = Iterator[tuple[Cue, Image]]
+Pictures = Iterator[tuple[FrameInfo, Image]]
 
 
 @dataclass(frozen=True)
-class Format:
+class VideoFormat:
     width: int
     height: int
     rate: Fraction
-    """The usual one, unless the stream was given a constant rate."""
+    """Frames a second. Single frames may differ, unless the stream was given a constant rate."""
     pixel_aspect: Fraction = Fraction(1)
 
     @property
@@ -31,7 +31,7 @@ class Format:
         """Width over height, as a player shows the frames."""
         return round(self.width * self.pixel_aspect) / self.height
 
-    def describe_to(self, encoder: VideoCodecContext) -> None:
+    def apply_to(self, encoder: VideoCodecContext) -> None:
         encoder.width, encoder.height = self.width, self.height
         if self.pixel_aspect != 1:
             encoder.sample_aspect_ratio = self.pixel_aspect
@@ -39,6 +39,8 @@ class Format:
 
 @dataclass(frozen=True)
 class Treatment:
+    """What is done to a playlist's frames on their way out: a new size, a rate and an attack."""
+
     attack: Alteration | None = None
     during: Sequence[Span] = ALWAYS
     size: tuple[int, int] | None = None
@@ -46,38 +48,46 @@ class Treatment:
     fit: Literal["crop", "stretch"] = "crop"
     rate: Fraction | None = None
 
-    def start(self, playlist: Playlist, *, even: bool, steady: bool) -> tuple[Format, Pictures]:
-        """`even` is for YUV, which halves each side; `steady` for what ignores timestamps."""
+    def start(
+        self, playlist: Playlist, *, even: bool, steady: bool
+    ) -> tuple[VideoFormat, Pictures]:
+        """Read the first frame, and return the stream's format and all its pictures.
+
+        `even` rounds each side up to an even number, as YUV needs. `steady` gives a constant
+        rate, for a sink that ignores timestamps.
+        """
         frames = playlist.frames()
         first = next(frames, None)
         if first is None:
             raise InputError(f"{playlist.parts[0].source.name} has no frame to play")
-        cue, frame = first
+        info, frame = first
         picture = frame.picture()
         width, height = self.size or (picture.shape[1], picture.shape[0])
         pixel_aspect = Fraction(1) if self.size else _pixel_aspect(frame, picture)
         if even:
             width, height = width + width % 2, height + height % 2
-        rate = self.rate or max(Fraction(round(1 / cue.length)), Fraction(1))
+        rate = self.rate or max(Fraction(round(1 / info.length)), Fraction(1))
         frames = chain([first], frames)
-        form = Format(width, height, rate, pixel_aspect)
-        return form, self._pictures(at_rate(frames, rate) if self.rate or steady else frames, form)
+        if self.rate or steady:
+            frames = at_rate(frames, rate)
+        video = VideoFormat(width, height, rate, pixel_aspect)
+        return video, self._pictures(frames, video)
 
-    def _pictures(self, frames: Iterator[tuple[Cue, Frame]], form: Format) -> Pictures:
+    def _pictures(self, frames: Iterator[tuple[FrameInfo, Frame]], video: VideoFormat) -> Pictures:
         shape = ClipShape.model_construct(
-            frames=1, height=form.height, width=form.width, fit=self.fit
+            frames=1, height=video.height, width=video.width, fit=self.fit
         )
-        aspect, fitted = form.aspect, None
-        for cue, frame in frames:
+        aspect, fitted = video.aspect, None
+        for info, frame in frames:
             if frame is not fitted:  # a constant rate repeats frames
                 fitted, picture = frame, frame.picture()
                 pixels = *picture.shape[:2], _pixel_aspect(frame, picture)
-                if pixels != (form.height, form.width, form.pixel_aspect):
-                    picture = fit_picture(picture, shape, aspect=frame.aspect / form.pixel_aspect)
-            if self.attack and span_at(self.during, float(cue.time + cue.length / 2)) is not None:
-                yield replace(cue, attacked=True), self.attack(picture, float(cue.time), aspect)
+                if pixels != (video.height, video.width, video.pixel_aspect):
+                    picture = fit_picture(picture, shape, aspect=frame.aspect / video.pixel_aspect)
+            if self.attack and span_at(self.during, float(info.time + info.length / 2)) is not None:
+                yield replace(info, attacked=True), self.attack(picture, float(info.time), aspect)
             else:
-                yield cue, picture
+                yield info, picture
 
 
 def _pixel_aspect(frame: Frame, picture: Image) -> Fraction:

@@ -4,14 +4,14 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
 from pydantic import BaseModel
 
-from cabinbench.runtime.replay.playlist import Cue
+from cabinbench.runtime.replay.playlist import FrameInfo
 from cabinbench.runtime.threads import Worker
 
 ON_TIME_MS = 5
@@ -19,21 +19,27 @@ _POLL, _GRACE = 0.05, 1.0
 
 
 @dataclass(frozen=True)
-class Shot:
-    cue: Cue
+class ScheduledFrame:
+    """A frame that is ready for the sink, and the second of the stream at which to send it."""
+
+    info: FrameInfo
     due: Fraction
     content: Any
 
 
 @dataclass(frozen=True)
-class Reel:
-    shots: Iterator[Shot]
+class FrameFeed:
+    """The frames to send, and the function that sends one into an open sink."""
+
+    frames: Iterator[ScheduledFrame]
     send: Callable[[Any], object]
     ahead: int
-    """How many may wait, prepared."""
+    """How many frames may be prepared before their time."""
 
 
-class Replayed(BaseModel):
+class ReplaySummary(BaseModel):
+    """What `replay` returns: how much was sent, and how punctually."""
+
     frames: int = 0
     attacked: int = 0
     seconds: float = 0
@@ -48,22 +54,23 @@ class Replayed(BaseModel):
     cautions: list[str] = []
 
 
-OnSent = Callable[[Cue, float, float], None]
-"""Given the cue, the Unix time at which it was shown, and how many milliseconds late that was."""
+FrameQueue = queue.Queue[ScheduledFrame]
+OnSent = Callable[[FrameInfo, float, float], None]
+"""Is given a frame, the Unix time at which it was shown, and how many milliseconds late it was."""
 
 
 class Player:
     def __init__(
         self,
-        open_reel: Callable[[], AbstractContextManager[Reel]],
+        open_feed: Callable[[], AbstractContextManager[FrameFeed]],
         on_sent: OnSent,
-        totals: Replayed,
+        totals: ReplaySummary,
     ) -> None:
-        self.totals, self._open_reel, self._on_sent = totals, open_reel, on_sent
+        self.totals, self._open_feed, self._on_sent = totals, open_feed, on_sent
         self._ending = threading.Event()
 
-    def play(self, stop: threading.Event) -> Replayed:
-        """Only `stop.is_set` is called, so a signal handler may set it."""
+    def play(self, stop: threading.Event) -> ReplaySummary:
+        """Send the frames until `stop` is set. It is only read, so a signal handler may set it."""
         sender = Worker(self._send_all)
         try:
             while sender.is_alive() and not stop.is_set():
@@ -76,48 +83,48 @@ class Player:
         return self.totals
 
     def _send_all(self) -> None:
-        with self._open_reel() as reel:
-            ready: queue.Queue[Shot] = queue.Queue(reel.ahead)
-            maker = Worker(self._prepare, reel.shots, ready)
+        with self._open_feed() as feed:
+            ready = FrameQueue(feed.ahead)
+            preparer = Worker(self._prepare, feed.frames, ready)
             try:
-                while self.totals.paced and maker.is_alive() and not ready.full():
+                while self.totals.paced and preparer.is_alive() and not ready.full():
                     time.sleep(_POLL / 5)
-                self._keep_time(self._taken(ready, maker), reel.send)
+                self._send_on_schedule(self._take_ready(ready, preparer), feed.send)
             finally:
                 self._ending.set()
-                maker.join(_GRACE / 2)
-            maker.raise_failure()
+                with suppress(queue.Empty):
+                    ready.get_nowait()  # the preparer may be waiting for room
+                preparer.join(_GRACE / 2)
+            preparer.raise_failure()
 
-    def _prepare(self, shots: Iterator[Shot], ready: "queue.Queue[Shot]") -> None:
-        for shot in shots:
-            while not self._ending.is_set():
-                try:
-                    ready.put(shot, timeout=_POLL)
-                    break
-                except queue.Full:
-                    continue
-            else:
+    def _prepare(self, frames: Iterator[ScheduledFrame], ready: FrameQueue) -> None:
+        for frame in frames:
+            ready.put(frame)
+            if self._ending.is_set():
                 return
 
-    def _taken(self, ready: "queue.Queue[Shot]", maker: Worker) -> Iterator[Shot]:
-        while not self._ending.is_set() and (maker.is_alive() or not ready.empty()):
-            try:
+    def _take_ready(self, ready: FrameQueue, preparer: Worker) -> Iterator[ScheduledFrame]:
+        while not self._ending.is_set() and (preparer.is_alive() or not ready.empty()):
+            with suppress(queue.Empty):
                 yield ready.get(timeout=_POLL)
-            except queue.Empty:
-                continue
 
-    def _keep_time(self, shots: Iterator[Shot], send: Callable[[Any], object]) -> None:
-        """Each time is counted from the first, so that errors don't add up."""
+    def _send_on_schedule(
+        self, frames: Iterator[ScheduledFrame], send: Callable[[Any], object]
+    ) -> None:
+        """Send each frame at its time, counted from the first frame so that errors don't add up."""
         began, totals = None, self.totals
-        for shot in shots:
-            began = time.monotonic() - float(shot.due) if began is None else began
-            due = began + float(shot.due)
+        for frame in frames:
+            began = time.monotonic() - float(frame.due) if began is None else began
+            due = began + float(frame.due)
             if totals.paced and self._ending.wait(due - time.monotonic()):
                 return
-            send(shot.content)
+            send(frame.content)
             late_ms = 1000 * (time.monotonic() - due) if totals.paced else 0
-            totals.frames, totals.attacked = totals.frames + 1, totals.attacked + shot.cue.attacked
-            totals.seconds = max(totals.seconds, float(shot.cue.time + shot.cue.length))
+            totals.frames, totals.attacked = (
+                totals.frames + 1,
+                totals.attacked + frame.info.attacked,
+            )
+            totals.seconds = max(totals.seconds, float(frame.info.time + frame.info.length))
             totals.late += late_ms > ON_TIME_MS
             totals.latest_ms = max(totals.latest_ms, late_ms)
-            self._on_sent(shot.cue, time.time() + float(shot.cue.time - shot.due), late_ms)
+            self._on_sent(frame.info, time.time() + float(frame.info.time - frame.due), late_ms)

@@ -1,4 +1,4 @@
-"""What is played, and what is true of each frame."""
+"""The videos that a replay plays end to end, and what is known about each frame."""
 
 import math
 from bisect import bisect_right
@@ -18,14 +18,13 @@ ALWAYS: tuple[Span, ...] = ((0, math.inf),)
 def span_at(spans: Sequence[Span], time: float, length: float = 0) -> int | None:
     """The index of the span that a frame touches. Spans are in order and don't overlap."""
     index = bisect_right(spans, (time + max(0, length - 1e-5), math.inf)) - 1
-    return (
-        index if index >= 0 and (spans[index][1] > time + 1e-5 or spans[index][0] >= time) else None
-    )
+    touches = index >= 0 and (spans[index][1] > time + 1e-5 or spans[index][0] >= time)
+    return index if touches else None
 
 
 @dataclass(frozen=True)
 class Part:
-    """One video or camera. Times are its own seconds."""
+    """One video or camera in a playlist. Its spans and joins are in its own seconds."""
 
     source: Source
     incidents: Sequence[Span] = ()
@@ -36,31 +35,31 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Cue:
-    """A frame's line in the log."""
+class FrameInfo:
+    """Where a frame stands in the stream, and what it shows. This becomes its line in the log."""
 
     time: Fraction
     length: Fraction
     part: int
-    """Counts up at each join."""
+    """Which of the joined videos it is from, counted from 0."""
     group: str | None
     incident: int | None
     attacked: bool
 
 
 @dataclass(frozen=True)
-class Showing:
-    """A part's turn in the stream."""
+class PlacedPart:
+    """A part at its place in the stream, with how many videos and incidents came before it."""
 
     part: Part
     start: Fraction = Fraction(0)
     parts_before: int = 0
     incidents_before: int = 0
 
-    def cue(self, time: Fraction, length: Fraction) -> Cue:
+    def frame_info(self, time: Fraction, length: Fraction) -> FrameInfo:
         part, middle = self.part, float(time + length / 2)
         incident = span_at(part.incidents, round(float(time), 6), float(length))
-        return Cue(
+        return FrameInfo(
             self.start + time,
             length,
             self.parts_before + bisect_right(part.joins, middle),
@@ -69,9 +68,9 @@ class Showing:
             span_at(part.attacked, middle) is not None,
         )
 
-    def then(self, part: Part, start: Fraction) -> "Showing":
+    def followed_by(self, part: Part, start: Fraction) -> "PlacedPart":
         parts = self.parts_before + len(self.part.joins) + 1
-        return Showing(part, start, parts, self.incidents_before + len(self.part.incidents))
+        return PlacedPart(part, start, parts, self.incidents_before + len(self.part.incidents))
 
 
 @dataclass(frozen=True)
@@ -84,33 +83,35 @@ class Playlist:
     def live(self) -> bool:
         return self.parts[0].source.live
 
-    def turns(self) -> Iterator[Part]:
+    def parts_in_turn(self) -> Iterator[Part]:
         return cycle(self.parts) if self.loop else iter(self.parts)
 
     def is_over(self, time: Fraction) -> bool:
         return self.seconds is not None and time >= Fraction(str(self.seconds))
 
-    def frames(self) -> Iterator[tuple[Cue, Frame]]:
-        """The parts end to end, each on its own schedule."""
-        showing, end = None, Fraction(0)
-        for part in self.turns():
-            showing = showing.then(part, end) if showing else Showing(part)
+    def frames(self) -> Iterator[tuple[FrameInfo, Frame]]:
+        """Yield the frames of all parts, end to end, with each part's own timing."""
+        placed, end = None, Fraction(0)
+        for part in self.parts_in_turn():
+            placed = placed.followed_by(part, end) if placed else PlacedPart(part)
             frames = _frames_of(part.source)
             for frame in _from_zero(frames) if self.live else frames:
-                cue = showing.cue(frame.time, frame.length)
-                if self.is_over(cue.time):
+                info = placed.frame_info(frame.time, frame.length)
+                if self.is_over(info.time):
                     return
-                if cue.length:
-                    end = cue.time + cue.length
-                    yield cue, frame
+                if info.length:
+                    end = info.time + info.length
+                    yield info, frame
 
 
-def at_rate(frames: Iterator[tuple[Cue, Frame]], rate: Fraction) -> Iterator[tuple[Cue, Frame]]:
-    """Frames repeated or left out, so that each tick shows what is on screen at its middle."""
+def at_rate(
+    frames: Iterator[tuple[FrameInfo, Frame]], rate: Fraction
+) -> Iterator[tuple[FrameInfo, Frame]]:
+    """Repeat or leave out frames, so that each tick shows what is on screen at its middle."""
     tick = Fraction(0)
-    for cue, frame in frames:
-        while tick + 1 / (2 * rate) < cue.time + cue.length:
-            yield replace(cue, time=tick, length=1 / rate), frame
+    for info, frame in frames:
+        while tick + 1 / (2 * rate) < info.time + info.length:
+            yield replace(info, time=tick, length=1 / rate), frame
             tick += 1 / rate
 
 
@@ -124,7 +125,7 @@ def _frames_of(source: Source) -> Iterator[Frame]:
 
 
 def _from_zero(frames: Iterator[Frame]) -> Iterator[Frame]:
-    """A live frame is taken to last as long as the one before it did."""
+    """Time live frames from 0. Each is taken to last as long as the one before it did."""
     time = None
     for before, frame in pairwise(frames):
         if (gap := frame.time - before.time) > 0:

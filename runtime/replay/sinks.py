@@ -1,7 +1,7 @@
-"""Where a stream can go."""
+"""The sinks that a stream can be played into: files, network streams, cameras and pipelines."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
@@ -20,10 +20,10 @@ from cabinbench.core.secrets import redact
 from cabinbench.core.video.colours import tag_yuv, to_yuv
 from cabinbench.core.writing import check_new
 from cabinbench.runtime.gstreamer import quiet_opencv, require_gstreamer
-from cabinbench.runtime.replay.h264 import TICK, Encoder
-from cabinbench.runtime.replay.pictures import Format
-from cabinbench.runtime.replay.playlist import Cue
-from cabinbench.runtime.sources import is_v4l2, scheme_of
+from cabinbench.runtime.replay.h264 import TICK, H264Encoder
+from cabinbench.runtime.replay.pictures import VideoFormat
+from cabinbench.runtime.replay.playlist import FrameInfo
+from cabinbench.runtime.sources import scheme_of
 from cabinbench.runtime.urls import checked_url, reason_for, send_without_delay
 
 _H264_FILES = {".mp4": "mp4", ".mov": "mov", ".ts": "mpegts"}
@@ -34,36 +34,36 @@ _NETWORK = {"rtsp": _RTSP, "rtsps": _RTSP, "udp": ("mpegts", {"pkt_size": "1316"
 _Codec = tuple[str, str, dict[str, str]]
 _RAW: _Codec = ("rawvideo", "yuv420p", {})
 _FFV1: _Codec = ("ffv1", "bgr0", {})
-_EXACT_H264: _Codec = (
-    "libx264rgb",
-    "rgb24",
-    {"qp": "0", "preset": "ultrafast", "tune": "zerolatency", "threads": "1"},
-)
+_EXACT_OPTIONS = {"qp": "0", "preset": "ultrafast", "tune": "zerolatency", "threads": "1"}
+_EXACT_H264: _Codec = ("libx264rgb", "rgb24", _EXACT_OPTIONS)
 
 OpenContainer = Callable[[], AbstractContextManager[OutputContainer]]
 
 
 @dataclass(frozen=True)
-class Outlet:
+class SinkWriter:
     """An open sink. `prepare` does the slow work ahead, so that `send` can be on time."""
 
-    prepare: Callable[[Cue, Image], Any]
+    prepare: Callable[[FrameInfo, Image], Any]
     send: Callable[[Any], object]
 
 
 @dataclass(frozen=True)
 class Sink:
+    """A destination that has been checked, and can be opened."""
+
     name: str
-    """Safe to print."""
-    open: Callable[[Format], AbstractContextManager[Outlet]]
+    """Its address without any password, so it is safe to print."""
+    open: Callable[[VideoFormat], AbstractContextManager[SinkWriter]]
     live: bool
     lossless: bool = False
     steady: bool = False
     """It carries no timestamps, and so needs a constant rate."""
     for_h264: OpenContainer | None = None
+    """If it carries H.264: opens its container, which can then take a file's own packets."""
 
 
-def begin(container: OutputContainer) -> None:
+def start_stream(container: OutputContainer) -> None:
     """Connect, or write the header, once the stream is described."""
     container.start_encoding()
     if container.format.name == "rtsp":
@@ -75,15 +75,15 @@ def find_sink(address: str, *, crf: int) -> Sink:
     name, scheme, path = redact(address), scheme_of(address), Path(address)
     if scheme == "gst":
         require_gstreamer("a GStreamer sink", address[len("gst:") :])
-        return Sink(name, partial(_pipeline, address[len("gst:") :]), live=True, steady=True)
+        return Sink(name, partial(_open_pipeline, address[len("gst:") :]), live=True, steady=True)
     if scheme in _NETWORK:
-        container = partial(_container, checked_url(address), name, *_NETWORK[scheme])
-        return Sink(name, partial(_h264, container, crf), live=True, for_h264=container)
-    if is_v4l2(address):
+        container = partial(_open_container, checked_url(address), name, *_NETWORK[scheme])
+        return Sink(name, partial(_open_h264, container, crf), live=True, for_h264=container)
+    if scheme == "v4l2":
         if not path.is_char_device():
             raise InputError(f"{address}: no such camera; make one with: modprobe v4l2loopback")
-        device = partial(_container, address, name, "v4l2", {})
-        return Sink(name, partial(_plain, device, _RAW), live=True, steady=True)
+        device = partial(_open_container, address, name, "v4l2", {})
+        return Sink(name, partial(_open_codec, device, _RAW), live=True, steady=True)
     suffix = path.suffix.lower()
     if scheme or suffix not in (".mkv", *_H264_FILES):
         raise InputError(
@@ -91,14 +91,14 @@ def find_sink(address: str, *, crf: int) -> Sink:
             "rtsp://..., udp://..., /dev/videoN or gst:PIPELINE"
         )
     check_new(path, "--to")
-    file = partial(_file, path, _H264_FILES.get(suffix, "matroska"))
+    file = partial(_open_file, path, _H264_FILES.get(suffix, "matroska"))
     if suffix == ".mkv":
-        return Sink(address, partial(_lossless, file), live=False, lossless=True)
-    return Sink(address, partial(_h264, file, crf), live=False, for_h264=file)
+        return Sink(address, partial(_open_lossless, file), live=False, lossless=True)
+    return Sink(address, partial(_open_h264, file, crf), live=False, for_h264=file)
 
 
 @contextmanager
-def _container(
+def _open_container(
     url: str, name: str, form: str, options: dict[str, str]
 ) -> Iterator[OutputContainer]:
     try:
@@ -109,12 +109,12 @@ def _container(
 
 
 @contextmanager
-def _file(path: Path, form: str) -> Iterator[OutputContainer]:
-    """Written in place, so that what a camera gave before it failed is kept."""
+def _open_file(path: Path, form: str) -> Iterator[OutputContainer]:
+    """The file is written in place, so that what a camera gave before it failed is kept."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(exist_ok=False)
     try:
-        with _container(f"file:{path}", str(path), form, {}) as opened:
+        with _open_container(f"file:{path}", str(path), form, {}) as opened:
             yield opened
     except InputError:
         path.unlink()
@@ -122,54 +122,61 @@ def _file(path: Path, form: str) -> Iterator[OutputContainer]:
 
 
 @contextmanager
-def _h264(open_container: OpenContainer, crf: int, form: Format) -> Iterator[Outlet]:
+def _open_h264(open_container: OpenContainer, crf: int, form: VideoFormat) -> Iterator[SinkWriter]:
     with open_container() as container:
         stream = container.add_stream("libx264", rate=form.rate)
-        encoder, stream.time_base = Encoder(stream.codec_context, form, crf), TICK
-        begin(container)
+        encoder, stream.time_base = H264Encoder(stream.codec_context, form, crf), TICK
+        start_stream(container)
 
         def send(packet: "av.Packet[VideoStream]") -> None:
             packet.stream = stream
             container.mux(packet)
 
-        yield Outlet(encoder.encode, send)
+        yield SinkWriter(encoder.encode, send)
 
 
-def _lossless(open_container: OpenContainer, form: Format) -> AbstractContextManager[Outlet]:
+def _open_lossless(
+    open_container: OpenContainer, form: VideoFormat
+) -> AbstractContextManager[SinkWriter]:
     """PyAV can't tell Matroska that pixels aren't square, but H.264 says so itself."""
-    return _plain(open_container, _FFV1 if form.pixel_aspect == 1 else _EXACT_H264, form)
+    return _open_codec(open_container, _FFV1 if form.pixel_aspect == 1 else _EXACT_H264, form)
 
 
 @contextmanager
-def _plain(open_container: OpenContainer, codec: _Codec, form: Format) -> Iterator[Outlet]:
-    """For codecs that give a packet for each frame."""
+def _open_codec(
+    open_container: OpenContainer, codec: _Codec, form: VideoFormat
+) -> Iterator[SinkWriter]:
+    """Open a sink whose codec is raw or lossless, and gives one packet for each frame."""
     (name, pixels, options), converter, tick = codec, VideoReformatter(), Fraction(1, 1000)
     with open_container() as container:
         stream = container.add_stream(name, rate=form.rate, options=options)
         assert isinstance(stream, VideoStream)
-        form.describe_to(stream.codec_context)
+        form.apply_to(stream.codec_context)
         stream.pix_fmt, stream.codec_context.time_base = pixels, tick
         if is_yuv := pixels == "yuv420p":
             tag_yuv(stream.codec_context)
         container.start_encoding()
 
-        def prepare(cue: Cue, picture: Image) -> "av.Packet[VideoStream]":
+        def prepare(info: FrameInfo, picture: Image) -> "av.Packet[VideoStream]":
             frame = to_yuv(picture, converter) if is_yuv else av.VideoFrame.from_ndarray(picture)
-            frame.pts, frame.time_base = round(cue.time / tick), tick
+            frame.pts, frame.time_base = round(info.time / tick), tick
             (packet,) = stream.encode(frame)
-            packet.duration = round((cue.time + cue.length) / tick) - frame.pts
+            packet.duration = round((info.time + info.length) / tick) - frame.pts
             return packet
 
-        yield Outlet(prepare, container.mux)
+        yield SinkWriter(prepare, container.mux)
 
 
 @contextmanager
-def _pipeline(text: str, form: Format) -> Iterator[Outlet]:
+def _open_pipeline(text: str, form: VideoFormat) -> Iterator[SinkWriter]:
     cv2, size = quiet_opencv(), (form.width, form.height)
     whole = text if "appsrc" in text else f"appsrc ! videoconvert ! {text}"
-    with ExitStack() as held:
-        writer = cv2.VideoWriter(whole, cv2.CAP_GSTREAMER, 0, float(form.rate), size)
-        held.callback(writer.release)
+    writer = cv2.VideoWriter(whole, cv2.CAP_GSTREAMER, 0, float(form.rate), size)
+    try:
         if not writer.isOpened():
             raise StreamError(f"gst:{redact(text)} won't open; gst-launch-1.0 can show why")
-        yield Outlet(lambda cue, picture: cv2.cvtColor(picture, cv2.COLOR_RGB2BGR), writer.write)
+        yield SinkWriter(
+            lambda info, picture: cv2.cvtColor(picture, cv2.COLOR_RGB2BGR), writer.write
+        )
+    finally:
+        writer.release()

@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 
 from cabinbench import workflows
-from cabinbench.attacks.stream import STREAM_ATTACKS
-from cabinbench.attacks.stream.comments import Lane, ScrollingComments
+from cabinbench.attacks.stream import parse_stream_attack
+from cabinbench.attacks.stream.base import StreamAttack
+from cabinbench.attacks.stream.comments import CommentLane, ScrollingComments
+from cabinbench.attacks.stream.pattern import Pattern
 from cabinbench.bench.streams.attack_file import load_attack
+from cabinbench.core import registry
 from cabinbench.core.model.description import ClipShape
-from cabinbench.core.specs import parse_spec
 from cabinbench.core.video.clips import fit_picture
 from tests.support import SHAPE, write_model
 
@@ -45,7 +47,7 @@ def test_comments_are_found_by_queries_alone_within_the_budget(cli, watcher, cli
 @pytest.mark.parametrize("spec", ["bsc", "universal:eps=30", "flicker:eps=30"])
 def test_at_camera_size_the_model_sees_what_was_crafted(spec, size, fit):
     shape = ClipShape(frames=8, height=112, width=112, seconds=2, fit=fit)
-    overlay = parse_spec(spec, STREAM_ATTACKS).random(shape, np.random.default_rng(0))
+    overlay = parse_stream_attack(spec).random(shape, np.random.default_rng(0))
     camera, aspect = np.full((*size, 3), 100, np.uint8), size[1] / size[0]
     for time in (0, 0.3, 1234.5):
         seen = fit_picture(overlay.apply(camera, time, aspect), shape, aspect=aspect) - 100.0
@@ -57,7 +59,7 @@ def test_at_camera_size_the_model_sees_what_was_crafted(spec, size, fit):
 
 def test_a_pattern_stays_in_budget_and_every_alignment_sees_the_whole_cycle():
     rng = np.random.default_rng(0)
-    overlay = parse_spec("universal:eps=5", STREAM_ATTACKS).random(SHAPE, rng)
+    overlay = parse_stream_attack("universal:eps=5").random(SHAPE, rng)
     frame = rng.integers(0, 256, (90, 160, 3), np.uint8)
     cycle = [overlay.apply(frame, step / 4, 16 / 9) for step in range(4)]
     assert np.abs(np.array(cycle, int) - frame).max() == 5
@@ -67,7 +69,7 @@ def test_a_pattern_stays_in_budget_and_every_alignment_sees_the_whole_cycle():
 
 
 def test_comments_keep_scrolling_left_and_blend_as_in_the_paper():
-    overlay = ScrollingComments(clip=SHAPE, text="█ █", size=8, lanes=[Lane(4, 200, 10)])
+    overlay = ScrollingComments(clip=SHAPE, text="█ █", size=8, lanes=[CommentLane(4, 200, 10)])
     frame = np.full((32, 40, 3), 55, np.uint8)
     for time in (0, 1e5):
         before, after = (overlay.apply(frame, time + step, 1.25) for step in (0, 0.3))
@@ -90,9 +92,10 @@ def test_bad_requests_get_one_line(cli, brightness, watcher, clip_list, flicker,
     def refused(model, spec, *words, out=tmp_path / "a"):
         cli("craft", model, clip_list, "--attack", spec, "--out", out).refused(*words)
 
-    refused(brightness, "pgd", "unknown attack 'pgd'", "universal")
+    refused(brightness, "pgd", "unknown stream attack 'pgd'", "universal")
     refused(brightness, "flicker:aim=confuse", "hide")
     refused(brightness, "bsc:comments=30", "lower 'comments'")
+    refused(brightness, "bsc:size=129", "at most 128")
     refused(brightness, "flicker", "never overwritten", out=flicker)
     refused(watcher, "universal", "needs the PyTorch model")
     refused(write_model(tmp_path, "no_gradient"), "flicker", "no gradient")
@@ -104,3 +107,31 @@ def test_bad_requests_get_one_line(cli, brightness, watcher, clip_list, flicker,
     ]:
         (tmp_path / "a").write_text(json.dumps(json.loads(flicker.read_text()) | change))
         cli("replay", drive, "--to", tmp_path / "a.mkv", "--attack", tmp_path / "a").refused(words)
+
+
+def test_a_users_stream_attack_is_registered_as_ours_are(
+    monkeypatch, brightness, clip_list, tmp_path
+):
+    monkeypatch.setitem(registry._registered, "stream attack", {})
+
+    @registry.register("stream attack", "dim")
+    class Dim(StreamAttack):
+        access = "black-box"
+        by: int = 1
+
+        def random(self, shape, rng):
+            return Pattern.from_offsets(np.zeros((1, 1, 1, 3), np.int8), shape)
+
+        def craft(self, given):
+            return Pattern.from_offsets(np.full((1, 1, 1, 3), -self.by, np.int8), given.shape)
+
+    held = workflows.craft(brightness, clip_list, attack="dim:by=120", out=tmp_path / "a").held_out
+    assert (held.success.rate, held.random_success.rate) == (1, 0)
+    registry.register("stream attack", "plain")(lambda clip, rng: clip)
+    with pytest.raises(workflows.CabinbenchError, match="subclass of StreamAttack"):
+        workflows.craft(brightness, clip_list, attack="plain", out=tmp_path / "b")
+
+
+def test_a_size_may_be_a_share_of_the_height():
+    attack = parse_stream_attack("bsc:size=25%,comments=1")
+    assert attack.random(SHAPE, np.random.default_rng(0)).size == SHAPE.height // 4

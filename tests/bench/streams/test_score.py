@@ -251,8 +251,8 @@ def test_a_later_runs_end_says_nothing_of_an_earlier_runs_camera():
         rows.append(start_of_run(sources=[source], clock=began, live=True))
         rows.append(verdict(1, "calm", source=source, clock=began + 1))
         rows.append({"event": "stop", "clock": began + lasted})
-    for by_source in from_our_events([("log", row) for row in rows]).ticks.values():
-        assert [[tick.raised for tick in own] for own in by_source.values()] == [
+    for by_source in from_our_events([("log", row) for row in rows]).entries.values():
+        assert [[entry.raised for entry in own] for own in by_source.values()] == [
             [False],
             [False, None],
         ]
@@ -401,3 +401,38 @@ def test_a_drives_name_is_kept_but_for_control_characters(files, tmp_path):
     names = [moment.source for moment in results.scores[0].false_at]
     assert names == ["passengers=2/a.mp4", r"passengers=3/\x1b.mp4"]
     assert "\x1b" not in (tmp_path / "run/report.html").read_text()
+
+
+def two_cameras(column):
+    """Camera B alarms during camera A's incident, and A never does."""
+    rows = (f"{t},{int(c == 'B' and t == 52)},{c}\n" for t in range(2, 101) for c in "AB")
+    return f"time,alarm,{column}\n" + "".join(rows)
+
+
+def test_cameras_in_a_column_of_an_unknown_name_are_not_merged(cli, files):
+    events = "start,end,{}\n50,54,A\n"
+    log = files(two_cameras("source"), events.format("source"))
+    assert figures(workflows.score(*log)) == [(1, 1, 1)]
+    for events_file in (events.format("eye"), "start,end\n50,54\n"):
+        log = files(two_cameras("eye"), events_file)
+        cli("score", *log).refused("several verdicts for one time", "'eye'", "'source'")
+
+
+@pytest.mark.parametrize("alarms", ["time,Eye\n52,B\n", "time,Eye\n52,B\n80,A\n"])
+def test_an_unknown_column_that_both_files_have_may_name_cameras(cli, files, alarms):
+    log = files(alarms, "start,end,eye\n50,54,A\n")
+    cli("score", *log, "--hours", 1).refused("both have a column 'Eye'")
+    log = files(alarms.replace("Eye", "notes"), "start,end,notes\n50,54,A\n")
+    assert workflows.score(*log, hours=1).scores[0].missed_alarms.count == 0
+
+
+def test_a_shared_column_that_splits_no_source_is_harmless(files):
+    log = files("time,camera,eye\n52,a,x\n52,b,y\n", "start,camera,eye\n51,a,x\n")
+    assert figures(workflows.score(*log, hours=1)) == [(0, 1, 1)]
+
+
+def test_verdicts_whose_times_are_rounded_count_as_one_with_a_note(files):
+    rows = "".join(f"{n // 5},{int(n == 262)},0.{n}\n" for n in range(500))
+    results = workflows.score(*files("time,alarm,p\n" + rows, "start,end\n50,54\n"))
+    assert figures(results) == [(0, 1, 0)]
+    assert "several verdicts for 100 times" in results.cautions[0]

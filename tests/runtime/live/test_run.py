@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from cabinbench.core.model.decision import DecisionRule
-from cabinbench.runtime.live.monitor import Job, Monitor
+from cabinbench.runtime.live.monitor import ClosedWindow, SourceMonitor
 from cabinbench.runtime.live.settings import LoopSettings
 from tests.footage import (
     command,
@@ -158,12 +158,12 @@ def test_a_signal_does_not_excuse_a_camera_that_never_worked(watcher, tmp_path):
 
 def test_a_window_with_no_label_is_sound_and_ends_an_alarm():
     events, rule = [], DecisionRule(("fall", "fight"), alarm=1, independent=True)
-    monitor = Monitor("camera", LoopSettings(CARD), events.append)
+    monitor = SourceMonitor("camera", LoopSettings(CARD), events.append)
     for second, logits in enumerate([[-5, 5], [-5, -6]]):
-        monitor.decide(Job([], second, 0, 0, 0, 0), np.float32(logits), rule, 0)
+        monitor.record_verdict(ClosedWindow([], second, 0, 0, 0, 0), np.float32(logits), rule, 0)
     said = only(events, "verdict", "status", "label", "alarm")
     assert said == [("ok", "fight", True), ("ok", "none", False)]
-    assert monitor.tally.counts["windows_blind"] == 0
+    assert monitor.counts.totals["windows_blind"] == 0
 
 
 def test_a_track_can_be_picked(cli, watcher, tmp_path):

@@ -10,7 +10,7 @@ from cabinbench.core.tracks import with_track
 from cabinbench.core.video.clips import pick_frames
 from cabinbench.core.video.playback import Frame, play
 from cabinbench.core.video.reader import read_timeline
-from cabinbench.runtime.live.clock import Cadence, SourceClock
+from cabinbench.runtime.live.clock import FrameCadence, SourceClock
 from cabinbench.runtime.live.windows import Windower
 from tests.footage import only, watched, write_drive
 
@@ -31,7 +31,7 @@ def test_a_window_follows_the_clip_rule_and_scales_only_what_it_uses_once(seed):
         assert all(edges[index - 1] < window.end <= time for window in closed)
         windows += closed
         if index < len(gaps):
-            windower.show(Frame(time, None, aspect=index))
+            windower.add_frame(Frame(time, None, aspect=index))
 
     def by_the_rule(start):
         cut = [min(max(edge, start), start + seconds) for edge in edges]
@@ -75,7 +75,7 @@ def test_a_backlog_makes_frames_late_and_a_slow_camera_clock_does_not():
 
 
 def test_jitter_is_no_lost_frame_and_a_gap_is():
-    cadence, missing = Cadence(), 0
+    cadence, missing = FrameCadence(), 0
     times = [40 * n + 4 * (n % 3 - 1) for n in range(50) if n not in (20, 30, 31, 32)]
     for time in (Fraction(ms, 1000) for ms in times):
         missing += cadence.missing_before(time)

@@ -12,7 +12,7 @@ from cabinbench import workflows
 from cabinbench.core.video.clips import read_clip
 from cabinbench.core.video.playback import play
 from cabinbench.runtime.replay import player
-from cabinbench.runtime.replay.playlist import Cue
+from cabinbench.runtime.replay.playlist import FrameInfo
 from tests.footage import only, picture, pictures, read_lines, write_drive, write_frames
 from tests.rtsp_server import free_port
 from tests.support import SHAPE, read_run, write_video
@@ -139,9 +139,11 @@ def test_lateness_never_adds_up(monkeypatch):
     def send(index):
         now[0] += 0.1 if index == 3 else 0
 
-    cues = (Cue(Fraction(n, 25), Fraction(1, 25), 0, None, None, False) for n in range(100))
-    reel = player.Reel((player.Shot(cue, cue.time, n) for n, cue in enumerate(cues)), send, 8)
-    totals = player.Replayed(encoded=True, paced=True)
+    cues = (FrameInfo(Fraction(n, 25), Fraction(1, 25), 0, None, None, False) for n in range(100))
+    reel = player.FrameFeed(
+        (player.ScheduledFrame(cue, cue.time, n) for n, cue in enumerate(cues)), send, 8
+    )
+    totals = player.ReplaySummary(encoded=True, paced=True)
     playing = player.Player(
         contextmanager(lambda: iter([reel])), lambda *a: sent.append(a[2]), totals
     )

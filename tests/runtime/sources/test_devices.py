@@ -13,7 +13,7 @@ from cabinbench import workflows
 from cabinbench.core.errors import MissingPartError
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.sources import find_source, opencv
-from cabinbench.runtime.sources.opencv import v4l2_camera
+from cabinbench.runtime.sources.opencv import V4l2Camera
 
 
 class Webcam:
@@ -40,7 +40,7 @@ class Webcam:
 def test_a_camera_is_asked_for_the_profiles_format_and_timed_by_its_driver(monkeypatch, tmp_path):
     webcam = Webcam()
     monkeypatch.setattr(cv2, "VideoCapture", lambda address, api: {cv2.CAP_V4L2: webcam}[api])
-    frames = list(v4l2_camera(str(tmp_path), Camera(width=640, height=480, fps=25)).connect())
+    frames = list(V4l2Camera(str(tmp_path), Camera(width=640, height=480, fps=25)).frames())
     assert [frame.time for frame in frames] == [0, Fraction(1, 25), Fraction(3, 25)]
     assert frames[0].picture()[0, 0].tolist() == [0, 0, 255]
     assert (list(webcam.asked.values())[1:], webcam.released) == ([640, 480, 25], True)
