@@ -1,14 +1,19 @@
-"""Clip lists: tables with `path` and `label`, and lines of `path label`."""
+"""Clip lists: tables with `path` and `label`, and lines of `path label`.
+
+Each form of list has a function that takes a `ListFile`, and returns a `ClipList` or, if the file
+isn't in its form, None. `clip_sets.LIST_READERS` tries them in turn.
+"""
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from cabinbench.core.data.columns import LABEL, PATH, SPLIT, find_column, has_column, label_column
 from cabinbench.core.data.excerpts import WHOLE, read_clip_times
 from cabinbench.core.data.groups import read_groups
-from cabinbench.core.data.tables import read_table
+from cabinbench.core.data.tables import is_spreadsheet, read_table
 from cabinbench.core.data.time_columns import Interval
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.description import find_label, read_label_names
@@ -26,6 +31,8 @@ _MAX_LINE = 5000
 
 @dataclass(frozen=True)
 class Row:
+    """One clip, as its list gives it."""
+
     place: str
     """Where it was read, for messages."""
     path: str
@@ -33,73 +40,101 @@ class Row:
     split: str = ""
     group: str = ""
     times: Interval = WHOLE
+    group_in_doubt: bool = False
+    """Whether a column that wasn't used may join this clip's group to others."""
 
 
-def read_list_text(file: Path) -> str:
-    text = read_text(file)
-    if text.count("\n") > MAX_LINES:
+class ClipList(NamedTuple):
+    folder: Path
+    """Where the rows' paths start from."""
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class ListFile:
+    """A file that should be a clip list, and the labels of the model that it is read for."""
+
+    path: Path
+    labels: tuple[str, ...] | None = None
+
+    @cached_property
+    def text(self) -> str | None:
+        """The file's text, or None for a spreadsheet."""
+        if is_spreadsheet(self.path):
+            return None
+        text = read_text(self.path)
+        _check_length(self.path, text.count("\n"))
+        if "\0" in text:
+            raise InputError(f"{self.path} holds a NUL character; save it as UTF-8 text")
+        return text
+
+    def lines(self) -> list[tuple[str, str]]:
+        """The place and the text of each line that isn't empty."""
+        lines = enumerate(map(str.strip, (self.text or "").split("\n")), start=1)
+        return [(f"{self.path}, line {number}", line) for number, line in lines if line]
+
+
+def _check_length(file: Path, lines: int) -> None:
+    if lines > MAX_LINES:
         raise InputError(f"{file} is over the limit of {MAX_LINES:,} lines; divide it")
-    if "\0" in text:
-        raise InputError(f"{file} holds a NUL character; save it as UTF-8 text")
-    return text
 
 
-def rows_under_header(file: Path, text: str | None = None) -> list[Row] | None:
-    """None if no line is a header with a path and a label."""
+def read_table_list(file: ListFile) -> ClipList | None:
+    """A table whose header has a path and a label."""
     table = read_table(
-        file, lambda names: has_column(names, PATH) and has_column(names, LABEL), text=text
+        file.path,
+        lambda names: has_column(names, PATH) and has_column(names, LABEL),
+        text=file.text,
     )
     if table is None:
         return None
-    if len(table.rows) > MAX_LINES:
-        raise InputError(f"{file} is over the limit of {MAX_LINES:,} lines; divide it")
+    _check_length(file.path, len(table.rows))
     known = [find_column(table, PATH), label_column(table), find_column(table, SPLIT)]
-    times, groups = read_clip_times(table, but=known), read_groups(table, but=known)
+    intervals = read_clip_times(table, but=known)
+    groups, in_doubt = read_groups(table, known[0] or "", but=known)
     rows = []
-    for (place, cells), interval, group in zip(table.rows, times, groups, strict=True):
+    for (place, cells), interval, group in zip(table.rows, intervals, groups, strict=True):
         path, label, split = (cells[column] if column else "" for column in known)
         if not path or not label:
             raise InputError(f"{place}: the {'label' if path else 'path'} is empty")
-        is_cut = _is_cut_already(path, interval)
-        rows.append(Row(place, path, label, split.casefold(), group, WHOLE if is_cut else interval))
-    return rows
+        times = WHOLE if _is_cut_already(path, interval) else interval
+        rows.append(Row(place, path, label, split.casefold(), group, times, in_doubt))
+    return ClipList(file.path.parent, rows)
 
 
-def no_header(file: Path) -> InputError:
-    return InputError(f"{file} has no header with 'path' and 'label'; start it with: path,label")
-
-
-def numbered_lines(text: str, file: Path) -> list[tuple[str, str]]:
-    """Those that aren't empty, each after its place."""
-    lines = enumerate(map(str.strip, text.split("\n")), start=1)
-    return [(f"{file}, line {number}", line) for number, line in lines if line]
-
-
-def rows_in_lines(text: str, file: Path, labels: tuple[str, ...] | None) -> list[Row]:
-    """A line with a path alone has its folder's name as its label."""
-    lines = numbered_lines(text, file)
+def read_line_list(file: ListFile) -> ClipList | None:
+    """Lines of `path label`. A line with a path alone has its folder's name as its label."""
+    folder, lines = file.path.parent, file.lines()
     videos = [_VIDEO_LINE.fullmatch(line[:_MAX_LINE]) for _, line in lines]
-    rows = [_line(*line, video) for line, video in zip(lines, videos, strict=True)]
-    if rows[1:] and not videos[0] and all(videos[1:]):  # a title, unless it is a clip
-        rows = rows[not video_exists(local_path(file.parent, rows[0].path)) :]
-    if rows and not any(videos) and not video_exists(local_path(file.parent, rows[-1].path)):
-        raise no_header(file)
+    rows = [_row_of_line(*line, video) for line, video in zip(lines, videos, strict=True)]
+    may_have_title = rows[1:] and not videos[0] and all(videos[1:])
+    if may_have_title and not video_exists(local_path(folder, rows[0].path)):
+        del rows[0]
+    names_no_video = (
+        rows and not any(videos) and not video_exists(local_path(folder, rows[-1].path))
+    )
+    if names_no_video or file.text is None:
+        return None
     for row in rows:
         if not row.label:
             raise InputError(f"{row.place}: the label is empty")
     names = {row.label for row in rows}
-    are_known = labels and all(find_label(name, labels) is not None for name in names)
-    are_numbers = all(name.isdecimal() and len(name) < 10 for name in names)
-    return _named(rows, file, labels) if are_numbers and not are_known else rows
+    are_known = file.labels and all(find_label(name, file.labels) is not None for name in names)
+    if not are_known and all(name.isdecimal() and len(name) < 10 for name in names):
+        rows = _with_label_names(rows, file.path, file.labels)
+    return ClipList(folder, rows)
 
 
-def _line(place: str, line: str, video: re.Match[str] | None) -> Row:
-    path, label = video.groups() if video else [*line.rsplit(None, 1), None][:2]
-    return Row(place, path or "", label or _folder_of(path or ""))
+def _row_of_line(place: str, line: str, video: re.Match[str] | None) -> Row:
+    path, label = video.groups("") if video else [*line.rsplit(None, 1), ""][:2]
+    return Row(place, path, label or _folder_of(path))
 
 
-def _named(rows: list[Row], file: Path, labels: tuple[str, ...] | None) -> list[Row]:
-    """A number is never taken as a place among the model's labels: lists count from 0 or 1."""
+def _with_label_names(rows: list[Row], file: Path, labels: tuple[str, ...] | None) -> list[Row]:
+    """Replace numbers by the names in a key file beside the list, or else by the folders' names.
+
+    A number is never taken as an index into the model's labels, as lists count from 0 or from 1.
+    """
     keys = [*file.parent.glob("classInd.txt"), *sorted(file.parent.glob("label_map*.txt"))]
     if keys:
         names = read_label_names(keys[0])
@@ -118,7 +153,7 @@ def _named(rows: list[Row], file: Path, labels: tuple[str, ...] | None) -> list[
     return rows
 
 
-def _name_of(row: Row, names: dict[int, str], known: Collection[str], key: Path) -> str:
+def _name_of(row: Row, names: dict[int, str], known: set[str], key: Path) -> str:
     name, folder = names.get(int(row.label)), _folder_of(row.path)
     if name is None:
         raise InputError(f"{row.place}: {key} has no class {row.label}")

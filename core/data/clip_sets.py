@@ -6,22 +6,21 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import chain, zip_longest
 from pathlib import Path
-from posixpath import normpath
+from posixpath import basename, normpath
 
-from cabinbench.core.data import public_lists
 from cabinbench.core.data.clip_lists import (
     COMMON_VIDEOS,
+    ClipList,
+    ListFile,
     Row,
-    no_header,
-    read_list_text,
-    rows_in_lines,
-    rows_under_header,
+    read_line_list,
+    read_table_list,
 )
-from cabinbench.core.data.excerpts import Excerpts
-from cabinbench.core.data.tables import is_spreadsheet
+from cabinbench.core.data.excerpts import ExcerptFinder
+from cabinbench.core.data.public_lists import read_hmdb, read_kinetics, read_ucf
 from cabinbench.core.errors import InputError, some_of, suggest
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.model.description import ClipShape, ModelCard, find_label
@@ -36,14 +35,19 @@ from cabinbench.core.video.reader import IMAGE_SUFFIXES, Video, frame_files, has
 from cabinbench.core.video.timeline import Excerpt, Timeline
 from cabinbench.core.video.windows import WindowedVideo, read_windows
 
+LIST_READERS = (read_hmdb, read_table_list, read_kinetics, read_ucf, read_line_list)
+"""One for each form of clip list. The first that recognises a file reads it."""
+
 # What lies beside videos. Any other file counts as a clip, so none is dropped unseen.
 _NOTES = {".csv", ".db", ".ini", ".json", ".md", ".srt", ".txt", ".xml", ".yaml", ".yml"}
-_log = logging.getLogger(__name__)
 _SIDE_FILES = IMAGE_SUFFIXES | _NOTES
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class ClipEntry:
+    """One labelled clip of a data set: where its video is, and which part of that it is."""
+
     id: str
     path: str
     """As the clip list gives it. Like `id` and `group`, it is safe text; only `file` opens."""
@@ -53,7 +57,7 @@ class ClipEntry:
     """Clips of one group share a source, so they aren't independent."""
     split: str
     file_hash: str = ""
-    """Of the footage that the clip was cut from; filled in by whoever needs it."""
+    """The hash of the whole video that the clip is cut from. `with_hashes` fills it in."""
     label_name: str = ""
     excerpt: Excerpt | None = None
     grouped: bool = False
@@ -93,7 +97,7 @@ def load_clip_set(
     split: str | None = None,
     on_missing: Callable[[list[str]], None] | None = None,
 ) -> list[ClipEntry]:
-    """Labels are matched by name; with None, any label will do.
+    """The clips of a list or a folder. Labels are matched by name; with None, any label will do.
 
     A missing video is refused, unless the options skip it. Then `on_missing` is given the paths of
     all that were left out.
@@ -103,14 +107,14 @@ def load_clip_set(
     if not data.exists():
         raise InputError(f"{data}: no such clip list or folder")
     listed = _read_list(data, labels)
-    folder = listed[0] if listed else data
-    rows = _in_split(listed[1], split, data) if listed else list(_folder_rows(data, split))
+    folder = listed.folder if listed else data
+    rows = _in_split(listed.rows, split, data) if listed else list(_folder_rows(data, split))
     if not rows:
         raise InputError(f"{data} holds no clips; give a clip list, or a folder for each class")
     labels = labels or tuple({row.label: None for row in rows})
     indices = {name: find_label(name, labels) for name in {row.label for row in rows}}
     entries: dict[tuple[str, int, Excerpt | None], ClipEntry] = {}
-    excerpts = Excerpts(fps)
+    excerpts = ExcerptFinder(fps)
     for row in rows:
         if not row.label and "" not in labels:
             raise InputError(f"{row.place} is in no class folder; move it into one")
@@ -122,40 +126,59 @@ def load_clip_set(
             raise InputError(f"{row.place}: the path is a URL; list local files only")
         file = with_track(local_path(folder, row.path) if listed else folder / row.path, track)
         excerpt = excerpts.find(row.place, file, row.times)
-        entry = _entry(row, file, excerpt, label, labels[label])
         video, own_track = split_track(file)
         if (key := (os.path.realpath(video), own_track or 0, excerpt)) in entries:
-            raise InputError(f"{row.place}: {entry.path} is listed twice; keep one row")
-        entries[key] = replace(entry, fps=fps)
-    say_missing = (
-        (on_missing or partial(_say_missing, data)) if options.get("skip_missing") else None
-    )
-    return _present(list(entries.values()), data, folder, say_missing)
+            raise InputError(f"{row.place}: {safe_text(row.path)} is listed twice; keep one row")
+        name = _video_name(row.path, video, own_track)
+        suffix = ("" if own_track is None else f"#{own_track}") + (f"@{excerpt}" if excerpt else "")
+        entries[key] = ClipEntry(
+            id=safe_text(name + suffix),
+            path=safe_text(row.path),
+            file=file,
+            label=label,
+            group=safe_text(row.group or name),
+            split=safe_text(row.split),
+            label_name=safe_text(labels[label]),
+            excerpt=excerpt,
+            grouped=bool(row.group) and not row.group_in_doubt,
+            fps=fps,
+        )
+    missing = _missing_videos(entries.values(), data, folder, options)
+    if missing and on_missing:
+        on_missing(missing)
+    elif missing:
+        _log.warning(
+            "%s: missing videos left out: %d (%s)", data, len(missing), some_of(missing, 3)
+        )
+    left_out = set(missing)
+    return [entry for entry in entries.values() if entry.path not in left_out]
 
 
-def _say_missing(data: Path, paths: list[str]) -> None:
-    _log.warning("%s: missing videos left out: %d (%s)", data, len(paths), some_of(paths, 3))
+def _missing_videos(
+    entries: Iterable[ClipEntry], data: Path, folder: Path, options: DataOptions
+) -> list[str]:
+    """Their paths. It raises unless the options skip them and some videos are left."""
+    files = {entry.path: entry.file for entry in entries}
+    missing = [path for path, file in files.items() if not video_exists(file)]
+    some_left = len(missing) < len(files)
+    if missing and not (some_left and options.get("skip_missing")):
+        mend = "; add --skip-missing to go on without them" if some_left else ""
+        raise InputError(
+            f"{data}: {len(missing)} of {len(files)} files are missing (paths are relative to "
+            f"{folder}): {some_of(missing)}{mend}"
+        )
+    return missing
 
 
-def _entry(row: Row, file: Path, excerpt: Excerpt | None, label: int, label_name: str) -> ClipEntry:
-    name, (video, track) = normpath(row.path.replace("\\", "/")), split_track(file)
-    if track is not None and not name.endswith(f"/{video.name}") and name != video.name:
-        name = re.sub(r"#\d+$", "", name)
-    clip_id = name + (f"#{track}" if track is not None else "") + (f"@{excerpt}" if excerpt else "")
-    return ClipEntry(
-        safe_text(clip_id),
-        safe_text(row.path),
-        file,
-        label,
-        safe_text(row.group or name),
-        safe_text(row.split),
-        label_name=safe_text(label_name),
-        excerpt=excerpt,
-        grouped=bool(row.group),
-    )
+def _video_name(written: str, video: Path, track: int | None) -> str:
+    """The list's path, with forward slashes and without any `#N` that names a track."""
+    name = normpath(written.replace("\\", "/"))
+    names_a_track = track is not None and basename(name) != video.name
+    return re.sub(r"#\d+$", "", name) if names_a_track else name
 
 
 def with_hashes(entries: Iterable[ClipEntry]) -> list[ClipEntry]:
+    """The entries with `file_hash` filled in. Each file is read once."""
     hash_once = cache(hash_path)
     return [
         replace(
@@ -168,46 +191,19 @@ def with_hashes(entries: Iterable[ClipEntry]) -> list[ClipEntry]:
 def splits_in(data: Path) -> set[str]:
     """The values of a list's `split` column, or the usual splits among a folder's folders."""
     if listed := _read_list(data, None):
-        return {row.split for row in listed[1]} - {""}
+        return {row.split for row in listed.rows} - {""}
     return {name for name in ("train", "val", "test") if (data / name).is_dir()}
 
 
-def _read_list(data: Path, labels: tuple[str, ...] | None) -> public_lists.Found | None:
-    """None for a folder of classes."""
-    if (found := public_lists.read_hmdb(data)) or data.is_dir():
-        return found
-    text = None if is_spreadsheet(data) else read_list_text(data)
-    if (rows := rows_under_header(data, text)) is not None:
-        return data.parent, rows
-    if found := public_lists.read_kinetics(text, data):
-        return found
-    if text is None:
-        raise no_header(data)
-    return public_lists.read_ucf(text, data, labels) or (
-        data.parent,
-        rows_in_lines(text, data, labels),
-    )
-
-
-def _present(
-    entries: list[ClipEntry],
-    data: Path,
-    folder: Path,
-    on_missing: Callable[[list[str]], None] | None,
-) -> list[ClipEntry]:
-    files = {entry.path: entry.file for entry in entries}
-    missing = {path: None for path, file in files.items() if not video_exists(file)}
-    if not missing:
-        return entries
-    some_left = len(missing) < len(files)
-    if on_missing is None or not some_left:
-        mend = "; add --skip-missing to go on without them" if some_left else ""
-        raise InputError(
-            f"{data}: {len(missing)} of {len(files)} files are missing (paths are relative to "
-            f"{folder}): {some_of(missing)}{mend}"
-        )
-    on_missing(list(missing))
-    return [entry for entry in entries if entry.path not in missing]
+def _read_list(data: Path, labels: tuple[str, ...] | None) -> ClipList | None:
+    """The rows of a clip list, or None if `data` is a folder of classes."""
+    file = ListFile(data, labels)
+    if data.is_dir():
+        return read_hmdb(file)
+    for read in LIST_READERS:
+        if listed := read(file):
+            return listed
+    raise InputError(f"{data} has no header with 'path' and 'label'; start it with: path,label")
 
 
 def sample(entries: Sequence[ClipEntry], limit: int, *, seed: int) -> list[ClipEntry]:
@@ -235,11 +231,9 @@ def _in_split(rows: list[Row], split: str | None, data: Path) -> list[Row]:
 
 
 def _folder_rows(data: Path, split: str | None) -> Iterator[Row]:
-    root = data
-    if split is not None:
-        root = data / split
-        if not root.is_dir():
-            raise InputError(f"{data} has no folder '{split}' of classes; leave out --split")
+    root = data / (split or "")
+    if not root.is_dir():
+        raise InputError(f"{data} has no folder '{split}' of classes; leave out --split")
     for item in _visible(root):
         loose = [item] if item.suffix.lower() in COMMON_VIDEOS else []
         label, found = (item.name, list(_clips_under(item))) if item.is_dir() else ("", loose)

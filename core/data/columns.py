@@ -25,25 +25,34 @@ LABEL = ("label", "labelname", "classname", "classlabel", "class", "category", "
 SPLIT = ("split", "subset", "set", "partition")
 
 STREAM_WORDS = (
-    *("source", "camera", "cam", "drive", "video", "path", "file", "stream", "recording", "trip"),
-    *("journey", "ride", "session", "vehicle", "car", "vin", "device", "rig", "youtube"),
+    *("source", "camera", "cam", "channel", "drive", "video", "path", "file", "stream"),
+    *("recording", "trip", "journey", "ride", "session", "vehicle", "car", "vin", "plate"),
+    *("device", "rig", "youtube"),
 )
-"""What names one recording, or what made it."""
+"""Words for one recording, or for what made it. Logs prefer the earlier ones."""
 SOURCE_WORDS = (*STREAM_WORDS, "group", "scene", "subject", "driver", "participant", "person")
-_NAMING_WORDS = {"id", "ids", "name", "no", "nr", "num", "number", "idx", "index", "serial", "uuid"}
-_NAMING_WORDS |= {"url", "uri", "key", "code", "src", "original"}
-_MAY_BE_SOURCES = {"location", "site", "route", "actor", "user", "passenger", "occupant", "take"}
-_MAY_BE_SOURCES |= {"truck", "bus", "taxi", "van", "fleet", "sensor", "channel", "origin", "run"}
+# These may stand beside a source word and leave it one, as in `cabin_camera_id`.
+_QUALIFIERS = word_set(
+    "id ids name no nr num number idx index serial uuid url uri key code src original "
+    "cabin dash front rear interior licence license"
+)
+# These may name a source or something else, so the user is asked.
+_MAY_BE_SOURCES = word_set(
+    "location site route actor user passenger occupant take truck bus taxi van fleet sensor "
+    "origin run serial imei registration recorder"
+)
 # With one of these, as in `camera_angle` or `in_vehicle`, a column only describes its source.
 _TRAITS = word_set(
-    "in is has age angle bytes codec count duration end format fps frames gender hash height kind "
-    "length make model position present rate resolution seat sex side size speed start time type "
-    "view visible width"
+    "in is has n of age angle bytes codec count duration end format fps frames gender hash height "
+    "kind len length make model position present rate resolution seat sex side size speed start "
+    "time type view visible width"
 )
+_QUALIFIER = "|".join(sorted(_QUALIFIERS))
 _RUN_TOGETHER = re.compile(
     r"(start|begin|end|stop|time|frame|duration|date|t)"
     r"(start|begin|end|stop|time|frame|ms|secs?|seconds)"
-    rf"|({'|'.join(SOURCE_WORDS)}|frame)(id|name|path|no|num|number)"
+    r"|(in|out)(point)"
+    rf"|({_QUALIFIER})?({'|'.join(SOURCE_WORDS)}|frame)({_QUALIFIER}|path)?"
 )
 
 
@@ -59,11 +68,12 @@ def words_of(column: str) -> tuple[str, ...]:
 
 
 def has_column(columns: Collection[str], names: Collection[str]) -> bool:
+    """Whether one of the columns has one of these names, however it is spelt."""
     return any(letters_of(column) in names for column in columns)
 
 
 def find_column(table: Table, names: Sequence[str]) -> str | None:
-    """The column with the first of these names."""
+    """The column with the earliest of these names, or None if the table has none of them."""
     by_letters = {letters_of(column): column for column in table.columns}
     found = next((by_letters[name] for name in names if name in by_letters), None)
     if found is not None:
@@ -72,7 +82,7 @@ def find_column(table: Table, names: Sequence[str]) -> str | None:
 
 
 def label_column(table: Table, more: Sequence[str] = ()) -> str | None:
-    """Without a `label`, two columns that may be it must agree."""
+    """The column of labels. Unless one is named `label`, all that may be it must agree."""
     found = find_column(table, (*LABEL, *more))
     if found is not None and letters_of(found) != "label":
         for other in table.columns:
@@ -85,17 +95,21 @@ def label_column(table: Table, more: Sequence[str] = ()) -> str | None:
 
 
 def source_word(column: str) -> str | None:
-    """`camera` for `Camera ID`, and None for a column that names no source."""
-    words = [word for word in words_of(column) if word not in _NAMING_WORDS]
+    """`camera` for `Cabin Camera ID`, and None for a column that names no source."""
+    if letters_of(column) in ("cameras", "cams"):  # other plurals, such as `persons`, are counts
+        return "camera"
+    words = [word for word in words_of(column) if word not in _QUALIFIERS]
     return words[0] if words and set(words) <= set(SOURCE_WORDS) else None
 
 
 def looks_like_a_source(column: str) -> bool:
+    """Whether it may name a source, as `site`, `bodycam` and `vehicle_reg` may."""
     words = set(words_of(column))
-    return bool(words & {*SOURCE_WORDS, *_MAY_BE_SOURCES}) and not words & _TRAITS
+    inside_a_word = re.search(r"camera(?!s)|vehicle(?!s)|cam\d*\b", " ".join(words))
+    return bool(inside_a_word or words & {*SOURCE_WORDS, *_MAY_BE_SOURCES}) and not words & _TRAITS
 
 
 @cache
 def note_once(text: str) -> None:
-    """A command may read its list several times."""
+    """Log a warning once, though a command may read its list several times."""
     logging.getLogger(__name__).warning("%s", safe_text(text))

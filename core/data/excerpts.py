@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from cabinbench.core.data.columns import note_once, words_of
-from cabinbench.core.data.frame_times import edges_of, frame_time, in_seconds, seconds_at_least
+from cabinbench.core.data.frame_times import (
+    edges_of,
+    frame_time,
+    frames_as_seconds,
+    in_seconds,
+    seconds_at_least,
+)
 from cabinbench.core.data.tables import Table
 from cabinbench.core.data.time_columns import (
     Interval,
@@ -23,7 +29,6 @@ from cabinbench.core.data.times import (
     RELATIVE,
     UNITS,
     Notation,
-    Time,
     UnclearTimeError,
     parse_time,
 )
@@ -38,28 +43,26 @@ _LONGEST_VIDEO = 10_000_000  # seconds or frames; 20260301 is a date
 
 
 def read_clip_times(table: Table, *, but: list[str | None]) -> list[Interval]:
-    """One for each row. A date, and a duration with no start or end, only describe the file."""
+    """Each row's start and end. A date, or a duration alone, only describes the file."""
     dates = [name for name in table.columns if "date" in words_of(name)]
     timing = find_timing(table, but=[*but, *dates])
-    unread = [*timing.unknown, *(c.name for c in timing.spare if c.role == "time")]
-    if moment := timing.columns.pop("time", None):
-        if set(words_of(moment.name)) <= UNITS.keys():
-            timing.columns.setdefault("duration", replace(moment, role="duration"))
+    columns = timing.columns
+    unread = [*timing.unknown, *(column.name for column in timing.spare if column.role == "time")]
+    if moment := columns.pop("time", None):
+        if set(words_of(moment.name)) <= UNITS.keys():  # `seconds` is a length here
+            columns.setdefault("duration", replace(moment, role="duration"))
         else:
             unread.append(moment.name)
-    has_start, has_end = ("start" in timing.columns), ("end" in timing.columns)
-    if not (has_start or has_end):
-        timing = timing.without("duration")
-    is_complete = has_start and (has_end or "duration" in timing.columns)
+    if columns.keys() == {"duration"}:
+        columns.clear()
+    is_complete = "start" in columns and len(columns) > 1
     for name in unread:
-        is_length = role_hinted_by(name) == "duration"
-        if (is_length and not has_start) or not _may_be_in_video(table.values(name)[:100]):
+        is_files_length = role_hinted_by(name) == "duration" and "start" not in columns
+        if is_files_length or not _may_be_in_video(table.values(name)[:100]):
             continue
-        if not is_complete and (is_length or is_surely_a_time(name)):
+        if not is_complete and (columns or is_surely_a_time(name)):
             raise InputError(how_to_rename(table, name))
         note_once(how_to_rename(table, name))
-    if not timing.columns:
-        return [WHOLE] * len(table.rows)
     intervals = read_intervals(table, timing, in_video=True)
     for (place, _), interval in zip(table.rows, intervals, strict=True):
         if any(time and time.base not in (RELATIVE, FRAMES) for time in interval):
@@ -70,15 +73,18 @@ def read_clip_times(table: Table, *, but: list[str | None]) -> list[Interval]:
     return intervals
 
 
-class Excerpts:
-    """A video is opened only for frame numbers, or to tell what a duration is of."""
+class ExcerptFinder:
+    """Turns rows' times into seconds of their videos.
+
+    A video is opened only to time frame numbers, or to tell whether a duration is the whole file's.
+    """
 
     def __init__(self, fps: float | None) -> None:
         self._edges = _once_a_file(lambda file: edges_of(file, fps))
         self._at_least = _once_a_file(seconds_at_least)
 
     def find(self, place: str, file: Path, interval: Interval) -> Excerpt | None:
-        """None for the whole video."""
+        """The part of `file` that the row at `place` names, or None for the whole video."""
         if interval == WHOLE:
             return None
 
@@ -88,15 +94,14 @@ class Excerpts:
 
         start, end = (time and time.value for time in in_seconds(interval, time_of))
         if interval.duration:
-            length = in_seconds(Interval(interval.duration, None, None), time_of)[0]
-            assert length
-            if interval.end is None and start and self._is_whole(file, length.value):
+            length = frames_as_seconds(interval.duration, time_of).value
+            if interval.end is None and start and self._is_whole(file, length):
                 end = None
-            elif start is None and end and not self._is_whole(file, length.value):
-                start = max(end - length.value, Fraction(0))
+            elif start is None and end and not self._is_whole(file, length):
+                start = max(end - length, Fraction(0))
         excerpt = Excerpt(start or Fraction(0), end)
         if end is not None and end <= excerpt.start:
-            written = (interval.end or Time(end, RELATIVE)).value
+            written = interval.end.value if interval.end else end
             raise InputError(f"{place}: the end, {float(written):g}, isn't after the start")
         return excerpt if any(excerpt) else None
 
@@ -108,7 +113,7 @@ class Excerpts:
 
 
 def _once_a_file(read: Callable[[Path], Found]) -> Callable[[Path], Found | None]:
-    """None for a video that is missing or unreadable."""
+    """`read` with a cache. It gives None for a video that is missing or unreadable."""
 
     @cache
     def once(file: Path) -> Found | None:
@@ -121,6 +126,7 @@ def _once_a_file(read: Callable[[Path], Found]) -> Callable[[Path], Found | None
 
 
 def _may_be_in_video(texts: list[str]) -> bool:
+    """False if the values are all words, dates or Unix times, which say when it was recorded."""
     for text in (text for text in texts if any(map(str.isdigit, text))):
         try:
             time = parse_time(text, Notation(minutes_first=True, day_first=True, midnight=True))

@@ -17,7 +17,7 @@ FrameTime = Callable[[int], Fraction]
 
 
 def edges_of(path: Path, fps: float | None) -> Edges:
-    """This decodes the whole video."""
+    """When each frame appears, and when the last one ends. This decodes the whole video."""
     edges = read_timeline(path, fps=fps).edges
     if edges is None:
         raise needs_a_rate(path)
@@ -25,7 +25,7 @@ def edges_of(path: Path, fps: float | None) -> Edges:
 
 
 def seconds_at_least(path: Path) -> Fraction:
-    """By the packets' timestamps, without decoding. It is 0 where they can't be trusted."""
+    """A lower bound on a video's length, found without decoding. It is 0 if none can be given."""
     if path.is_dir():
         return Fraction(0)
     with open_video(path) as (container, stream):
@@ -41,9 +41,14 @@ def seconds_at_least(path: Path) -> Fraction:
 
 
 def frame_time(edges: Edges, frame: int) -> Fraction:
-    """Past the video's end, frames follow at its mean rate."""
+    """The second at which a frame appears. Past the video's end, frames follow at its mean rate."""
     frames, seconds = len(edges) - 1, edges[-1] - edges[0]
     return Fraction(edges[frame] - edges[0] if frame <= frames else seconds * frame / frames)
+
+
+def frames_as_seconds(time: Time, time_of: FrameTime) -> Time:
+    """A frame number as seconds from the start. Any other time is returned as it is."""
+    return Time(time_of(int(time.value)), RELATIVE) if time.base == FRAMES else time
 
 
 def in_seconds(interval: Interval, time_of: FrameTime) -> tuple[Time | None, Time | None]:
@@ -51,8 +56,5 @@ def in_seconds(interval: Interval, time_of: FrameTime) -> tuple[Time | None, Tim
     start, end, duration = interval
     if start and duration and start.base == duration.base == FRAMES:
         end, duration = Time(start.value + duration.value, FRAMES), None
-    start, end, duration = (
-        Time(time_of(int(time.value)), RELATIVE) if time and time.base == FRAMES else time
-        for time in (start, end, duration)
-    )
+    start, end, duration = (t and frames_as_seconds(t, time_of) for t in (start, end, duration))
     return start, Time(start.value + duration.value, start.base) if start and duration else end

@@ -1,11 +1,11 @@
 """The lists of UCF-101, HMDB-51 and Kinetics, as they are published."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from cabinbench.core.data.clip_lists import Row, numbered_lines, read_list_text, rows_in_lines
+from cabinbench.core.data.clip_lists import ClipList, ListFile, Row, read_line_list
 from cabinbench.core.data.tables import read_table
 from cabinbench.core.errors import InputError
 from cabinbench.core.reading import local_path
@@ -15,42 +15,35 @@ _UCF_CLIP = re.compile(r"v_(\w+_g\d+)_c\d+")
 _HMDB_LIST = re.compile(r"(.+)_test_split(\d)\.txt", re.IGNORECASE)
 _HMDB_SPLITS = {"0": None, "1": "train", "2": "test"}
 _KINETICS_COLUMNS = ("label", "youtube_id", "time_start", "time_end")
-_KINETICS_FOLDERS: tuple[Callable[[Row], str], ...] = (
-    lambda row: "",
-    lambda row: f"{row.label}/",
-    lambda row: f"{row.label.replace(' ', '_')}/",
-)
 _VIDEO_FOLDERS = ("", "videos", "UCF-101", "hmdb51_org")
 _ROWS_TRIED = 100
 
-Found = tuple[Path, list[Row]]
-"""The folder that the paths start from, and the rows."""
 
-
-def read_ucf(text: str, file: Path, labels: tuple[str, ...] | None) -> Found | None:
-    if not (name := _UCF_LIST.fullmatch(file.name)):
+def read_ucf(file: ListFile) -> ClipList | None:
+    """A list such as `testlist01.txt`, whose name gives the split."""
+    name = _UCF_LIST.fullmatch(file.path.name)
+    if not (name and (listed := read_line_list(file))):
         return None
-    rows = [
-        replace(row, split=name[1].lower(), group=_source_of(row.path))
-        for row in rows_in_lines(text, file, labels)
-    ]
-    return _where_videos_are(file.parent, [rows])
+    rows = [replace(row, split=name[1].lower(), group=_source_of(row.path)) for row in listed.rows]
+    return _locate_videos(listed.folder, [rows])
 
 
-def read_hmdb(data: Path) -> Found | None:
+def read_hmdb(file: ListFile) -> ClipList | None:
     """One class's list, or a folder of them. Of several splits, the first is read."""
-    folder, files = (data, sorted(data.iterdir())) if data.is_dir() else (data.parent, [data])
-    names = [name for f in files if f.name[0] != "." and (name := _HMDB_LIST.fullmatch(f.name))]
+    paths = sorted(file.path.iterdir()) if file.path.is_dir() else [file.path]
+    names = [name for p in paths if p.name[0] != "." and (name := _HMDB_LIST.fullmatch(p.name))]
     if not names:
         return None
-    first = min(name[2] for name in names)
+    folder, first = paths[0].parent, min(name[2] for name in names)
     rows = [row for n in names if n[2] == first for row in _hmdb_rows(folder / n[0], n[1])]
-    return _where_videos_are(folder, [rows])
+    return _locate_videos(folder, [rows])
 
 
-def read_kinetics(text: str | None, file: Path) -> Found | None:
+def read_kinetics(file: ListFile) -> ClipList | None:
+    """A table that names each clip by its YouTube id and its times."""
+    needed = set(_KINETICS_COLUMNS)
     table = read_table(
-        file, lambda names: set(_KINETICS_COLUMNS) <= set(map(str.casefold, names)), text=text
+        file.path, lambda names: needed <= {*map(str.casefold, names)}, text=file.text
     )
     if table is None:
         return None
@@ -62,8 +55,10 @@ def read_kinetics(text: str | None, file: Path) -> Found | None:
             raise InputError(f"{place}: give a label, a youtube_id and two whole seconds")
         name = f"{video}_{start.zfill(6)}_{end.zfill(6)}.mp4"
         rows.append(Row(place, name, label, values.get("split", "").casefold(), video))
-    layouts = [[replace(r, path=inside(r) + r.path) for r in rows] for inside in _KINETICS_FOLDERS]
-    return _where_videos_are(file.parent, layouts, *sorted({row.split for row in rows})[:1])
+    by_class = [replace(row, path=f"{row.label}/{row.path}") for row in rows]
+    without_spaces = [replace(row, path=row.path.replace(" ", "_")) for row in by_class]
+    first_split = sorted({row.split for row in rows})[:1]
+    return _locate_videos(file.path.parent, [rows, by_class, without_spaces], *first_split)
 
 
 def _source_of(path: str) -> str:
@@ -71,7 +66,7 @@ def _source_of(path: str) -> str:
 
 
 def _hmdb_rows(file: Path, label: str) -> Iterator[Row]:
-    for place, line in numbered_lines(read_list_text(file), file):
+    for place, line in ListFile(file).lines():
         name, code = [*line.rsplit(None, 1), ""][:2]
         if code not in _HMDB_SPLITS:
             raise InputError(f"{place}: after the name, give 1 for train, 2 for test or 0")
@@ -80,12 +75,12 @@ def _hmdb_rows(file: Path, label: str) -> Iterator[Row]:
             yield Row(place, f"{label}/{name}", label, split, f"{label}/{source}")
 
 
-def _where_videos_are(folder: Path, layouts: list[list[Row]], *more: str) -> Found:
-    """These lists are published apart from their videos, and don't say where those are."""
+def _locate_videos(folder: Path, layouts: list[list[Row]], *more: str) -> ClipList:
+    """Try the usual folders and each layout, as these lists don't say where their videos are."""
     for base in (folder, folder / ".."):
         for root in (base / name for name in (*_VIDEO_FOLDERS, *more)):
             for rows in layouts:
                 tried = rows[:: 1 + len(rows) // _ROWS_TRIED]
                 if any(local_path(root, row.path).exists() for row in tried):
-                    return root, rows
-    return folder, layouts[0]
+                    return ClipList(root, rows)
+    return ClipList(folder, layouts[0])

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ SPREADSHEETS = frozenset({".ods", ".xls", ".xlsb", ".xlsm", ".xlsx"})
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
 
+_Corner = tuple[int, int]
 Cells = dict[str, str]
 IsHeader = Callable[[list[str]], bool]
 Objects = list[tuple[str, dict[str, Any]]]
@@ -26,14 +27,16 @@ Objects = list[tuple[str, dict[str, Any]]]
 
 @dataclass(frozen=True)
 class Table:
+    """A header and its rows, with every cell as text."""
+
     file: Path
     columns: list[str]
-    """As they are written."""
+    """The names as the header spells them."""
     rows: list[tuple[str, Cells]]
     """Each with where it was read, for messages. Every row has every column."""
 
     def values(self, column: str) -> list[str]:
-        """Those that aren't empty."""
+        """The column's cells that aren't empty."""
         return [row[column] for _, row in self.rows if row[column]]
 
     def check_once(self, column: str) -> None:
@@ -46,23 +49,26 @@ def is_spreadsheet(file: Path) -> bool:
 
 
 def read_table(file: Path, is_header: IsHeader, *, text: str | None = None) -> Table | None:
-    """None if there is no header. A title may stand above it. `text` spares reading it again."""
+    """The table under the first line that `is_header` accepts, or None if there is no such line.
+
+    A title may stand above the header. Give `text` if the file has been read already.
+    """
     if is_spreadsheet(file):
         return _read_spreadsheet(file, is_header)
     lines = io.StringIO(read_text(file) if text is None else text).readlines()
     for number, line in enumerate(lines[:_TITLE_LINES]):
-        splits = {
-            delimiter: next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            for delimiter in _DELIMITERS
-        }
-        for delimiter in sorted(splits, key=lambda delimiter: -len(splits[delimiter])):
-            if _is_header(splits[delimiter], is_header):
+        for delimiter in sorted(_DELIMITERS, key=lambda mark: -len(_split(line, mark))):
+            if _is_header(_split(line, delimiter), is_header):
                 return _table(file, _csv_rows(file, lines, number, delimiter))
     return None
 
 
+def _split(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
+
+
 def read_json_lines(file: Path, text: str) -> Objects | None:
-    """None if the text is no JSON."""
+    """The object on each line, or None if the text isn't JSON."""
     if not text.lstrip().startswith(("{", "[")):
         return None
     objects, lines = [], text.split("\n")
@@ -81,6 +87,7 @@ def read_json_lines(file: Path, text: str) -> Objects | None:
 
 
 def table_of(file: Path, objects: Objects) -> Table:
+    """JSON objects as a table, with a column for each key that any of them has."""
     keys = dict.fromkeys(key for _, row in objects for key in row)
     rows = [(place, {key: _text(row.get(key)) for key in keys}) for place, row in objects]
     return Table(file, list(keys), rows)
@@ -94,16 +101,16 @@ def _is_header(cells: Sequence[str], is_header: IsHeader) -> bool:
 
 
 def _table(file: Path, lines: Iterable[tuple[str, list[str]]]) -> Table:
-    """The first line is the header. Where files were joined, it comes again."""
+    """The first line is the header. Its repeats, as in files that were joined, are left out."""
     lines, rows = iter(lines), []
     header = [name.strip() for name in next(lines)[1]]
-    again, empty = [name.casefold() for name in header], dict.fromkeys(header, "")
+    repeat = [name.casefold() for name in header]
     for place, raw in lines:
         cells = [cell.strip() for cell in raw]
         if any(cells[len(header) :]):
             raise InputError(f"{place}: more cells than the header has; quote any with a comma")
-        if any(cells) and [cell.lstrip("\ufeff").casefold() for cell in cells] != again:
-            rows.append((place, empty | dict(zip(header, cells, strict=False))))
+        if any(cells) and [cell.lstrip("\ufeff").casefold() for cell in cells] != repeat:
+            rows.append((place, dict(zip_longest(header, cells[: len(header)], fillvalue=""))))
     return Table(file, header, rows)
 
 
@@ -158,9 +165,7 @@ def _visible_sheets(file: Path) -> dict[str, list[list[Any]]]:
     return sheets
 
 
-def _fill_merged(
-    cells: list[list[Any]], ranges: list[tuple[tuple[int, int], tuple[int, int]]]
-) -> None:
+def _fill_merged(cells: list[list[Any]], ranges: list[tuple[_Corner, _Corner]]) -> None:
     """A cell that is merged down a column, such as a camera's name, holds for each of its rows."""
     for (top, left), (bottom, _) in ranges:
         for row in cells[top + 1 : bottom + 1]:
@@ -173,4 +178,4 @@ def _text(value: object) -> str:
         return str(int(value))
     if isinstance(value, timedelta):
         return f"{value.total_seconds()} s"
-    return "" if value is None else str(getattr(value, "value", value)).strip()  # as of #N/A
+    return "" if value is None else str(getattr(value, "value", value)).strip()  # #N/A has `value`

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
 from typing import Literal, NamedTuple
-
-from pydantic import TypeAdapter, ValidationError
 
 from cabinbench.core.text import folded
 
@@ -36,21 +34,22 @@ DAY = 86_400
 _UNIX_TIMES = 1_000_000_000, 4_100_000_000  # the years 2001 to 2099
 _SERIAL_DATES = 40_000, 60_000  # a spreadsheet's days, in the years 2009 to 2064
 _SERIAL_1970 = 25_569
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
+# Numbers: 754.5, then 1,234 (thousands or a fraction), 12,5 and 1.234.567,5.
 _PLAIN = re.compile(r"(\d{1,20}(\.\d{0,30})?|\.\d{1,30})(e[+-]?\d{1,2})?", re.ASCII)
 _EITHER_MARK = re.compile(r"[1-9]\d?\d?([.,])\d{3}", re.ASCII)
 _FRACTION = re.compile(r"[\d' .]+(,)\d+|[\d' ,]+(\.)\d+", re.ASCII)
 _GROUPED = re.compile(r"([1-9]\d?\d?([.,' ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?", re.ASCII)
+# Clocks and amounts: 1:02:03.5 PM, and each part of 1h2m3.5s.
 _COLONS = re.compile(r"(?:(\d{1,6}):)?(\d{1,4}):([0-5]\d(?:[.,]\d{1,20})?) ?([ap]m)?", re.ASCII)
 _AMOUNT = re.compile(r"(\d[\d.,]*) ?([a-z\u03bc]+) ?")
+# Dates: 2026-03-01 or 1.3.2026 with any time of day after it, 1 Mar 2026, and 14:05+01:00.
 _DATE = re.compile(r"(\d{1,4})([-/.])(\d\d?)\2(\d{1,4})(?:(?:t|,? )(.+))?", re.ASCII)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH_NAME = re.compile(
     rf"(?:(\d\d?)\.?[ -])?({'|'.join(_MONTHS)})[a-z]*\.?[ -](?:(\d\d?),? )?(\d{{4}})(.*)", re.ASCII
 )
-_ZONE = re.compile(r"(.+?) ?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)?", re.ASCII)
-_DATETIME = TypeAdapter(datetime)
+_ZONE = re.compile(r"(.+?) ?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)?\Z", re.ASCII)
 _FORMS = "give seconds (754.5), H:MM:SS, Unix time or a date such as 2026-03-01T14:05:09Z"
 
 
@@ -61,7 +60,7 @@ class Time(NamedTuple):
 
 
 class UnclearTimeError(ValueError):
-    """Its text follows "the time X isn't clear"."""
+    """A time can't be read in exactly one way. The message says why, and how to write it."""
 
 
 @dataclass(frozen=True)
@@ -97,24 +96,40 @@ class Notation:
 
 
 def parse_time(written: str, notation: Notation) -> Time:
+    """Read a number, a date, H:MM:SS or an amount such as `1m30s`, or raise `UnclearTimeError`."""
     text = _tidy(written)
-    if (number := _number(text, notation)) is not None:
-        return _counted(number, text, notation)
+    number = _parse_number(text, notation)
     if notation.unit == "frames":
-        raise UnclearTimeError("its column counts frames, so give a whole number")
+        if number is None or number.denominator > 1:
+            raise UnclearTimeError("its column counts frames, so give a whole number")
+        return Time(number, FRAMES)
+    if number is not None:
+        return _number_as_time(number, text, notation)
     if date := _DATE.fullmatch(text):
-        return _date(date, notation)
+        return _parse_date(date, notation)
     if colons := _COLONS.fullmatch(text):
-        return Time(_by_colons(colons, minutes_first=notation.minutes_first), RELATIVE)
+        return Time(_seconds_from_colons(colons, minutes_first=notation.minutes_first), RELATIVE)
     amounts = text.removeprefix("pt")  # as in ISO 8601's PT1M30S
     if amounts and not _AMOUNT.sub("", amounts):
-        parts = [(_number(n, notation), UNITS.get(unit)) for n, unit in _AMOUNT.findall(amounts)]
+        parts = [
+            (_parse_number(n, notation), UNITS.get(unit)) for n, unit in _AMOUNT.findall(amounts)
+        ]
         products = [n * unit for n, unit in parts if n is not None and unit]
         if len(products) == len(parts):
             return Time(sum(products, Fraction(0)), RELATIVE)
     if re.fullmatch(r"\d+:\d\d:\d\d[:;]\d+", text):
         raise UnclearTimeError("its last part may be frames or a fraction; write it as 0:01:30.5")
     raise UnclearTimeError(_FORMS)
+
+
+def starts_like_a_time(written: str) -> bool:
+    """Whether it begins with a digit or a date, as `[0, 2]` does and `near2` doesn't."""
+    return bool(re.match(r"\W*(pt)?\d", _tidy(written)))
+
+
+def is_bare_number(written: str) -> bool:
+    """Whether a time was written with neither a unit nor a colon."""
+    return written[-1].isdigit() and ":" not in written
 
 
 def is_time_of_day(written: str) -> bool:
@@ -131,6 +146,7 @@ def may_be_serial_date(number: Fraction) -> bool:
 
 
 def _tidy(text: str) -> str:
+    """In lower case, and with a month's name turned into a date of numbers."""
     text = folded(text[:100])
     if named := _MONTH_NAME.fullmatch(text):
         day, month = named[1] or named[3], _MONTHS.index(named[2]) + 1
@@ -138,7 +154,8 @@ def _tidy(text: str) -> str:
     return text
 
 
-def _number(text: str, notation: Notation) -> Fraction | None:
+def _parse_number(text: str, notation: Notation) -> Fraction | None:
+    """The value of a plain number, whichever marks it uses, or None if the text isn't one."""
     if either := _EITHER_MARK.fullmatch(text):
         whole, mark = text.replace(either[1], ""), either[1]
         if notation.unit == "frames":
@@ -154,11 +171,8 @@ def _number(text: str, notation: Notation) -> Fraction | None:
     return Fraction(Decimal(text)) if _PLAIN.fullmatch(text) else None
 
 
-def _counted(number: Fraction, text: str, notation: Notation) -> Time:
-    if notation.unit == "frames":
-        if number.denominator > 1:
-            raise UnclearTimeError("its column counts frames, so give a whole number")
-        return Time(number, FRAMES)
+def _number_as_time(number: Fraction, text: str, notation: Notation) -> Time:
+    """A plain number as a time: a spreadsheet's date, Unix time if it is large, or else seconds."""
     if notation.unit == "date" and may_be_serial_date(number):
         seconds = round((number - _SERIAL_1970) * DAY, 3)
         return Time(seconds, CLOCK if notation.utc else UNZONED)
@@ -176,7 +190,7 @@ def _counted(number: Fraction, text: str, notation: Notation) -> Time:
     )
 
 
-def _by_colons(found: re.Match[str], *, minutes_first: bool) -> Fraction:
+def _seconds_from_colons(found: re.Match[str], *, minutes_first: bool) -> Fraction:
     first, middle, last = found[1], int(found[2]), Fraction(found[3].replace(",", "."))
     if first is not None:
         hours, minutes, seconds = int(first), middle, last
@@ -196,25 +210,22 @@ def _by_colons(found: re.Match[str], *, minutes_first: bool) -> Fraction:
     return 3600 * hours + 60 * minutes + seconds
 
 
-def _date(found: re.Match[str], notation: Notation) -> Time:
+def _parse_date(found: re.Match[str], notation: Notation) -> Time:
     year, month, day = _year_month_day(found, notation.day_first)
     if not (found[5] or notation.midnight):
         raise UnclearTimeError("it is a date with no time of day")
-    clock_and_zone = _ZONE.fullmatch(found[5] or "0:00")
-    assert clock_and_zone
-    clock, zone = clock_and_zone.groups("")
+    clock, zone = _ZONE.findall(found[5] or "0:00")[0]
     if re.fullmatch(r"\d\d?:\d\d", clock):
         clock += ":00"
     colons = _COLONS.fullmatch(clock)
-    if not colons or (seconds := _by_colons(colons, minutes_first=False)) > DAY:
+    if not colons or (seconds := _seconds_from_colons(colons, minutes_first=False)) > DAY:
         raise UnclearTimeError(_FORMS)
     offset = zone.ljust(5, "0") if zone[:1] in ("+", "-") else "Z"
     try:
-        midnight = _DATETIME.validate_python(f"{year:04}-{month:02}-{day:02}T00:00:00{offset}")
-    except ValidationError:
+        midnight = datetime.strptime(f"{year:04}-{month}-{day} {offset}", "%Y-%m-%d %z")
+    except ValueError:
         raise UnclearTimeError("there is no such date") from None
-    since_1970 = (midnight - _EPOCH) // timedelta(seconds=1)
-    return Time(since_1970 + seconds, CLOCK if zone or notation.utc else UNZONED)
+    return Time(int(midnight.timestamp()) + seconds, CLOCK if zone or notation.utc else UNZONED)
 
 
 def _year_month_day(found: re.Match[str], day_first: bool | None) -> tuple[int, int, int]:

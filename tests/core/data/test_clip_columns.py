@@ -7,6 +7,7 @@ import numpy as np
 import openpyxl
 import pytest
 
+from cabinbench import workflows
 from cabinbench.core.data.clip_sets import load_clip_set
 from cabinbench.core.errors import InputError, UnreadableVideoError
 from cabinbench.core.tracks import split_track
@@ -42,6 +43,10 @@ def load(tmp_path):
         ("start_ms,end [ms]", "1000,3000"),
         ("start (mm:ss),end (h:mm:ss)", "0:01,0:00:03"),
         ("start,duration", "1,2"),
+        ("start_ms,duration", "1000,2 s"),
+        ("start_ms,duration_s", "1000,2"),
+        ("start_ms,end_ms,duration", "1000,3000,2"),
+        ("start_frame_idx,end_frame_no", "10,25"),
         ("end,length", "3,2"),
         ("frame_start,frame_end", "10,25"),
         ("start_frame,num_frames", "10,15"),
@@ -58,6 +63,10 @@ def test_columns_that_only_describe_a_clip_change_nothing(load, caplog):
     columns |= {"duration": 6, "num_frames": 41, "seconds": 6, "frame_rate": 10, "time": "night"}
     columns |= {"timestamp": 1767225600, "date": "03/04/2026", "from": "Lyon", "start_lat": 45.7}
     columns |= {"camera_angle": 30, "driver_age": 41, "video_length_s": 6, "total_frames": 41}
+    columns |= {"stop_id": 3, "stop_number": 3, "in_count": 1, "out_count": 3, "file_duration": 6}
+    columns |= {"age": "18-25", "recorded": "14:05:09", "month": "2026-03", "clip_range": "near2"}
+    columns |= {"scores": '"[0.1, 0.9]"', "shape": '"[640, 480]"', "framerate": 10, "weekend": 1}
+    columns |= {"file_start": "2026-03-01 10:00:00", "num_cameras": 2, "passengers": 2}
     plain = load("path,label", "a.mkv,calm")
     for name, value in columns.items():
         assert load(f"path,label,{name}", f"a.mkv,calm,{value}") == plain, name
@@ -80,6 +89,23 @@ def test_columns_that_only_describe_a_clip_change_nothing(load, caplog):
         ("start_time", "2026-03-01 10:00:00", "first frame, not by the clock"),
         ("start,end", "0.0000115741,0.0000347222", "counted in days"),
         ("start_frame", "1.5", "whole number"),
+        ("start_ms,duration", "0,2000", "under 'duration'.*or in the unit of 'start_ms'"),
+        ("start_frame,length", "0,8", "under 'length'.*or in the unit of 'start_frame'"),
+        ("start,end_ms", "5,2000", "under 'start'.*or in the unit of 'end_ms'"),
+        ("t-init,t-end", "1,3", "'t-init' looks like a time"),
+        ("start,file_end", "1,3", "'file_end' looks like a time"),
+        ("start,endidx", "1,3", "'endidx' looks like a time"),
+        ("times", "0-2", "'times' looks like a time"),
+        ("teil", '"[0.5, 2]"', "'teil' looks like a time"),
+        ("inicio,fim", "0:00:01,0:00:03", "'inicio' looks like a time"),
+        *(
+            (header, "1,3", f"'{header.split(',')[0]}' looks like a time")
+            for header in (
+                *("start_idx,end_idx", "first_index,last_index", "start_pts,end_pts", "st,et"),
+                *("start_in_file,end_in_file", "clipstart,clipend", "starttimesec,endtimesec"),
+                *("tmin,tmax", "stime,etime", "sframe,eframe", "start1,end1", "frame1,frame2"),
+            )
+        ),
     ],
 )
 def test_a_time_that_is_not_understood_stops_the_list(load, header, cells, words):
@@ -130,7 +156,11 @@ def groups(load, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["group", "Camera", "vehicle_id", "tripId", "Driver Name", "source_video", "SESSIONID"]
+    "name",
+    [
+        *("group", "Camera", "vehicle_id", "tripId", "Driver Name", "source_video", "SESSIONID"),
+        *("dashcam", "cameras", "cameraserial", "cabin_camera", "License Plate", "channel"),
+    ],
 )
 def test_the_group_comes_from_the_columns_that_people_use(groups, name):
     assert groups(name, "car-1", "car-2", "Car-1", "", "n/a") == [
@@ -140,6 +170,27 @@ def test_the_group_comes_from_the_columns_that_people_use(groups, name):
         None,
         None,
     ]
+
+
+@pytest.mark.parametrize("name", ["file_id", "video_id", "source", "Recording Name"])
+def test_a_column_that_only_numbers_the_files_names_no_source(groups, load, name):
+    assert groups(name, "0", "1", "2") == [None] * 3
+    assert groups(f"{name},plate", "0,x", "1,x", "2,") == ["x", "x", None]
+    excerpts = load(f"path,label,start,{name}", "a.mkv,calm,1,7", "a.mkv,calm,2,7")
+    assert [(entry.group, entry.grouped) for entry in excerpts] == [("a.mkv", False)] * 2
+
+
+@pytest.mark.parametrize("name", ["group", "camera_id", "vehicle", "drive", "person"])
+def test_each_clip_may_have_a_camera_of_its_own(groups, name):
+    assert groups(name, "0", "1", "2") == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("name", ["site", "bodycam", "vehicle_reg", "imei"])
+def test_an_unused_column_that_may_join_sources_leaves_them_unknown(groups, caplog, name):
+    assert groups(f"drive,{name}", "a,x", "b,x") == [None, None]
+    assert f"'{name}' isn't used to group" in caplog.text
+    assert groups(f"drive,{name}", "a,x", "b,y") == ["a", "b"]
+    assert groups(f"group,{name}", "a,x", "b,x") == ["a", "b"]
 
 
 def test_group_wins_over_other_columns(groups):
@@ -209,8 +260,26 @@ def test_a_spreadsheet_with_a_title_time_cells_and_merged_cells(load, tmp_path):
 
     sheet["D5"] = "#N/A"
     refused("row 5: the time '#N/A'")
+    sheet["D4"] = sheet["D5"] = "=C5+1"
+    refused("'End' is empty in every row; if it holds formulas")
     book.copy_worksheet(sheet)
     refused("each of the sheets June, June Copy")
     file.write_text("path,label")
     with pytest.raises(InputError, match="isn't a readable spreadsheet"):
         load_clip_set(file, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "words"),
+    [
+        ("start_ms,duration", "50000,4000", "in the unit of 'start_ms'"),
+        ("start_idx,end_idx", "50,54", "'start_idx' looks like a time"),
+        ("start,file_end", "40,54", "'file_end' looks like a time"),
+        ("start,fin", "0:00:40,0:00:54", "'fin' looks like a time"),
+    ],
+)
+def test_a_list_of_events_is_read_by_the_same_rules(tmp_path, header, cells, words):
+    (tmp_path / "events.csv").write_text(f"{header}\n{cells}\n")
+    (tmp_path / "alarms.csv").write_text("time,alarm\n1,0\n2,1\n3,0\n")
+    with pytest.raises(InputError, match=words):
+        workflows.score(tmp_path / "alarms.csv", tmp_path / "events.csv")
