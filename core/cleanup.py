@@ -3,8 +3,9 @@
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 # The read returns on a line, or when the last holder of the pipe dies.
 _WAIT_THEN_RUN = 'trap "" HUP INT TERM; read -r _; "$@"'
@@ -18,9 +19,19 @@ def scratch_folder() -> Iterator[Path]:
         yield folder
 
 
-def killed_at_end(child: "subprocess.Popen[str]") -> AbstractContextManager[None]:
-    """Kills a child that was started with `start_new_session`, and all that it has started."""
-    return _run_at_end("kill", "-s", "KILL", "--", f"-{child.pid}")
+@contextmanager
+def running_program(command: list[str], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start a program with `Popen`'s options. At the end, kill it and all that it has started.
+
+    It is detached from the terminal, so Ctrl-C reaches only this process, which then ends it.
+    """
+    process = subprocess.Popen(command, start_new_session=True, **options)
+    try:
+        with _run_at_end("kill", "-s", "KILL", "--", f"-{process.pid}"):
+            yield process
+    finally:
+        with suppress(BrokenPipeError), process:  # closing a dead program's input can raise
+            process.wait()
 
 
 @contextmanager

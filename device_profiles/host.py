@@ -13,7 +13,7 @@ from cabinbench.device_profiles.profiles import Profile, load_profile, shipped_p
 ROOT = Path("/")
 
 
-class Clock(BaseModel):
+class ClockRange(BaseModel):
     """The range in which the governor moves a clock with the load. `jetson_clocks` closes it."""
 
     lowest_mhz: int
@@ -35,7 +35,7 @@ class Jetson(BaseModel):
     profile: str
     l4t: str | None
     power_mode: str | None
-    clocks: dict[str, Clock] = {}
+    clocks: dict[str, ClockRange] = {}
     """Of the `GPU` and the `CPU`."""
 
     @property
@@ -56,6 +56,10 @@ class Host(BaseModel):
     @property
     def cpu_name(self) -> str:
         return f"CPU ({self.processor})"
+
+    def is_jetson_gpu(self, device: str) -> bool:
+        """Whether an engine on this device takes memory that the process's own size leaves out."""
+        return self.jetson is not None and device != self.cpu_name
 
 
 def describe_host() -> Host:
@@ -121,20 +125,22 @@ def gpu_clock_folder() -> Path | None:
     return next((f for f in folders if re.search(r"\.(gpu|ga10b)$|^gpu-gpc", f.name)), None)
 
 
-def _clocks() -> dict[str, Clock]:
+def _clocks() -> dict[str, ClockRange]:
     found = {"CPU": _clock("sys/devices/system/cpu/cpu0/cpufreq/scaling_", units_a_mhz=10**3)}
     if folder := gpu_clock_folder():
         found["GPU"] = _clock(f"{folder}/", units_a_mhz=10**6)
     return {part: clock for part, clock in found.items() if clock}
 
 
-def _clock(prefix: str, *, units_a_mhz: int) -> Clock | None:
+def _clock(prefix: str, *, units_a_mhz: int) -> ClockRange | None:
     lowest, highest = (read_system_file(f"{prefix}{end}_freq") for end in ("min", "max"))
     if read_system_file(f"{prefix}governor") == "performance":
         lowest = highest
     if not (lowest.isdigit() and highest.isdigit()):
         return None
-    return Clock(lowest_mhz=int(lowest) // units_a_mhz, highest_mhz=int(highest) // units_a_mhz)
+    return ClockRange(
+        lowest_mhz=int(lowest) // units_a_mhz, highest_mhz=int(highest) // units_a_mhz
+    )
 
 
 def _find(pattern: str, file: str) -> str | None:

@@ -9,8 +9,8 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
-from cabinbench.core.cleanup import killed_at_end
-from cabinbench.device_profiles.tegrastats import Reading, parse_line
+from cabinbench.core.cleanup import running_program
+from cabinbench.device_profiles.tegrastats import TegrastatsLine, parse_line
 
 INTERVAL_MS = 100
 
@@ -28,9 +28,9 @@ class DeviceLoad(BaseModel):
 
 
 @contextmanager
-def sampling() -> Iterator[list[Reading]]:
+def sampling() -> Iterator[list[TegrastatsLine]]:
     """The list is filled when the block ends. It stays empty where there is no `tegrastats`."""
-    readings: list[Reading] = []
+    readings: list[TegrastatsLine] = []
     program = shutil.which("tegrastats")
     if program is None:
         yield readings
@@ -38,16 +38,13 @@ def sampling() -> Iterator[list[Reading]]:
     # Into a file, since a thread reading a pipe would compete with what is being timed.
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         command = [program, "--interval", str(INTERVAL_MS)]
-        sampler = subprocess.Popen(
-            command, stdout=log, stderr=subprocess.DEVNULL, text=True, start_new_session=True
-        )
-        with sampler, killed_at_end(sampler):
+        with running_program(command, stdout=log, stderr=subprocess.DEVNULL):
             yield readings
         log.seek(0)
         readings.extend(filter(None, (parse_line(line) for line in log if line.endswith("\n"))))
 
 
-def summarise(readings: list[Reading]) -> DeviceLoad | None:
+def summarise(readings: list[TegrastatsLine]) -> DeviceLoad | None:
     if not readings:
         return None
     return DeviceLoad(

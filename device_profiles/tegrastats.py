@@ -12,7 +12,7 @@ _THOR = ("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0")
 
 
 @dataclass(frozen=True)
-class Reading:
+class TegrastatsLine:
     ram_mb: int | None
     cpu_loads: list[int]
     """In percent, for each core that is on."""
@@ -35,7 +35,7 @@ class Reading:
         return max((heat for zone, heat in self.celsius.items() if zone != "pmic"), default=None)
 
 
-def parse_line(line: str) -> Reading | None:
+def parse_line(line: str) -> TegrastatsLine | None:
     """None if it isn't a line of readings. Of several values in a field, the first is current."""
     ram = re.search(r"\bRAM (\d+)/\d+MB", line)
     cores = re.search(r"\bCPU \[([^]]*)\]", line)
@@ -44,7 +44,7 @@ def parse_line(line: str) -> Reading | None:
     rails = re.findall(r"(?<!\S)([A-Z]\w*) (-?\d+)(?:mW)?(?:/-?\d+(?:mW)?)+(?!\S)", line)
     if not (ram or cores or gpu or zones or rails):
         return None
-    return Reading(
+    return TegrastatsLine(
         ram_mb=int(ram[1]) if ram else None,
         cpu_loads=[int(load) for load in re.findall(r"(\d+)%", cores[1])] if cores else [],
         gpu_load=int(gpu[1]) if gpu else None,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from cabinbench.attacks.defences import Defence
 from cabinbench.core.model.decision import DecisionRule
@@ -28,6 +29,10 @@ class Engine:
     """Which of the bundle's graphs it runs."""
     built: bytes | None = None
     """A TensorRT engine of ours, for workers to load."""
+    cached_at: Path | None = None
+    """The file of that engine in the cache."""
+    gpu_bytes: tuple[int, int] = (0, 0)
+    """The GPU memory that opening it took, and how much of that it freed. Only TensorRT tells."""
 
     @property
     def info(self) -> EngineInfo:
@@ -41,7 +46,7 @@ class Engine:
         return self.backend.run(clips)
 
     def logits(self, clip: Clip) -> Logits:
-        """For one clip by itself. In a batch, rounding could make it depend on its neighbours."""
+        """Run one clip by itself. In a batch, rounding could make it depend on its neighbours."""
         logits: Logits = self.backend.run(clip[None])[0]
         return logits
 

@@ -1,4 +1,4 @@
-"""Keeping whichever of a bundle's graphs this device runs faster."""
+"""Choosing among a bundle's variants: graphs that give the same answers at different speeds."""
 
 import logging
 import time
@@ -15,13 +15,14 @@ from cabinbench.core.protocols import Clips
 from cabinbench.core.writing import write_text
 from cabinbench.engines.engine import Engine
 from cabinbench.export.engine_cache import cache_root
+from cabinbench.runtime.backends.timing import CallTimer
 
-_WORTH = 0.9  # of the plain graph's time; less than this could be noise
-_CALLS, _FEWEST_CALLS, _SECONDS = 15, 3, 2
+_WORTH = 0.9  # a variant must take under this share of the plain time; a smaller gain may be noise
+_CALLS, _ENOUGH = 15, {2.0: 3}  # after 2 seconds, 3 calls are enough
 _log = logging.getLogger(__name__)
 
 
-class Choice(BaseModel):
+class VariantChoice(BaseModel):
     variant: str
     median_ms: dict[str, float]
 
@@ -33,14 +34,14 @@ def faster_graph(
     bundle: Bundle,
     clock: Callable[[], float] = time.perf_counter,
 ) -> GraphEntry:
-    """Measured once for each `device`, so that later commands all get the same engine."""
+    """Time the graphs once for each `device`, so that later commands all get the same engine."""
     if not graphs[1:]:
         return graphs[0]
     by_name = {graph.variant: graph for graph in graphs}
     key = hash_json([[graph.sha256 for graph in graphs], device])
     file = cache_root() / "variants" / f"{key[:16]}.json"
     with suppress(OSError, ValidationError, KeyError):
-        return by_name[Choice.model_validate_json(file.read_bytes()).variant]
+        return by_name[VariantChoice.model_validate_json(file.read_bytes()).variant]
     times = {}
     for graph in graphs:  # one at a time, since a board may not hold both
         try:
@@ -51,7 +52,7 @@ def faster_graph(
                 raise
             _log.warning("the %s graph isn't used: %s", graph.variant, error)
     fastest, plain = min(times, key=times.__getitem__), graphs[0].variant
-    choice = Choice(
+    choice = VariantChoice(
         variant=fastest if times[fastest] < _WORTH * times[plain] else plain, median_ms=times
     )
     with suppress(OSError):  # with no cache to write to, it is measured again next time
@@ -60,9 +61,4 @@ def faster_graph(
 
 
 def _median_ms(engine: Engine, clips: Clips, clock: Callable[[], float]) -> float:
-    times: list[float] = []
-    while len(times) < (_CALLS if sum(times) < _SECONDS else _FEWEST_CALLS):
-        before = clock()
-        engine.run(clips)
-        times.append(clock() - before)
-    return 1000 * median(times)
+    return median(CallTimer(engine, clips, clock).time(_CALLS, _ENOUGH).total)

@@ -1,54 +1,38 @@
 """`cabinbench doctor`: its arguments, and what it prints."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Option
-
-from cabinbench.cli.arguments import Json, Profile
 from cabinbench.cli.messages import FAILED, INCONCLUSIVE, printable
-from cabinbench.cli.options import app
+from cabinbench.cli.options import PROFILE, Json, command, option
 from cabinbench.cli.progress import show_progress
 from cabinbench.cli.signals import clean_up_on_signals
 
 if TYPE_CHECKING:
-    from cabinbench.workflows.diagnosis import Diagnosis
+    from cabinbench.bench.doctor.diagnosis import Diagnosis
+
+_FULL_HELP = "Also try export, each precision, the camera, the live loop and a short bench."
 
 
-@app.command()
+@command(
+    profile=PROFILE,
+    full=option(bool, _FULL_HELP, "--full"),
+    camera=option(str, "The camera to try.  [default: the first one plugged in]", metavar="SOURCE"),
+    out=option(Path, "The file to attach to a bug report.  [default: cabinbench-doctor.json]"),
+)
 @clean_up_on_signals()
-def doctor(
-    as_json: Json = False,
-    profile: Profile = None,
-    full: Annotated[
-        bool,
-        Option(
-            "--full",
-            help="Also try export, each precision, the camera, the live loop and a short bench.",
-        ),
-    ] = False,
-    camera: Annotated[
-        str | None,
-        Option(metavar="SOURCE", help="The camera to try.  [default: the first one plugged in]"),
-    ] = None,
-    out: Annotated[
-        Path | None,
-        Option(help="The file to attach to a bug report.  [default: cabinbench-doctor.json]"),
-    ] = None,
-) -> int:
+def doctor(as_json: Json = False, **options: Any) -> int:
     """Show the device and its back ends, and find wrong installs."""
     from cabinbench import workflows
     from cabinbench.workflows.diagnosis import REPORT
 
-    diagnosis = workflows.doctor(
-        profile=profile, full=full, camera=camera, out=out, progress=show_progress
-    )
+    diagnosis = workflows.doctor(progress=show_progress, **options)
     if as_json:
         print(diagnosis.model_dump_json())
     else:
         print_diagnosis(diagnosis)
-        if full:
-            print(printable(f"To attach to a bug report: {out or REPORT}"))
+        if diagnosis.steps:
+            print(printable(f"To attach to a bug report: {options.get('out', REPORT)}"))
     return FAILED if diagnosis.failed else INCONCLUSIVE if diagnosis.inconclusive else 0
 
 

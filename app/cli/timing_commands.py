@@ -1,54 +1,43 @@
 """The arguments of `bench` and `compare`, and what they print."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from cabinbench.cli.arguments import Backend, Defence, Fps, Model, Pins, Precision, Profile, Track
 from cabinbench.cli.messages import FAILED, INCONCLUSIVE, printable
-from cabinbench.cli.options import app
+from cabinbench.cli.options import DEFENCE, ENGINE, RATE, VIDEO, Model, command, option
 from cabinbench.cli.progress import show_progress
 from cabinbench.cli.signals import clean_up_on_signals
 
 if TYPE_CHECKING:
     from cabinbench.bench.timing.results import Gate
 
-
-Data = Annotated[
-    Path | None,
-    Option(help="Clips to time on: a clip set, or a run that saved them.  [default: generated]"),
-]
-Condition = Annotated[
-    str | None, Option(metavar="SPEC", help="Time on the run's clips under this attack.")
-]
+_WHAT_TO_TIME = {
+    "data": option(
+        Path, "Clips to time on: a clip set, or a run that saved them.  [default: generated]"
+    ),
+    "condition": option(str, "Time on the run's clips under this attack.", metavar="SPEC"),
+    "defence": DEFENCE,
+    **ENGINE,
+    **VIDEO,
+}
+_MARGIN_HELP = "For median, tail, misses, memory or accuracy. May be repeated."
 _STATUS = {"pass": 0, None: 0, "fail": FAILED, "inconclusive": INCONCLUSIVE}
 
 
-@app.command()
+@command(
+    scenarios=option(str, "Some of single,camera,throughput.  [default: all]", "--scenario"),
+    seconds=option(float, "How long the camera runs.  [default: 120, or 600 on a Jetson]"),
+    rate=RATE,
+    video=option(Path, "A recording of your camera, to play in a loop."),
+    **_WHAT_TO_TIME,
+)
 @clean_up_on_signals()
 def bench(
     model: Model,
     out: Annotated[Path, Option(help="A new JSON file. Its report goes beside it.")],
-    scenario: Annotated[
-        str | None, Option(help="Some of single,camera,throughput.  [default: all]")
-    ] = None,
-    seconds: Annotated[
-        float | None, Option(help="Of the camera.  [default: 120, or 600 on a Jetson]")
-    ] = None,
-    rate: Annotated[float, Option(help="Verdicts a second.")] = 5,
-    video: Annotated[
-        Path | None, Option(help="A recording of your camera, to play in a loop.")
-    ] = None,
-    data: Data = None,
-    condition: Condition = None,
-    defence: Defence = None,
-    backend: Backend = None,
-    precision: Precision = None,
-    profile: Profile = None,
-    pins: Pins = None,
-    fps: Fps = None,
-    track: Track = None,
+    **options: Any,
 ) -> int:
     """Time a model on this machine, against the profile's budgets."""
     from cabinbench import workflows
@@ -56,24 +45,7 @@ def bench(
     from cabinbench.cli.summary import print_tables
     from cabinbench.workflows.benchmarking import page_beside
 
-    result = workflows.bench(
-        model,
-        out=out,
-        scenarios=scenario,
-        seconds=seconds,
-        rate=rate,
-        video=video,
-        data=data,
-        condition=condition,
-        defence=defence,
-        backend=backend,
-        precision=precision,
-        profile=profile,
-        pins=pins or (),
-        fps=fps,
-        track=track,
-        progress=show_progress,
-    )
+    result = workflows.bench(model, out=out, progress=show_progress, **options)
     print(printable(f"{result.model.name}: {result.engine.name} on {result.engine.device}"))
     print_tables(tables_of(result))
     _print_gates(result.budgets)
@@ -85,7 +57,13 @@ def bench(
     return _STATUS[result.outcome]
 
 
-@app.command()
+@command(
+    junit=option(Path, "Write JUnit XML here."),
+    markdown=option(Path, "Write a Markdown summary here."),
+    margin=option(list[str], _MARGIN_HELP, metavar="GATE=PERCENT"),
+    seconds=option(float, "The most to spend on timing."),
+    **_WHAT_TO_TIME,
+)
 @clean_up_on_signals()
 def compare(
     baseline: Annotated[
@@ -94,50 +72,17 @@ def compare(
     candidate: Annotated[
         Path, Argument(metavar="CANDIDATE", help="The same, or a model after a result.")
     ],
-    junit: Annotated[Path | None, Option(help="Write JUnit XML here.")] = None,
-    markdown: Annotated[Path | None, Option(help="Write a Markdown summary here.")] = None,
-    margin: Annotated[
-        list[str] | None,
-        Option(
-            metavar="GATE=PERCENT",
-            help="For median, tail, misses, memory or accuracy. May be repeated.",
-        ),
-    ] = None,
-    seconds: Annotated[float | None, Option(help="The most to spend on timing.")] = None,
-    data: Data = None,
-    condition: Condition = None,
-    defence: Defence = None,
-    backend: Backend = None,
-    precision: Precision = None,
-    profile: Profile = None,
-    pins: Pins = None,
-    fps: Fps = None,
-    track: Track = None,
+    **options: Any,
 ) -> int:
     """Fail if the candidate is slower, larger or less robust than the baseline."""
     from cabinbench import workflows
 
-    pairs = (item.partition("=") for item in margin or ())
-    compared = workflows.compare(
-        baseline,
-        candidate,
-        junit=junit,
-        markdown=markdown,
-        margins={
-            name.strip().lower(): value.strip().removesuffix("%") or "?" for name, _, value in pairs
-        },
-        seconds=seconds,
-        data=data,
-        condition=condition,
-        defence=defence,
-        backend=backend,
-        precision=precision,
-        profile=profile,
-        pins=pins or (),
-        fps=fps,
-        track=track,
-        progress=show_progress,
-    )
+    margins = {}
+    for written in options.pop("margin", ()):
+        gate, _, percent = written.partition("=")
+        margins[gate.strip().lower()] = percent.strip().removesuffix("%") or "?"
+    options |= {"margins": margins, "progress": show_progress}
+    compared = workflows.compare(baseline, candidate, **options)
     _print_gates(compared.gates)
     print(printable(f"{compared.outcome.capitalize()}. {compared.method}"))
     return _STATUS[compared.outcome]

@@ -3,24 +3,27 @@
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from cabinbench.bench.timing.results import Reading, Watched, Window
+from cabinbench.bench.timing.child import MeteredEngine
+from cabinbench.bench.timing.results import CameraSamples, SensorReading, TimedWindow
 from cabinbench.core.errors import EngineError
-from cabinbench.core.model.description import ClipShape
-from cabinbench.core.protocols import Clips, Image
+from cabinbench.core.model.description import ClipShape, ModelCard
+from cabinbench.core.protocols import Backend, Clips, Image
 from cabinbench.core.video.encoding import write_h264
 from cabinbench.core.video.playback import Frame, play
 from cabinbench.device_profiles import sampling, surroundings
+from cabinbench.device_profiles.memory import MemoryMeter
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.live.health import Viewer
-from cabinbench.runtime.live.loop import Loop, OpenEngine
+from cabinbench.runtime.live.loop import Loop
 from cabinbench.runtime.live.queues import Event
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.sources.base import Source
@@ -28,11 +31,11 @@ from cabinbench.runtime.threads import Worker, opencv_on_one_thread
 
 _CLIPS_RECORDED = 2
 _SENSOR_NOISE = 4
-_FRAMES_STAGED = 60
+_FRAMES_TIMED = 60
 
 
-def record(path: Path, clips: Clips, shape: ClipShape, camera: Camera) -> None:
-    """The clips at the camera's size and rate, with the noise that makes decoding cost."""
+def record_camera(path: Path, clips: Clips, shape: ClipShape, camera: Camera) -> None:
+    """Write the clips as H.264 at the camera's size and rate. Noise makes it as slow to decode."""
     import cv2
 
     frames, rng = np.concatenate(list(clips[:_CLIPS_RECORDED])), np.random.default_rng(0)
@@ -47,60 +50,70 @@ def record(path: Path, clips: Clips, shape: ClipShape, camera: Camera) -> None:
     write_h264(path, pictures(), fps=camera.fps)
 
 
-def watch(open_engine: OpenEngine, recording: Path, settings: LoopSettings) -> Watched:
+def watch_camera(metered: MeteredEngine, recording: Path, settings: LoopSettings) -> CameraSamples:
+    """Run the live loop on the recording, and sample the device meanwhile."""
     events: list[Event] = []
-    source = Source(recording.name, partial(_again_and_again, recording), live=False)
-    ended, readings = threading.Event(), list[Reading]()
+    source = Source(recording.name, partial(_play_for_ever, recording), live=False)
+
+    @contextmanager
+    def open_engine() -> Iterator[tuple[Backend, ModelCard]]:
+        with metered.open(spare_cores=1):
+            yield metered.engine.backend, metered.engine.card
+
+    loop = Loop(open_engine, [source], settings, events.append)
     others, overcurrent = surroundings.processor_seconds(), surroundings.overcurrent_events()
     began = time.time()
-
-    def look() -> None:
-        while not ended.wait(1):
-            throttled, gpu_mhz = surroundings.is_throttled(), surroundings.gpu_mhz()
-            readings.append(Reading(time=time.time(), throttled=throttled, gpu_mhz=gpu_mhz))
-
     with opencv_on_one_thread():
-        with sampling.sampling() as sampled:
-            looker = Worker(look)
-            try:
-                Loop(open_engine, [source], settings, events.append).run(
-                    threading.Event(), lambda _: None
-                )
-            finally:
-                ended.set()
-                looker.join()
-        finished = time.time()
-        busy = surroundings.others_since(others, finished - began)
-        stages = _stages(recording, settings.card.clip)
-    for moment, line in zip(np.linspace(began, finished, len(sampled)), sampled, strict=True):
-        readings.append(Reading(time=moment, watts=line.watts, celsius=line.hottest))
+        with _reading_sensors(metered.memory) as readings:
+            loop.run(threading.Event(), lambda _: None)
+        busy = surroundings.others_since(others, time.time() - began)
+        stages = _time_frame_stages(recording, settings.card.clip)
     for event in events:
         if event["event"] == "fault" and event["fault"] in ("lost", "engine_failed"):
             raise EngineError(event["reason"])
-    first, start = next(play(recording)), events[0]["clock"]
+    for reading in readings:
+        reading.time = round(reading.time - events[0]["clock"], 2)
+    if overcurrent is not None:
+        overcurrent = (surroundings.overcurrent_events() or 0) - overcurrent
+    first = next(play(recording))
     height, width, _ = first.picture().shape
-    return Watched(
+    peak = metered.memory.peak_alone()
+    return CameraSamples(
         camera=Camera(width=width, height=height, fps=float(1 / (first.length or 1))),
         rate=settings.rate,
         windows=windows_in(events, settings),
         stages=stages,
-        readings=sorted(
-            (
-                r.model_copy(update={"time": round(r.time - start, 2)})
-                for r in readings
-                if r.time >= start
-            ),
-            key=lambda r: r.time,
-        ),
-        overcurrent_events=None
-        if overcurrent is None
-        else (surroundings.overcurrent_events() or 0) - overcurrent,
-        peak_memory_mb=None,
+        readings=sorted((r for r in readings if r.time >= 0), key=lambda r: r.time),
+        overcurrent_events=overcurrent,
+        peak_memory_mb=peak.megabytes,
+        unseen_memory_mb=peak.unseen_megabytes,
         other_programs=busy,
     )
 
 
-def windows_in(events: list[Event], settings: LoopSettings) -> list[Window]:
+@contextmanager
+def _reading_sensors(memory: MemoryMeter) -> Iterator[list[SensorReading]]:
+    """The list is complete when the block ends. Its times are those of `time.time`."""
+    readings, ended, began = list[SensorReading](), threading.Event(), time.time()
+
+    def read_each_second() -> None:
+        while not ended.wait(1):
+            memory.sample()
+            throttled, gpu_mhz = surroundings.is_throttled(), surroundings.gpu_mhz()
+            readings.append(SensorReading(time=time.time(), throttled=throttled, gpu_mhz=gpu_mhz))
+
+    with sampling.sampling() as lines:
+        reader = Worker(read_each_second)
+        try:
+            yield readings
+        finally:
+            ended.set()
+            reader.join()
+    for moment, line in zip(np.linspace(began, time.time(), len(lines)), lines, strict=True):
+        readings.append(SensorReading(time=moment, watts=line.watts, celsius=line.hottest))
+
+
+def windows_in(events: list[Event], settings: LoopSettings) -> list[TimedWindow]:
     """Every window that was due, whether or not the loop got to it."""
     first, step = settings.window, settings.step
     latencies = {
@@ -109,22 +122,22 @@ def windows_in(events: list[Event], settings: LoopSettings) -> list[Window]:
         if event["event"] == "verdict"
     }
     due = (Fraction(str(settings.seconds)) - first) // step + 1
-    return [Window(time=float(first + n * step), latency=latencies.get(n)) for n in range(due)]
+    return [TimedWindow(time=float(first + n * step), latency=latencies.get(n)) for n in range(due)]
 
 
-def _again_and_again(recording: Path) -> Iterator[Frame]:
+def _play_for_ever(recording: Path) -> Iterator[Frame]:
     offset = Fraction(0)
-    for _ in count():
+    while True:
         for frame in play(recording):
             yield replace(frame, time=offset + frame.time)
         offset += frame.time + (frame.length or 1)
 
 
-def _stages(recording: Path, shape: ClipShape) -> dict[str, list[float]]:
-    """For one frame. They are timed apart from the loop, whose threads would disturb them."""
+def _time_frame_stages(recording: Path, shape: ClipShape) -> dict[str, list[float]]:
+    """Time decoding and scaling a frame, apart from the loop, whose threads would disturb that."""
     stages: dict[str, list[float]] = {"decode": [], "scale": []}
     viewer, ready = Viewer(shape), time.perf_counter()
-    for frame in islice(_again_and_again(recording), _FRAMES_STAGED):
+    for frame in islice(_play_for_ever(recording), _FRAMES_TIMED):
         decoded = time.perf_counter()
         viewer(frame)
         stages["decode"].append(1000 * (decoded - ready))

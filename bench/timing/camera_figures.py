@@ -1,18 +1,17 @@
-"""From what the camera scenario observed to its figures."""
+"""Working out the camera scenario's figures from its raw samples."""
 
 from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
 
-from cabinbench.bench.timing.percentiles import half_width, spread_of
-from cabinbench.bench.timing.results import CameraFigures, Percentile, Reading, Watched
+from cabinbench.bench.timing.percentiles import SEGMENTS, half_width, spread_of
+from cabinbench.bench.timing.results import CameraFigures, CameraSamples, Percentile, SensorReading
 
 STEADY_SECONDS, STEADY_DEGREES = 60, 0.5
-_STRETCHES = 10
 
 
-def steady_from(readings: Sequence[Reading]) -> float | None:
+def steady_from(readings: Sequence[SensorReading]) -> float | None:
     """The start of the first minute after which it never again warms by over half a degree a
     minute. None if it is still warming at the end, or the device doesn't say.
     """
@@ -29,14 +28,14 @@ def steady_from(readings: Sequence[Reading]) -> float | None:
     return steady
 
 
-def camera_figures(watched: Watched, deadline_ms: float) -> CameraFigures:
-    steady = steady_from(watched.readings)
-    windows = [window for window in watched.windows if window.time >= (steady or 0)]
-    readings = [reading for reading in watched.readings if reading.time >= (steady or 0)]
+def camera_figures(samples: CameraSamples, deadline_ms: float) -> CameraFigures:
+    steady = steady_from(samples.readings)
+    windows = [window for window in samples.windows if window.time >= (steady or 0)]
+    readings = [reading for reading in samples.readings if reading.time >= (steady or 0)]
     latencies = [window.latency for window in windows if window.latency is not None]
     watts = _mean([reading.watts for reading in readings if reading.watts is not None])
     throttled = [reading.throttled for reading in readings if reading.throttled is not None]
-    verdicts_a_second = watched.rate * len(latencies) / max(1, len(windows))
+    verdicts_a_second = samples.rate * len(latencies) / max(1, len(windows))
     return CameraFigures(
         steady_from=steady,
         windows=len(windows),
@@ -44,29 +43,29 @@ def camera_figures(watched: Watched, deadline_ms: float) -> CameraFigures:
         deadline_ms=deadline_ms,
         deadline_misses=len(windows) - sum(latency <= deadline_ms for latency in latencies),
         latency=spread_of(latencies) if latencies else None,
-        stages={stage: spread_of(times) for stage, times in watched.stages.items()},
+        stages={stage: spread_of(times) for stage, times in samples.stages.items()},
         watts=watts,
         joules_per_verdict=watts.value / verdicts_a_second if watts and latencies else None,
         peak_celsius=max(
-            (r.celsius for r in watched.readings if r.celsius is not None), default=None
+            (r.celsius for r in samples.readings if r.celsius is not None), default=None
         ),
         throttled_share=fmean(throttled) if throttled else None,
-        raw=watched,
+        raw=samples,
     )
 
 
-def waits_in(figures: CameraFigures) -> list[float]:
+def steady_latencies(figures: CameraFigures) -> list[float]:
     """The latency of each window from `steady_from` on."""
-    return all_waits_in(figures)[len(figures.raw.windows) - figures.windows :]
+    return all_latencies(figures)[len(figures.raw.windows) - figures.windows :]
 
 
-def all_waits_in(figures: CameraFigures) -> list[float]:
+def all_latencies(figures: CameraFigures) -> list[float]:
     """Each window's latency. One with no verdict waited for ever."""
     return [float("inf") if w.latency is None else w.latency for w in figures.raw.windows]
 
 
 def _mean(values: list[float]) -> Percentile | None:
-    if len(values) < _STRETCHES:
+    if len(values) < SEGMENTS:
         return None
-    reach = half_width([fmean(part) for part in np.array_split(values, _STRETCHES)])
-    return Percentile(value=fmean(values), low=fmean(values) - reach, high=fmean(values) + reach)
+    error = half_width([fmean(part) for part in np.array_split(values, SEGMENTS)])
+    return Percentile(value=fmean(values), low=fmean(values) - error, high=fmean(values) + error)

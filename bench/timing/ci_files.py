@@ -1,25 +1,30 @@
 """A comparison as JUnit XML and as Markdown."""
 
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
-from cabinbench.bench.timing.results import Compared
+from cabinbench.bench.timing.results import CompareResult
+from cabinbench.core.errors import InputError
 from cabinbench.core.text import safe_text
+from cabinbench.core.writing import check_writable, holds_mark
 
-MARKS = {"junit": '<testsuite name="cabinbench compare"', "markdown": "## cabinbench compare: "}
+_MARKS = {"junit": '<testsuite name="cabinbench compare"', "markdown": "## cabinbench compare: "}
 
 
-def as_junit(compared: Compared) -> str:
+def check_ci_file(kind: str, file: Path) -> None:
+    """Refuse a file that can't be written, or that holds anything but our own earlier output."""
+    if file.exists() and not holds_mark(file, _MARKS[kind]):
+        raise InputError(f"{file} holds something else; give --{kind} a new file")
+    check_writable(file)
+
+
+def as_junit(compared: CompareResult) -> str:
     """An inconclusive gate is an error: CI systems show a skipped test as green."""
     outcomes = [gate.outcome for gate in compared.gates]
-    totals = {
-        "tests": len(outcomes),
-        "failures": outcomes.count("fail"),
-        "errors": outcomes.count("inconclusive"),
-    }
-    suite = ElementTree.Element(
-        "testsuite", {"name": "cabinbench compare"} | {k: str(n) for k, n in totals.items()}
-    )
+    suite = ElementTree.Element("testsuite", name="cabinbench compare", tests=str(len(outcomes)))
+    suite.set("failures", str(outcomes.count("fail")))
+    suite.set("errors", str(outcomes.count("inconclusive")))
     for gate in compared.gates:
         case = ElementTree.SubElement(
             suite, "testcase", classname=safe_text(compared.candidate), name=safe_text(gate.name)
@@ -32,10 +37,10 @@ def as_junit(compared: Compared) -> str:
     return ElementTree.tostring(suite, "unicode") + "\n"
 
 
-def as_markdown(compared: Compared) -> str:
+def as_markdown(compared: CompareResult) -> str:
     names = f"{_escaped(compared.candidate)} against {_escaped(compared.baseline)}"
-    lines = [MARKS["markdown"] + compared.outcome, "", f"{names}. {_escaped(compared.method)}", ""]
-    lines += ["| Gate | Outcome | Found |", "|---|---|---|"]
+    lines = [_MARKS["markdown"] + compared.outcome, "", f"{names}. {_escaped(compared.method)}", ""]
+    lines += ["| Gate | GateOutcome | Found |", "|---|---|---|"]
     lines += [
         f"| {_escaped(g.name)} | {g.outcome} | {_escaped(g.detail)} |" for g in compared.gates
     ]

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cabinbench.bench.timing.results import Percentile, Spread
 
 CONFIDENCE = 0.99
-_STRETCHES = 10
+SEGMENTS = 10
+"""Slow calls come in runs, so bounds allow for how this many consecutive segments differ."""
 
 
 def spread_of(samples: Sequence[float]) -> Spread:
@@ -16,7 +18,7 @@ def spread_of(samples: Sequence[float]) -> Spread:
 
 
 def percentile(samples: Sequence[float], share: float) -> Percentile | None:
-    """None with too few samples for an upper bound: 459 for p99, 44 for p90 and 7 for p50."""
+    """Return None if an upper bound needs more samples: 459 for p99, 44 for p90 and 7 for p50."""
     from scipy import stats
 
     count, ordered = len(samples), np.sort(samples)
@@ -25,28 +27,33 @@ def percentile(samples: Sequence[float], share: float) -> Percentile | None:
     value = float(np.quantile(ordered, share, method="higher"))
     low, high = stats.binom.ppf([1 - CONFIDENCE, CONFIDENCE], count, share) - [1, 0]
     # Slow calls come in runs, and then the ranks are less sure than for independent samples.
-    over = np.array_split(np.greater(samples, value), min(_STRETCHES, count))
-    reach = count * half_width([float(part.mean()) for part in over])
-    low, high = min(low, share * count - reach), max(high, share * count + reach - 1)
+    error = count * _segment_error(np.greater(samples, value))
+    low, high = min(low, share * count - error), max(high, share * count + error - 1)
     ranks = np.clip([np.floor(low), np.ceil(high)], 0, count - 1).astype(int)
     return Percentile(value=value, low=ordered[ranks[0]], high=ordered[ranks[1]])
 
 
 def share_over(samples: Sequence[float], limit: float) -> tuple[float, float, float]:
-    """The share, and its bounds: the wider of Clopper and Pearson's and that between stretches."""
+    """The share of samples over the limit, and its bounds. Each bound is the wider of the exact
+    Clopper-Pearson one and the one from the differences between segments.
+    """
     from scipy import stats
 
     over = np.greater(samples, limit)
     hits, count = int(over.sum()), len(over)
     exact = stats.binomtest(hits, count).proportion_ci(2 * CONFIDENCE - 1)
-    parts = np.array_split(over, min(_STRETCHES, count))
-    reach = half_width([float(part.mean()) for part in parts])
+    error = _segment_error(over)
     share = hits / count
-    return share, max(0, min(exact.low, share - reach)), min(1, max(exact.high, share + reach))
+    return share, max(0, min(exact.low, share - error)), min(1, max(exact.high, share + error))
+
+
+def _segment_error(over: NDArray[np.bool_]) -> float:
+    segments = np.array_split(over, min(SEGMENTS, len(over)))
+    return half_width([float(segment.mean()) for segment in segments])
 
 
 def half_width(values: Sequence[float]) -> float:
-    """Student's, for their mean."""
+    """The half-width of Student's t interval for the mean of these values."""
     from scipy import stats
 
     if len(values) < 2:

@@ -1,4 +1,4 @@
-"""Whether a candidate is slower or larger than its baseline. Each fresh process is one sample."""
+"""Deciding if a candidate is slower or larger than its baseline. Each process is one sample."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,12 +8,12 @@ from statistics import fmean, median
 import numpy as np
 from pydantic import Field
 
-from cabinbench.bench.timing.budgets import decide
+from cabinbench.bench.timing.budgets import gate_on
 from cabinbench.bench.timing.percentiles import half_width
-from cabinbench.bench.timing.results import Block, Gate
+from cabinbench.bench.timing.results import Gate, ProcessSample
 from cabinbench.core.settings import Settings
 
-FEWEST_BLOCKS = 4
+FEWEST_PROCESSES = 4
 CALLS_FOR_TAIL, CALLS_A_TURN = 250, 10
 _UNSEEN = 4.6  # misses that could be expected, with none seen, one time in a hundred
 _PERCENT = "a percentage, such as 5"
@@ -29,32 +29,29 @@ class Margins(Settings):
     accuracy: float = Field(default=5, ge=0, description=_PERCENT)
 
 
-STORED_MEDIAN_MARGIN = 15
-
-
 @dataclass(frozen=True)
 class _Measure:
     name: str
     unit: str
-    of: Callable[[Block], float | None]
+    of: Callable[[ProcessSample], float | None]
     drift: float
-    """What a machine is allowed to change by between one day and another."""
+    """The share by which the machine itself may change this figure from one day to another."""
 
 
-def _median(block: Block) -> float:
-    return median(block.calls.total)
+def _median(sample: ProcessSample) -> float:
+    return median(sample.calls.total)
 
 
-def _tail(block: Block) -> float | None:
-    times = block.calls.total
-    return (
-        float(np.quantile(times, 0.99, method="higher")) if len(times) >= CALLS_FOR_TAIL else None
-    )
+def _tail(sample: ProcessSample) -> float | None:
+    times = sample.calls.total
+    if len(times) < CALLS_FOR_TAIL:
+        return None
+    return float(np.quantile(times, 0.99, method="higher"))
 
 
 _MEDIAN = _Measure("median", "ms", _median, 0.05)
 _TAIL = _Measure("tail", "ms at p99", _tail, 0.1)
-_MEMORY = _Measure("memory", "MB", lambda block: block.peak_memory_mb, 0.02)
+_MEMORY = _Measure("memory", "MB", lambda sample: sample.peak_memory_mb, 0.02)
 # A machine's pace moves p99 and the median together, and so can hide stalls from `tail`.
 _STALLS = _Measure(
     "stalls", "times the median at p99", lambda b: (_tail(b) or 0) / _median(b), 0.05
@@ -62,9 +59,15 @@ _STALLS = _Measure(
 
 
 def gates_between(
-    baseline: Sequence[Block], candidate: Sequence[Block], margins: Margins, *, paired: bool
+    baseline: Sequence[ProcessSample],
+    candidate: Sequence[ProcessSample],
+    margins: Margins,
+    *,
+    paired: bool,
 ) -> list[Gate]:
-    """`paired` blocks ran together, turn about, so whatever the machine did it did to both."""
+    """Gate the median, the tail and the memory. If the samples are `paired`, each two took turns,
+    so any change in the machine's pace fell on both.
+    """
     gates = [
         _gate(measure, baseline, candidate, getattr(margins, measure.name), paired=paired)
         for measure in (_MEDIAN, _TAIL, _MEMORY)
@@ -80,13 +83,13 @@ def gates_between(
 
 def _gate(
     measure: _Measure,
-    baseline: Sequence[Block],
-    candidate: Sequence[Block],
+    baseline: Sequence[ProcessSample],
+    candidate: Sequence[ProcessSample],
     margin: float,
     *,
     paired: bool,
 ) -> Gate:
-    sides = [[measure.of(block) for block in side] for side in (baseline, candidate)]
+    sides = [[measure.of(sample) for sample in side] for side in (baseline, candidate)]
     if paired and measure is _MEDIAN:
         pairs = zip(baseline, candidate, strict=True)
         sides[1] = [_median(old) * _ratio_by_turns(old, new) for old, new in pairs]
@@ -94,28 +97,22 @@ def _gate(
         kept = [pair for pair in zip(*sides, strict=True) if None not in pair]
         sides = [[pair[0] for pair in kept], [pair[1] for pair in kept]]
     before, after = ([math.log(value) for value in side if value] for side in sides)
-    if min(len(before), len(after)) < FEWEST_BLOCKS:
+    if min(len(before), len(after)) < FEWEST_PROCESSES:
         detail = "Too few processes measured it; give more --seconds."
-        if measure is _MEMORY and min(len(baseline), len(candidate)) >= FEWEST_BLOCKS:
+        if measure is _MEMORY and min(len(baseline), len(candidate)) >= FEWEST_PROCESSES:
             detail = "It couldn't be measured. On a Jetson's GPU it needs TensorRT, or root."
         return Gate(name=measure.name, outcome="inconclusive", detail=detail)
-    change, reach = _difference(before, after, paired=paired)
-    reach += 0 if paired else math.log1p(measure.drift)
-    value, low, high = (math.expm1(x) for x in (change, change - reach, change + reach))
+    change, error = _difference(before, after, paired=paired)
+    error += 0 if paired else math.log1p(measure.drift)
+    value, low, high = (math.expm1(x) for x in (change, change - error, change + error))
     limit = margin / 100
     sizes = f"{math.exp(fmean(before)):.4g} to {math.exp(fmean(after)):.4g} {measure.unit}"
-    return Gate(
-        name=measure.name,
-        outcome=decide(low, high, limit),
-        detail=f"{sizes}: {value:+.1%} ({low:+.1%} to {high:+.1%}), and {limit:+.0%} is allowed.",
-        value=value,
-        interval=(low, high),
-        limit=limit,
-    )
+    detail = f"{sizes}: {value:+.1%} ({low:+.1%} to {high:+.1%}), and {limit:+.0%} is allowed."
+    return gate_on(measure.name, value, (low, high), limit, detail)
 
 
-def _ratio_by_turns(baseline: Block, candidate: Block) -> float:
-    """Each turn against the other's beside it, since the pace changes within a second."""
+def _ratio_by_turns(baseline: ProcessSample, candidate: ProcessSample) -> float:
+    """Compare each turn with the other model's turn beside it: the pace changes within a second."""
     old, new = baseline.calls.total, candidate.calls.total
     turns = (slice(n, n + CALLS_A_TURN) for n in range(0, min(len(old), len(new)), CALLS_A_TURN))
     return median(median(new[turn]) / median(old[turn]) for turn in turns)
@@ -129,36 +126,28 @@ def deadline_gate(
     *,
     paired: bool,
 ) -> Gate:
-    """Each side is its latencies, in stretches."""
-    if min(len(baseline), len(candidate)) < FEWEST_BLOCKS:
-        return Gate(
-            name="misses",
-            outcome="inconclusive",
-            detail="Too little was measured; give more --seconds.",
-        )
+    """Gate the share of missed deadlines. Each side has a list of latencies for each sample."""
+    if min(len(baseline), len(candidate)) < FEWEST_PROCESSES:
+        detail = "Too little was measured; give more --seconds."
+        return Gate(name="misses", outcome="inconclusive", detail=detail)
     before, after = (
         [float(np.mean(np.greater(part, deadline_ms))) for part in side]
         for side in (baseline, candidate)
     )
-    change, reach = _difference(before, after, paired=paired)
-    reach = max(reach, _UNSEEN / min(sum(map(len, side)) for side in (baseline, candidate)))
-    low, high, limit = change - reach, change + reach, margins.misses / 100
+    change, error = _difference(before, after, paired=paired)
+    error = max(error, _UNSEEN / min(sum(map(len, side)) for side in (baseline, candidate)))
+    low, high, limit = change - error, change + error, margins.misses / 100
     detail = (
         f"{fmean(before):.1%} to {fmean(after):.1%} missed {deadline_ms:g} ms: {100 * change:+.1f} "
         f"points ({100 * low:+.1f} to {100 * high:+.1f}), and {margins.misses:+g} is allowed."
     )
-    return Gate(
-        name="misses",
-        outcome=decide(low, high, limit),
-        detail=detail,
-        value=change,
-        interval=(low, high),
-        limit=limit,
-    )
+    return gate_on("misses", change, (low, high), limit, detail)
 
 
 def _difference(before: list[float], after: list[float], *, paired: bool) -> tuple[float, float]:
-    """Of the means, and its reach. Unpaired, it is Banerjee's, which needs no equal spreads."""
+    """The difference of the means, and the half-width of its interval. For unpaired samples that is
+    Banerjee's interval, which doesn't assume equal spreads.
+    """
     change = fmean(after) - fmean(before)
     if paired:
         return change, half_width(np.subtract(after, before).tolist())

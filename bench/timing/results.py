@@ -8,17 +8,17 @@ from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import EngineInfo
 from cabinbench.device_profiles.host import Host
 from cabinbench.device_profiles.profiles import Camera, Profile
+from cabinbench.runtime.backends.timing import Calls
 
 FORMAT = 2
 """From 2 on, a Jetson's result has its clocks, and its memory includes the GPU's. Other machines'
 results haven't changed, and are still written as format 1.
 """
-Outcome = Literal["pass", "fail", "inconclusive"]
-Scenario = Literal["single", "camera", "throughput"]
+GateOutcome = Literal["pass", "fail", "inconclusive"]
 
 
 class Percentile(BaseModel):
-    """Each bound holds with 99% confidence."""
+    """An estimate and its bounds. Each bound holds with 99% confidence."""
 
     value: float
     low: float
@@ -26,7 +26,7 @@ class Percentile(BaseModel):
 
 
 class Spread(BaseModel):
-    """A percentile that the samples can't bound is None."""
+    """The percentiles of some times. One that has too few samples for an upper bound is None."""
 
     samples: int
     p50: Percentile | None
@@ -35,47 +35,41 @@ class Spread(BaseModel):
     max: float
 
 
-class Calls(BaseModel):
-    total: list[float] = []
-    stages: dict[str, list[float]] = {}
-
-    def extend(self, more: "Calls") -> None:
-        self.total += more.total
-        for stage, times in more.stages.items():
-            self.stages.setdefault(stage, []).extend(times)
-
-
-class Block(BaseModel):
-    """One fresh process."""
+class ProcessSample(BaseModel):
+    """What one fresh process measured. `compare` counts each as one sample."""
 
     cold_start: float
-    """From starting it until its engine was loaded and checked."""
+    """The time from starting the process until its engine was loaded and checked."""
     warm_up: list[float]
     calls: Calls
     peak_memory_mb: float | None
 
 
-class Single(BaseModel):
+def call_times(samples: list[ProcessSample]) -> list[list[float]]:
+    return [sample.calls.total for sample in samples]
+
+
+class SingleClipFigures(BaseModel):
     latency: Spread
     stages: dict[str, Spread]
-    blocks: list[Block]
+    blocks: list[ProcessSample]
 
 
-class Batched(BaseModel):
+class BatchFigures(BaseModel):
     batch: int
     clips_per_second: float
     latency: Spread
     calls: list[float]
 
 
-class Window(BaseModel):
+class TimedWindow(BaseModel):
     time: float
     """Seconds into the stream."""
     latency: float | None
-    """From when its last frame was due. None if it got no verdict."""
+    """The time from when its last frame was due to its verdict, or None if it got no verdict."""
 
 
-class Reading(BaseModel):
+class SensorReading(BaseModel):
     time: float
     watts: float | None = None
     celsius: float | None = None
@@ -83,14 +77,14 @@ class Reading(BaseModel):
     gpu_mhz: int | None = None
 
 
-class Watched(BaseModel):
-    """What was observed of the real loop."""
+class CameraSamples(BaseModel):
+    """The raw measurements of the camera scenario."""
 
     camera: Camera
     rate: float
-    windows: list[Window]
+    windows: list[TimedWindow]
     stages: dict[str, list[float]]
-    readings: list[Reading]
+    readings: list[SensorReading]
     overcurrent_events: int | None
     peak_memory_mb: float | None
     unseen_memory_mb: float = 0
@@ -99,7 +93,7 @@ class Watched(BaseModel):
 
 
 class CameraFigures(BaseModel):
-    """From `steady_from` on, where there is one."""
+    """The camera scenario's figures. If the temperature settled, they count from `steady_from`."""
 
     steady_from: float | None
     windows: int
@@ -112,24 +106,31 @@ class CameraFigures(BaseModel):
     joules_per_verdict: float | None
     peak_celsius: float | None
     throttled_share: float | None
-    raw: Watched
+    raw: CameraSamples
 
 
 class Gate(BaseModel):
+    """One figure held against its limit."""
+
     name: str
-    outcome: Outcome
+    outcome: GateOutcome
     detail: str
     value: float | None = None
     interval: tuple[float, float] | None = None
     limit: float | None = None
 
+    def make_inconclusive(self, reason: str) -> None:
+        self.outcome, self.detail = "inconclusive", f"{self.detail} {reason}"
 
-def outcome_of(gates: list[Gate]) -> Outcome:
+
+def outcome_of(gates: list[Gate]) -> GateOutcome:
     outcomes = {gate.outcome for gate in gates}
     return "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
 
 
 class BenchResult(BaseModel):
+    """What `bench` returns and stores."""
+
     format: int = FORMAT
     finished: str
     model: ModelCard
@@ -141,25 +142,27 @@ class BenchResult(BaseModel):
     clips: str
     """What it was timed on, in words."""
     cautions: list[str]
-    single: Single | None
+    single: SingleClipFigures | None
     camera: CameraFigures | None
-    throughput: list[Batched]
+    throughput: list[BatchFigures]
     budgets: list[Gate]
     not_judged: list[str] = []
     """The budgets that need the camera scenario, where it was left out on purpose."""
 
     @property
-    def outcome(self) -> Outcome | None:
-        """None where no budget was judged."""
+    def outcome(self) -> GateOutcome | None:
+        """It is None if no budget was judged."""
         return outcome_of(self.budgets) if self.budgets else None
 
 
-class Compared(BaseModel):
+class CompareResult(BaseModel):
+    """What `compare` returns."""
+
     baseline: str
     candidate: str
     method: str
     gates: list[Gate]
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> GateOutcome:
         return outcome_of(self.gates)

@@ -1,25 +1,71 @@
-"""Comparing two stored bench results."""
+"""Comparing a stored bench result with another, or with a model."""
+
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from cabinbench.bench.timing.camera_figures import waits_in
-from cabinbench.bench.timing.regression import (
-    STORED_MEDIAN_MARGIN,
-    Margins,
-    deadline_gate,
-    gates_between,
-)
-from cabinbench.bench.timing.results import BenchResult, Gate
+from cabinbench.bench.timing.camera_figures import steady_latencies
+from cabinbench.bench.timing.percentiles import SEGMENTS
+from cabinbench.bench.timing.regression import Margins, deadline_gate, gates_between
+from cabinbench.bench.timing.results import FORMAT, BenchResult, CameraFigures, Gate, call_times
+from cabinbench.bench.timing.scenarios import run_scenarios
+from cabinbench.bench.timing.target import TimingOptions, prepare_target
 from cabinbench.core.errors import InputError
-from cabinbench.device_profiles.host import Host
+from cabinbench.core.model.bundle import Bundle
+from cabinbench.core.reading import read_stored
+from cabinbench.device_profiles.host import Host, describe_host
+from cabinbench.engines.model_source import ModelSource
 
-_STRETCHES = 10
+METHOD = "Measured at different times, so the bounds allow for the machine's drift."
+_MEDIAN_MARGIN, _MEND = 15, "bench that model again."
 
 
-def check_same_machine(baseline: Host, candidate: Host) -> None:
-    for what, before, after in zip(
-        ("devices", "power modes"), _identity(baseline), _identity(candidate), strict=True
-    ):
+def read_bench_result(path: Path) -> BenchResult:
+    return read_stored(path, BenchResult, newest_format=FORMAT)
+
+
+def bench_like(stored: BenchResult, model: Path, options: TimingOptions) -> BenchResult:
+    """Time a model as a stored result was timed, except where the options say otherwise."""
+    _check_same_machine(stored.host, describe_host())
+    engine, options = stored.engine, options.copy()
+    options["backend"] = options.get("backend") or engine.backend
+    options["precision"] = options.get("precision") or _if_offered(engine.precision, model)
+    options["defence"] = options.get("defence") or engine.defence
+    target = prepare_target(model, options)
+    if options.get("profile") is None:
+        target = replace(target, profile=stored.profile)
+    return run_scenarios(target, ["single"], options.get("seconds"))
+
+
+def _if_offered(precision: str, model: Path) -> str | None:
+    """Timing a bundle's first precision against another would miss a slowdown in that other."""
+    source = ModelSource(model)
+    if isinstance(source.model, Bundle):
+        return precision if precision in source.model.precisions else None
+    return precision if precision == "fp16" and not source.own_engine else None
+
+
+def gates_for_stored(baseline: BenchResult, candidate: BenchResult, margins: Margins) -> list[Gate]:
+    """Refuse results that can't be compared, and pass nothing that an old format can't show."""
+    _check_same_machine(baseline.host, candidate.host)
+    gates = _gates(baseline, candidate, margins)
+    misses_gpu_memory = any(
+        result.format == 1 and result.host.is_jetson_gpu(result.engine.device)
+        for result in (baseline, candidate)
+    )
+    for gate in gates:
+        if gate.name == "memory":
+            if misses_gpu_memory:
+                gate.make_inconclusive(f"A result of format 1 misses some GPU memory; {_MEND}")
+        elif gate.outcome == "pass" and _clocks_may_flatter(baseline.host, candidate.host):
+            gate.make_inconclusive(f"One result has no clocks, and they may differ; {_MEND}")
+    return gates
+
+
+def _check_same_machine(baseline: Host, candidate: Host) -> None:
+    pairs = zip(_device_and_mode(baseline), _device_and_mode(candidate), strict=True)
+    for what, (before, after) in zip(("devices", "power modes"), pairs, strict=True):
         if before != after:
             raise InputError(
                 f"these are from different {what} ({before}; {after}); bench both on one"
@@ -31,28 +77,6 @@ def check_same_machine(baseline: Host, candidate: Host) -> None:
                     f"these are from different clocks ({old.clocks_in_words}; "
                     f"{new.clocks_in_words}); bench both with jetson_clocks, or both without"
                 )
-
-
-def gates_for_stored(baseline: BenchResult, candidate: BenchResult, margins: Margins) -> list[Gate]:
-    check_same_machine(baseline.host, candidate.host)
-    gates = _gates(baseline, candidate, margins)
-    for gate in gates:
-        if gate.name == "memory" and any(map(_misses_gpu_memory, (baseline, candidate))):
-            gate.outcome = "inconclusive"
-            gate.detail += " A result of format 1 misses some GPU memory; bench that model again."
-        elif (
-            gate.name != "memory"
-            and gate.outcome == "pass"
-            and _clocks_may_flatter(baseline.host, candidate.host)
-        ):
-            gate.outcome = "inconclusive"
-            gate.detail += " One result has no clocks, and they may differ; bench that model again."
-    return gates
-
-
-def _misses_gpu_memory(result: BenchResult) -> bool:
-    on_gpu = result.engine.device != result.host.cpu_name
-    return result.format == 1 and result.host.jetson is not None and on_gpu
 
 
 def _clocks_may_flatter(baseline: Host, candidate: Host) -> bool:
@@ -73,28 +97,26 @@ def _gates(baseline: BenchResult, candidate: BenchResult, margins: Margins) -> l
     if not (baseline.single and candidate.single):
         raise InputError("both results need the scenario 'single'; bench them with it")
     if "median" not in margins.model_fields_set:
-        margins = margins.model_copy(update={"median": STORED_MEDIAN_MARGIN})
+        margins = margins.model_copy(update={"median": _MEDIAN_MARGIN})
     gates = gates_between(baseline.single.blocks, candidate.single.blocks, margins, paired=False)
     if (deadline := candidate.profile.budgets.latency_ms) is None:
         return gates
-    sides = [
-        [block.calls.total for block in single.blocks]
-        for single in (baseline.single, candidate.single)
-    ]
+    times = call_times(baseline.single.blocks), call_times(candidate.single.blocks)
     if (old := baseline.camera) and (new := candidate.camera):
         if (old.raw.camera, old.raw.rate) != (new.raw.camera, new.raw.rate):
             raise InputError(
                 "these watched different cameras or rates; bench both with one profile"
             )
-        parts = (
-            np.array_split(waits_in(camera), min(_STRETCHES, camera.windows))
-            for camera in (old, new)
-        )
-        sides = [[part.tolist() for part in side] for side in parts]
-    return [*gates, deadline_gate(sides[0], sides[1], deadline, margins, paired=False)]
+        times = _in_segments(old), _in_segments(new)
+    return [*gates, deadline_gate(*times, deadline, margins, paired=False)]
 
 
-def _identity(host: Host) -> tuple[str, str | None]:
+def _in_segments(camera: CameraFigures) -> list[list[float]]:
+    parts = np.array_split(steady_latencies(camera), min(SEGMENTS, camera.windows))
+    return [part.tolist() for part in parts]
+
+
+def _device_and_mode(host: Host) -> tuple[str, str | None]:
     if host.jetson:  # its cores go with its power mode
         return host.jetson.module, f"{host.jetson.power_mode or 'unknown'}, {host.cores} cores"
     return f"{host.processor}, {host.cores} cores", None

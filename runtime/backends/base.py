@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,12 @@ from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Clips, EngineInfo, Logits
 
 Opened = TypeVar("Opened", bound="CheckedBackend")
+
+
+class RunsClips(Protocol):
+    """Anything that gives logits for a batch of clips."""
+
+    def run(self, clips: Clips) -> Logits: ...
 
 
 class CheckedBackend(ABC):

@@ -17,7 +17,8 @@ from cabinbench.runtime.backends.base import CheckedBackend
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
-def check_onnx_runtime(*, cuda: bool) -> None:
+def import_onnx_runtime(*, cuda: bool) -> Any:
+    """Import the library, or say how to install one that has the device."""
     require("onnxruntime", "running an ONNX graph")
     import onnxruntime
 
@@ -26,15 +27,14 @@ def check_onnx_runtime(*, cuda: bool) -> None:
             "this ONNX Runtime has no CUDA provider; on a machine with an NVIDIA GPU, "
             'install the checkout in a new environment with: pip install ".[gpu]"'
         )
+    return onnxruntime
 
 
 def open_session(
     graph: bytes, *, cuda: bool = False, spare_cores: int = 0, half: bool = False
 ) -> Any:
     """An `InferenceSession` on exactly the device that was asked for."""
-    check_onnx_runtime(cuda=cuda)
-    import onnxruntime
-
+    onnxruntime = import_onnx_runtime(cuda=cuda)
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # errors are raised; logging them too would say them twice
@@ -92,14 +92,12 @@ class OnnxRuntimeBackend(CheckedBackend):
             spare_cores=self._spare_cores,
             half=self._precision == "fp16",
         )
-        import onnxruntime
-
         self.info = EngineInfo(
             backend="onnxruntime-cuda" if self._cuda else "onnxruntime",
             precision=self._precision,
             device="CUDA device 0" if self._cuda else describe_host().cpu_name,
             hash=hash_bytes(self._graph),
-            versions={"onnxruntime": onnxruntime.__version__},
+            versions={"onnxruntime": import_onnx_runtime(cuda=self._cuda).__version__},
         )
 
     def run_resident(self, clips: Resident) -> Logits:

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from cabinbench.bench.doctor import diagnosis
 from cabinbench.device_profiles import host
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.device_profiles.install_checks import find_problems
-from cabinbench.workflows import diagnosis
 
 
 def test_a_board_is_read_from_its_files(board):

@@ -98,11 +98,11 @@ def test_memory_for_batches_is_held_only_once_a_batch_comes(trt, bundle, for_one
     with opened(bundle, "tensorrt") as engine:
         engine.run(random_clips(1))
         assert trt.reserved_bytes == for_one * BYTES_A_CLIP
-        assert engine.gpu_bytes.released == 16 * BYTES_A_CLIP
+        assert engine.runner.gpu_bytes.released == 16 * BYTES_A_CLIP
         engine.run(random_clips(2))
         assert trt.reserved_bytes == for_both * BYTES_A_CLIP
         buffers = sum(block.bytes.size for block in trt.cuda.allocations)
-        assert engine.gpu_bytes.peak == trt.reserved_bytes + buffers + len(trt.loaded[-1])
+        assert engine.runner.gpu_bytes.peak == trt.reserved_bytes + buffers + len(trt.loaded[-1])
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

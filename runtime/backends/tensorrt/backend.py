@@ -15,51 +15,40 @@ from cabinbench.core.protocols import Clips, EngineInfo, Logits, Resident
 from cabinbench.runtime.backends.base import CheckedBackend
 from cabinbench.runtime.backends.tensorrt.engine import Tensor
 from cabinbench.runtime.backends.tensorrt.gpu import find_gpu
-from cabinbench.runtime.backends.tensorrt.runner import GpuBytes, Runner
+from cabinbench.runtime.backends.tensorrt.runner import PipelinedRunner
 
 
 class TensorRtBackend(CheckedBackend):
+    """Runs a plan, which is TensorRT's word for the bytes of a built engine."""
+
     def __init__(self, plan: bytes, card: ModelCard, *, precision: str) -> None:
         super().__init__(card)
         self._plan, self._precision = plan, precision
-
-    @property
-    def largest_batch(self) -> int:
-        """More clips than this are run in parts."""
-        return self._runner.largest_batch
-
-    @property
-    def gpu_bytes(self) -> GpuBytes:
-        return self._runner.gpu_bytes
-
-    def release_bulk(self) -> None:
-        """Free the memory that only batches need, until the next batch."""
-        self._runner.release_bulk()
 
     def _open(self) -> None:
         gpu = find_gpu()
         versions = {"tensorrt": gpu.tensorrt, "cuda": gpu.cuda}
         plan_hash = hash_bytes(self._plan)
         self.info = EngineInfo("tensorrt", self._precision, gpu.name, plan_hash, versions)
-        self._runner = Runner(self._plan, self._input_dims)
+        self.runner = PipelinedRunner(self._plan, self._input_dims)
 
     def _input_dims(self, tensor: Tensor) -> tuple[int, ...]:
         return self._dims
 
     def _compute(self, clips: NDArray[Any]) -> Logits:
-        logits = self._runner.run(clips)
-        self.stage_ms = self._runner.stage_ms
+        logits = self.runner.run(clips)
+        self.stage_ms = self.runner.stage_ms
         return logits
 
     def _close(self) -> None:
-        self._runner.close()
+        self.runner.close()
 
 
 class BuiltEngineBackend(TensorRtBackend):
     """An engine that was built from a bundle, and so takes clips as they are."""
 
     def run_resident(self, clips: Resident) -> Logits:
-        return self._checked(self._runner.run(clips), len(clips))
+        return self._checked(self.runner.run(clips), len(clips))
 
 
 class OwnEngineBackend(TensorRtBackend):
@@ -78,11 +67,11 @@ class OwnEngineBackend(TensorRtBackend):
         super()._open()
         try:
             inputs: list[NDArray[Any]] = probing_inputs(self._description)
-            if self._runner.input.dtype == np.uint8:
+            if self.runner.input.dtype == np.uint8:
                 inputs = [
                     self._feed(moving_scene(self._description.clip, i)[None]) for i in range(8)
                 ]
-            values = self._runner.run(np.concatenate(inputs))
+            values = self.runner.run(np.concatenate(inputs))
             if self.has_our_front and self._description.output == "sigmoid":
                 self.head = Head("sigmoid", single=False, cut=True)  # our graphs give logits
             else:
@@ -119,7 +108,5 @@ class OwnEngineBackend(TensorRtBackend):
         if self.has_our_front:
             return clips
         return (
-            form.arrange(clips)
-            if self._runner.input.dtype == np.uint8
-            else model_input(clips, form)
+            form.arrange(clips) if self.runner.input.dtype == np.uint8 else model_input(clips, form)
         )

@@ -32,7 +32,7 @@ class Tensor:
 
 
 @dataclass
-class Lane:
+class OptimisationProfile:
     """An optimisation profile."""
 
     index: int
@@ -62,44 +62,48 @@ class LoadedEngine:
                 f"the engine has the inputs {inputs} and the outputs {outputs}; it needs one "
                 f"input, and one output or one named '{OUTPUT_NAME}'"
             )
-        self.input = self._tensor(inputs[0])
+        self.input = self._read_tensor(inputs[0])
         # The scores come first. The others need somewhere to go, and are not read.
-        self.outputs = [self._tensor(n) for n in sorted(outputs, key=lambda n: n != OUTPUT_NAME)]
-        lanes = [self._lane(index) for index in range(self._engine.num_optimization_profiles)]
-        self._single = min(lanes, key=lambda lane: (lane.smallest, lane.largest))
-        self._bulk = max(self._single, *lanes, key=lambda lane: lane.largest)
+        self.outputs = [
+            self._read_tensor(n) for n in sorted(outputs, key=lambda n: n != OUTPUT_NAME)
+        ]
+        profiles = [
+            self._read_profile(index) for index in range(self._engine.num_optimization_profiles)
+        ]
+        self._single = min(profiles, key=lambda profile: (profile.smallest, profile.largest))
+        self._batched = max(self._single, *profiles, key=lambda profile: profile.largest)
         self.peak_reserved_bytes = 0
 
     @property
     def largest_batch(self) -> int:
-        return self._bulk.largest
+        return self._batched.largest
 
     @property
     def reserved_bytes(self) -> int:
-        lanes = {lane.index: lane for lane in (self._single, self._bulk)}
-        return sum(lane.reserved_bytes for lane in lanes.values() if lane.context)
+        profiles = {profile.index: profile for profile in (self._single, self._batched)}
+        return sum(profile.reserved_bytes for profile in profiles.values() if profile.context)
 
     def prepare(self, dims: tuple[int, ...], stream: int) -> list[int]:
         """Get ready for inputs of `dims` each. Returns each output's values per input."""
         self._dims, self._stream = dims, stream
         shapes = self._output_shapes(self.largest_batch)
-        self.release_bulk()
+        self.release_batch_memory()
         if any(size < 0 for shape in shapes for size in shape):
             raise EngineError("the size of an output of the engine depends on its data")
         return [math.ceil(math.prod(shape) / self.largest_batch) for shape in shapes]
 
-    def release_bulk(self) -> None:
+    def release_batch_memory(self) -> None:
         """Free the context for batches, which a camera never needs. No work may be queued."""
-        if self._bulk is not self._single:
-            self._bulk.context = None
+        if self._batched is not self._single:
+            self._batched.context = None
 
-    def padded(self, count: int) -> int:
+    def padded_size(self, count: int) -> int:
         """The batch that the engine runs for `count` inputs."""
-        return max(count, self._lane_for(count).smallest)
+        return max(count, self._profile_for(count).smallest)
 
     def enqueue(self, batch: int, addresses: list[int], stream: int) -> None:
         """`addresses` are on the GPU: the input's, then each output's."""
-        context = self._shaped(batch)
+        context = self._context_for(batch)
         for tensor, address in zip((self.input, *self.outputs), addresses, strict=True):
             if not context.set_tensor_address(tensor.name, address):
                 raise failure(f"bind '{tensor.name}'")
@@ -108,55 +112,55 @@ class LoadedEngine:
 
     def close(self) -> None:
         """Each must outlive the one before."""
-        self._single.context = self._bulk.context = None
+        self._single.context = self._batched.context = None
         del self._engine
         del self._runtime
 
-    def _lane_for(self, count: int) -> Lane:
-        return self._single if count <= self._single.largest else self._bulk
+    def _profile_for(self, count: int) -> OptimisationProfile:
+        return self._single if count <= self._single.largest else self._batched
 
     def _output_shapes(self, batch: int) -> list[tuple[int, ...]]:
-        context = self._shaped(batch)
+        context = self._context_for(batch)
         return [sizes(context.get_tensor_shape(output.name)) for output in self.outputs]
 
-    def _make_context(self, lane: Lane) -> "trt.IExecutionContext":
+    def _make_context(self, profile: OptimisationProfile) -> "trt.IExecutionContext":
         """By default, and always on 8.6, a context reserves what the largest profile needs."""
         engine: Any = self._engine  # what it has differs between versions
         if strategy := getattr(trt, "ExecutionContextAllocationStrategy", None):
             context = engine.create_execution_context(strategy.ON_PROFILE_CHANGE)
             size_for = getattr(engine, "get_device_memory_size_for_profile_v2", None)  # from 10.1
-            lane.reserved_bytes = (size_for or engine.get_device_memory_size_for_profile)(
-                lane.index
+            profile.reserved_bytes = (size_for or engine.get_device_memory_size_for_profile)(
+                profile.index
             )
         else:
             context = engine.create_execution_context()
-            lane.reserved_bytes = engine.device_memory_size
+            profile.reserved_bytes = engine.device_memory_size
         if context is None:
             raise failure("make an execution context")
-        lane.context = made = cast("trt.IExecutionContext", context)
+        profile.context = made = cast("trt.IExecutionContext", context)
         try:
-            made.set_optimization_profile_async(lane.index, self._stream)
+            made.set_optimization_profile_async(profile.index, self._stream)
         except RuntimeError:  # unlike its neighbours, it raises
-            lane.context = None
-            raise failure(f"select optimisation profile {lane.index}") from None
+            profile.context = None
+            raise failure(f"select optimisation profile {profile.index}") from None
         self.peak_reserved_bytes = max(self.peak_reserved_bytes, self.reserved_bytes)
         return made
 
-    def _shaped(self, batch: int) -> "trt.IExecutionContext":
-        lane, shape = self._lane_for(batch), [batch, *self._dims]
-        context = lane.context or self._make_context(lane)
+    def _context_for(self, batch: int) -> "trt.IExecutionContext":
+        profile, shape = self._profile_for(batch), [batch, *self._dims]
+        context = profile.context or self._make_context(profile)
         if not context.set_input_shape(self.input.name, trt.Dims(shape)):
             raise failure(f"take an input of shape {shape}")
         return context
 
-    def _tensor(self, name: str) -> Tensor:
+    def _read_tensor(self, name: str) -> Tensor:
         kind = self._engine.get_tensor_dtype(name).name
         if kind not in _DTYPES or self._engine.get_tensor_format(name) != trt.TensorFormat.LINEAR:
             raise EngineError(f"the engine's '{name}' isn't a plain array; rebuild it with one")
         return Tensor(name, np.dtype(_DTYPES[kind]), sizes(self._engine.get_tensor_shape(name)))
 
-    def _lane(self, index: int) -> Lane:
+    def _read_profile(self, index: int) -> OptimisationProfile:
         if self.input.shape[0] > 0:
-            return Lane(index, self.input.shape[0], self.input.shape[0])
+            return OptimisationProfile(index, self.input.shape[0], self.input.shape[0])
         smallest, _, largest = self._engine.get_tensor_profile_shape(self.input.name, index)
-        return Lane(index, smallest[0], max(smallest[0], min(largest[0], MAX_BATCH)))
+        return OptimisationProfile(index, smallest[0], max(smallest[0], min(largest[0], MAX_BATCH)))

@@ -28,7 +28,7 @@ class GpuBytes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Slot:
+class _Buffers:
     """The buffers and events for one part of a batch."""
 
     host_in: NDArray[Any]
@@ -39,7 +39,7 @@ class _Slot:
     """The start and the end of each stage."""
 
 
-class Runner:
+class PipelinedRunner:
     """`dims_of` gives the shape of one input, once the engine's input tensor is known."""
 
     def __init__(self, plan: bytes, dims_of: Callable[[Tensor], tuple[int, ...]]) -> None:
@@ -65,7 +65,7 @@ class Runner:
             raise EngineError("a TensorRT engine runs only on the thread that opened it")
         scores = np.empty((len(inputs), self._slots[0].host_out.shape[1]), np.float32)
         self.stage_ms = dict.fromkeys(_STAGES, 0.0)
-        in_flight: deque[tuple[_Slot, NDArray[np.float32]]] = deque()
+        in_flight: deque[tuple[_Buffers, NDArray[np.float32]]] = deque()
         with on_gpu():
             try:
                 for number, start in enumerate(range(0, len(inputs), self.largest_batch)):
@@ -87,16 +87,16 @@ class Runner:
         peak = self._engine.peak_reserved_bytes
         return GpuBytes(self._fixed_bytes + peak, peak - self._engine.reserved_bytes)
 
-    def release_bulk(self) -> None:
+    def release_batch_memory(self) -> None:
         with on_gpu():
-            self._engine.release_bulk()
+            self._engine.release_batch_memory()
 
     def close(self) -> None:
         with on_gpu():
             self._held.close()
             del self._slots, self._copying, self._computing
 
-    def _allocate(self, dims: tuple[int, ...], widths: list[int], held: ExitStack) -> _Slot:
+    def _allocate(self, dims: tuple[int, ...], widths: list[int], held: ExitStack) -> _Buffers:
         batch, outputs = self.largest_batch, self._engine.outputs
         host_in = cuda.pagelocked_zeros((batch, *dims), self.input.dtype)
         host_out = cuda.pagelocked_zeros((batch, widths[0]), outputs[0].dtype)
@@ -107,10 +107,12 @@ class Runner:
             device.append(cuda.mem_alloc(size))
             held.callback(device[-1].free)
         events = {stage: (cuda.Event(), cuda.Event()) for stage in _STAGES}
-        return _Slot(host_in, host_out, device, events)
+        return _Buffers(host_in, host_out, device, events)
 
-    def _submit(self, slot: _Slot, inputs: NDArray[Any] | Resident, start: int, count: int) -> None:
-        batch, size = self._engine.padded(count), slot.host_in[0].nbytes
+    def _submit(
+        self, slot: _Buffers, inputs: NDArray[Any] | Resident, start: int, count: int
+    ) -> None:
+        batch, size = self._engine.padded_size(count), slot.host_in[0].nbytes
         if isinstance(inputs, np.ndarray):
             slot.host_in[:count] = inputs[start : start + count]
         # NaN in both output buffers, so that an answer that was never written can't pass.
@@ -133,7 +135,7 @@ class Runner:
         cuda.memcpy_dtoh_async(slot.host_out[:batch], int(slot.device[1]), self._computing)
         copy_out[1].record(self._computing)
 
-    def _collect(self, slot: _Slot, scores: NDArray[np.float32]) -> None:
+    def _collect(self, slot: _Buffers, scores: NDArray[np.float32]) -> None:
         slot.events["copy_out"][1].synchronize()
         scores[:] = slot.host_out[: len(scores)]
         for stage, (start, end) in slot.events.items():

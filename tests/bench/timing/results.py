@@ -5,25 +5,25 @@ from cabinbench.bench.timing.camera_figures import camera_figures
 from cabinbench.bench.timing.percentiles import spread_of
 from cabinbench.bench.timing.results import (
     BenchResult,
-    Block,
-    Calls,
-    Reading,
-    Single,
-    Watched,
-    Window,
+    CameraSamples,
+    ProcessSample,
+    SensorReading,
+    SingleClipFigures,
+    TimedWindow,
 )
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.device_profiles.profiles import Camera, load_profile
+from cabinbench.runtime.backends.timing import Calls
 from tests.support import CARD, FunctionEngine
 
 
 def watched(latency=lambda time: 20, celsius=lambda time: 50, watts=10, memory=500, seconds=400):
-    return Watched(
+    return CameraSamples(
         camera=Camera(),
         rate=5,
-        windows=[Window(time=n / 5, latency=latency(n / 5)) for n in range(5 * seconds)],
+        windows=[TimedWindow(time=n / 5, latency=latency(n / 5)) for n in range(5 * seconds)],
         stages={},
-        readings=[Reading(time=t, celsius=celsius(t), watts=watts) for t in range(seconds)],
+        readings=[SensorReading(time=t, celsius=celsius(t), watts=watts) for t in range(seconds)],
         overcurrent_events=0,
         peak_memory_mb=memory,
         other_programs={},
@@ -31,7 +31,9 @@ def watched(latency=lambda time: 20, celsius=lambda time: 50, watts=10, memory=5
 
 
 def result_of(seen=None, profile="orin-nano-8gb", calls=(10,) * 500):
-    blocks = [Block(cold_start=900, warm_up=[30], calls=Calls(total=calls), peak_memory_mb=400)] * 8
+    blocks = [
+        ProcessSample(cold_start=900, warm_up=[30], calls=Calls(total=calls), peak_memory_mb=400)
+    ] * 8
     result = BenchResult(
         finished="",
         model=CARD,
@@ -41,7 +43,7 @@ def result_of(seen=None, profile="orin-nano-8gb", calls=(10,) * 500):
         versions={},
         clips="generated clips",
         cautions=[],
-        single=Single(latency=spread_of(calls), stages={}, blocks=blocks),
+        single=SingleClipFigures(latency=spread_of(calls), stages={}, blocks=blocks),
         camera=seen and camera_figures(seen, 200),
         throughput=[],
         budgets=[],

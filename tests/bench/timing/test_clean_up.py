@@ -59,13 +59,13 @@ def test_a_bench_that_is_ended(tmp_path, watcher, grey_clips, program, number, s
     ) as process:
         try:
             wait_until((tmp_path / "ids").exists)
-            assert {"clips.npy", "camera.mp4"} <= {file.name for file in scratch.rglob("*")}
+            assert list(scratch.rglob("camera.mp4"))
         finally:
             process.send_signal(number)
     assert process.returncode == status
     if number == signal.SIGKILL:
         wait_until(lambda: not any(scratch.glob("cabinbench-*")))
-    assert [file for file in scratch.rglob("*") if file.suffix in (".npy", ".mp4")] == []
+    assert list(scratch.glob("cabinbench-*")) == []
     wait_until(lambda: not any(map(is_running, (tmp_path / "ids").read_text().split())))
 
 

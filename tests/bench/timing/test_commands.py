@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from cabinbench import workflows
-from cabinbench.workflows import benchmarking
+from cabinbench.bench.timing import scenarios
 from tests.bench.timing.results import result_of, watched
 from tests.footage import write_onnx_model
 from tests.support import write_grey_clips, write_model
@@ -15,7 +15,7 @@ from tests.support import write_grey_clips, write_model
 
 @pytest.fixture(autouse=True)
 def _few_processes(monkeypatch):
-    monkeypatch.setattr(benchmarking, "PROCESSES", 1)
+    monkeypatch.setattr(scenarios, "PROCESSES", 1)
 
 
 def saved(path, result):

@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from cabinbench import workflows
-from cabinbench.bench.timing import regression
+from cabinbench.bench.timing import regression, scenarios
+from cabinbench.bench.timing.stored import read_bench_result
 from cabinbench.device_profiles import surroundings
 from cabinbench.device_profiles.host import describe_host
-from cabinbench.workflows import benchmarking, comparing
 from tests.bench.timing.results import result_of, watched
 from tests.stand_ins.children import on_board, plant, write_clocks, write_files, write_memory
 from tests.support import ROOT
@@ -34,7 +34,7 @@ def test_bench_counts_the_engines_gpu_memory_and_records_the_clocks(
     write_memory(board)
     write_clocks(board, lowest_mhz=306)
     plant(monkeypatch, tmp_path, on_board(board))
-    monkeypatch.setattr(benchmarking, "PROCESSES", 1)
+    monkeypatch.setattr(scenarios, "PROCESSES", 1)
     (tmp_path / "car.yaml").write_text("extends: orin-nano-8gb\nbudgets: {memory_mb: 600}")
     options = ["--scenario", "single", "--seconds", 1, "--profile", tmp_path / "car.yaml"]
     done = cli("bench", watcher, *options, "--out", tmp_path / "bench.json")
@@ -48,16 +48,16 @@ def test_two_models_are_each_charged_their_own_memory(trt, board, watcher, tmp_p
     """The candidate's engine takes twice as much, and the two run side by side."""
     write_memory(board)
     larger = """
-from cabinbench.bench.timing import child as timing_child
+from cabinbench.engines.loader import EngineLoader
 from tests.stand_ins import tensorrt
-start = timing_child.Child.__init__
-def start_larger(self, job, held):
-    tensorrt.BYTES_A_CLIP *= 2 if job.model.name == "larger" else 1
-    start(self, job, held)
-timing_child.Child.__init__ = start_larger
+open_all = EngineLoader.open_all
+def open_larger(self, **options):
+    tensorrt.BYTES_A_CLIP *= 2 if self.model.path.name == "larger" else 1
+    return open_all(self, **options)
+EngineLoader.open_all = open_larger
 """
     plant(monkeypatch, tmp_path, on_board(board) + larger)
-    monkeypatch.setattr(regression, "FEWEST_BLOCKS", 1)
+    monkeypatch.setattr(regression, "FEWEST_PROCESSES", 1)
     compared = workflows.compare(
         watcher, shutil.copytree(watcher, tmp_path / "larger"), seconds=0.1
     )
@@ -114,7 +114,7 @@ def test_a_baseline_of_format_1_passes_only_what_it_can_show(
 
 def test_the_stored_sample_of_format_2_opens_whole():
     sample = ROOT / "tests/stored/format-2/bench.json"
-    result = comparing._read(sample)
+    result = read_bench_result(sample)
     assert result.host.jetson.clocks_in_words == "GPU 306 to 1020 MHz"
     assert result.camera.raw.unseen_memory_mb == 1000
     found = {gate.name: gate.value for gate in workflows.compare(sample, sample).gates}

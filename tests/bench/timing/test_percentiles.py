@@ -1,10 +1,15 @@
+from contextlib import nullcontext
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from cabinbench.bench.timing.calls import CallTimer
+from cabinbench.bench.timing import child
 from cabinbench.bench.timing.percentiles import percentile, share_over
-from tests.support import FunctionEngine, grey
+from cabinbench.engines.engine import Engine
+from cabinbench.runtime.backends.timing import CallTimer
+from tests.support import CARD, FunctionEngine, grey
 
 
 @pytest.mark.parametrize(("share", "needed"), [(0.5, 7), (0.9, 44), (0.95, 90), (0.99, 459)])
@@ -34,7 +39,7 @@ def test_misses_in_one_burst_prove_less_than_as_many_spread_out():
     assert share_over(burst, 2)[1] == 0 < 0.02 < share_over(spread, 2)[1]
 
 
-def test_calls_go_round_the_clips_until_the_count_or_the_time_is_out():
+def test_calls_go_round_the_clips_until_the_count_or_the_time_is_out(monkeypatch):
     now = [0.0]
 
     def lead(clip):
@@ -43,8 +48,11 @@ def test_calls_go_round_the_clips_until_the_count_or_the_time_is_out():
 
     engine = FunctionEngine(lead)
     engine.stage_ms = {"defence": 1.0}
-    timer = CallTimer(engine, np.stack([grey(n) for n in (2, 3, 5)]), lambda: now[0])
-    calls = timer.time(4, 99)
-    assert calls.total == pytest.approx([2, 3, 5, 2])
-    assert calls.stages == {"defence": [1] * 4, "compute": pytest.approx([1, 2, 4, 1])}
-    assert timer.time(99, 0.009, batch=2).total == pytest.approx([8, 5])
+    monkeypatch.setattr(child, "CallTimer", partial(CallTimer, clock=lambda: now[0]))
+    metered = child.MeteredEngine(lambda **_: nullcontext(Engine(engine, CARD)), False)
+    with metered.open():
+        metered.use_clips(np.stack([grey(n) for n in (2, 3, 5)]))
+        calls = metered.time(4, 99, batch=1)
+        assert calls.total == pytest.approx([2, 3, 5, 2])
+        assert calls.stages == {"defence": [1] * 4, "compute": pytest.approx([1, 2, 4, 1])}
+        assert metered.time(99, 0.009, batch=2).total == pytest.approx([8, 5])

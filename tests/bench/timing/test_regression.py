@@ -8,7 +8,8 @@ import pytest
 
 from cabinbench.bench.timing.interleaving import interleave
 from cabinbench.bench.timing.regression import Margins, gates_between
-from cabinbench.bench.timing.results import Block, Calls, outcome_of
+from cabinbench.bench.timing.results import ProcessSample, outcome_of
+from cabinbench.runtime.backends.timing import Calls
 
 
 class Machine:
@@ -41,8 +42,8 @@ class Process:
         self._machine.turns.append(self._name)
         return Calls(total=times.tolist())
 
-    def block(self, calls):
-        return Block(cold_start=1, warm_up=[1], calls=calls, peak_memory_mb=self._memory)
+    def make_sample(self, calls):
+        return ProcessSample(cold_start=1, warm_up=[1], calls=calls, peak_memory_mb=self._memory)
 
 
 def compared(seed, seconds=None, deadline=200, both=None, **candidate):
@@ -95,7 +96,7 @@ def stored(seed, **candidate):
     machine, sides = Machine(seed), []
     for settings in ({}, candidate):
         processes = (Process(machine, **settings) for _ in range(8))
-        sides.append([process.block(process.time(500, 99)) for process in processes])
+        sides.append([process.make_sample(process.time(500, 99)) for process in processes])
         machine.now += machine.rng.uniform(1e3, 1e5)
     return gates_between(*sides, Margins(median=15), paired=False)
 
@@ -110,7 +111,7 @@ def test_stalls_fail_though_the_pace_swings_and_a_faster_median_does_not():
         machine, blocks = Machine(seed), []
         for pace in machine.rng.lognormal(0, swing, 8):
             process = Process(machine, ms * pace, stall * pace)
-            blocks.append(process.block(process.time(500, 99)))
+            blocks.append(process.make_sample(process.time(500, 99)))
         return blocks
 
     def failed(*sides):

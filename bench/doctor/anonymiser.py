@@ -20,7 +20,9 @@ _FOLDERS = re.compile(r"(?<![\w/.:*])(?!/(?:dev|sys|proc|usr/local/cuda)\b)(?:/[
 
 
 class Anonymiser:
-    """`sources` are cameras as the user named them. A library may repeat any part of one."""
+    """Call it on a text. `sources` are the cameras as the user named them; every part of one is
+    hidden, since a library's error may repeat any.
+    """
 
     def __init__(self, sources: Iterable[str] = ()) -> None:
         self._sources = [s for s in sources if not re.fullmatch(r"csi://\d+|/dev/video\d+", s)]
@@ -45,7 +47,7 @@ class Anonymiser:
 
 
 def _parts_of(source: str) -> list[str]:
-    """Its host, login, path and values, but not its scheme or a pipeline's elements."""
+    """A source's host, login, path and values, but not its scheme or a pipeline's elements."""
     is_pipeline = source.lower().startswith("gst:")
     values = re.findall(r"=\s*([^!]+)", source) if is_pipeline else [source.split("://")[-1]]
     spelt = " ".join([*values, *map(unquote, values)])

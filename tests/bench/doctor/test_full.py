@@ -7,11 +7,12 @@ import time
 import pytest
 
 from cabinbench import workflows
+from cabinbench.bench.doctor import full, step_process
+from cabinbench.bench.doctor.anonymiser import Anonymiser
+from cabinbench.bench.doctor.step_process import Step, StepResult, run_step
+from cabinbench.bench.doctor.steps import DoctorSteps
 from cabinbench.core.errors import MissingPartError
 from cabinbench.device_profiles.host import find_camera
-from cabinbench.workflows import diagnosis, doctor_steps, step_process
-from cabinbench.workflows.anonymising import Anonymiser
-from cabinbench.workflows.step_process import Finding, Step, run_step
 from tests.stand_ins.children import WITHOUT_TORCH, on_board, plant, write_files, write_memory
 from tests.support import ROOT
 
@@ -80,7 +81,7 @@ def faulty(fault):
 )
 def test_whatever_a_step_does_is_a_result(tmp_path, monkeypatch, fault, outcome, words):
     monkeypatch.setattr(step_process, "SECONDS", 0.1 if fault == "hang" else 600)
-    step = run_step("test", faulty, tmp_path, fault=fault)
+    step = run_step("test", lambda: faulty(fault), tmp_path)
     assert step.outcome == outcome
     assert words in step.detail
 
@@ -91,17 +92,17 @@ def steps_give(monkeypatch, tmp_path):
     findings = {}
 
     def run(name, *_, **__):
-        return Step(name=name, **dict(findings.get(name, Finding(outcome="pass", detail=""))))
+        return Step(name=name, **dict(findings.get(name, StepResult(outcome="pass", detail=""))))
 
-    monkeypatch.setattr(diagnosis, "run_step", run)
-    monkeypatch.setattr(diagnosis, "find_camera", lambda: None)
+    monkeypatch.setattr(full, "run_step", run)
+    monkeypatch.setattr(full, "find_camera", lambda: None)
     monkeypatch.chdir(tmp_path)
     return findings
 
 
 @pytest.mark.parametrize(("outcome", "status"), [("pass", 0), ("fail", 1), ("not run", 3)])
 def test_a_step_that_did_not_run_is_no_pass(steps_give, cli, tmp_path, outcome, status):
-    steps_give["export"] = Finding(outcome=outcome, detail="")
+    steps_give["export"] = StepResult(outcome=outcome, detail="")
     done = cli("doctor", "--full")
     assert done.status == status
     assert "NOT RUN: camera" in done.out and "No problems" not in done.out
@@ -123,8 +124,8 @@ def test_the_report_names_no_user_machine_or_camera(steps_give, cli, tmp_path, m
     monkeypatch.setenv("FLEET_TOKEN", "0a1b2c3d4e")
     (tmp_path / "secret-project.yaml").write_text("extends: cpu")
     said = "mlopez@van-17 can't read /home/Maria Lopez/env/libx.so or /srv/acme/a.py: 0a1b2c3d4e"
-    steps_give["export"] = Finding(outcome="fail", detail=said)
-    steps_give["camera"] = Finding(
+    steps_give["export"] = StepResult(outcome="fail", detail=said)
+    steps_give["camera"] = StepResult(
         outcome="fail", detail="cam.acme.example refused p@ssw0rd, t0ken"
     )
     camera = "rtsp://admin:p%40ssw0rd@cam.acme.example/live?k=t0ken"
@@ -142,12 +143,13 @@ def test_a_mend_survives_a_boards_usual_user_name(monkeypatch):
 
 
 def test_the_generated_model_exports_and_each_engine_is_checked(trt, tmp_path):
-    shared = {"folder": tmp_path, "profile": "orin-nano-8gb"}
-    assert doctor_steps.export(**shared).outcome == "pass"
-    assert "exported" in doctor_steps.engine(backend="tensorrt", precision="int8", **shared).detail
+    commands = workflows.export, workflows.run, workflows.bench
+    steps = DoctorSteps(*commands, tmp_path, "orin-nano-8gb", "tensorrt")
+    assert steps.try_export().outcome == "pass"
+    assert "exported" in steps.try_engine("int8").detail
     trt.on_input = lambda clips: clips[..., ::-1]
     with pytest.raises(workflows.CabinbenchError, match="disagrees"):
-        doctor_steps.engine(backend="tensorrt", precision="fp16", **shared)
+        steps.try_engine("fp16")
 
 
 def test_the_default_camera_is_the_first_that_is_plugged_in(board):

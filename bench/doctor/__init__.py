@@ -1,0 +1,1 @@
+"""Finding what is wrong with an install, and trying the whole path on this machine."""
