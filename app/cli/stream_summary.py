@@ -41,15 +41,10 @@ def print_attack(crafted: AttackFile, out: Path) -> None:
     print(printable(f"{crafted.spec} was crafted on {counted(len(crafted.crafted_on), 'clip')}."))
     if held.success and held.random_success:
         right = "raise a true alarm" if hiding else "are rightly quiet"
-        print(
-            printable(
-                f"On {held.clips} others ({held.split}) that {right}, "
-                f"at {held.alignments} alignments each:"
-            )
-        )
-        rows = [
-            ["attack", "hid the alarm" if hiding else "raised an alarm", "windows", "95% interval"]
-        ]
+        clips = f"{held.clips} others ({printable(held.split)}) that {right}"
+        print(f"On {clips}, at {held.alignments} alignments each:")
+        effect = "hid the alarm" if hiding else "raised an alarm"
+        rows = [["attack", effect, "windows", "95% interval"]]
         for name, rate in (("crafted", held.success), ("random", held.random_success)):
             rows.append([name, percent(rate.rate), fraction(rate), span(rate.interval)])
         print_table(rows)
@@ -66,10 +61,8 @@ def print_replayed(replayed: ReplaySummary) -> None:
     frames = counted(replayed.frames, "frame")
     print(f"Sent {frames} ({replayed.seconds:.1f} s), {replayed.attacked} attacked{how}.")
     if replayed.paced:
-        print(
-            f"{replayed.late} were over {ON_TIME_MS} ms late; "
-            f"the latest by {replayed.latest_ms:.1f} ms."
-        )
+        latest = f"the latest by {replayed.latest_ms:.1f} ms"
+        print(f"{replayed.late} were over {ON_TIME_MS} ms late; {latest}.")
     if replayed.encoded and replayed.late > 0.01 * replayed.frames:
         print("Note: to spare this CPU, replay into a .mp4 file first, and then replay that.")
     unreadable = [findings.left_out(replayed.unreadable)] if replayed.unreadable else []

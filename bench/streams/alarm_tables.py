@@ -36,13 +36,8 @@ _ALIKE = 0.1  # how far a pipeline's windows differ in length
 
 
 def read_alarm_log(file: Path, alarm_label: str | None, *, fps: float | None = None) -> AlarmLog:
-    log = logs.read_log(file)
-    if not isinstance(log, Table):
-        if logs.heading_of(log, "start", newest_format=FORMAT):
-            return from_our_events(log)
-        if logs.heading_of(log, "replay", newest_format=1 << 30):
-            raise InputError(f"{file} is replay's log; give the alarms first, and it second")
-    return _from_any_pipeline(logs.as_table(file, log), alarm_label, fps)
+    log = logs.read_log(file, "start", FORMAT)
+    return _from_table(log, alarm_label, fps) if isinstance(log, Table) else from_our_events(log)
 
 
 def alarm_spellings(table: Table, column: str, alarm_label: str) -> set[str]:
@@ -60,7 +55,7 @@ def alarm_spellings(table: Table, column: str, alarm_label: str) -> set[str]:
     return found
 
 
-def _from_any_pipeline(table: Table, alarm_label: str | None, fps: float | None) -> AlarmLog:
+def _from_table(table: Table, alarm_label: str | None, fps: float | None) -> AlarmLog:
     if verdicts := [(at, row) for at, row in table.rows if row.get("event") == "verdict"]:
         table = replace(table, rows=verdicts)  # as in a table of all that `run` printed
     flag, label = find_column(table, ALARM), label_column(table, _PREDICTIONS)

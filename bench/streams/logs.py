@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from cabinbench.core.data import tables
 from cabinbench.core.data.columns import (
@@ -35,6 +35,10 @@ Rows = tables.Objects
 PossibleSources = dict[str, set[tuple[str, str]]]
 """For each column, its values, each paired with the source that its row was taken to have."""
 
+_WRONG_LOG = {
+    "start": "is the log of a run; give a list of events, or replay's log",
+    "replay": "is replay's log; give the alarms first, and it second",
+}
 _DESCRIPTIONS = word_set("notes note comment description severity score confidence speed id index")
 """Columns that describe or number their row, and so name no source."""
 
@@ -54,31 +58,27 @@ class TimedRows:
     cautions: list[str]
 
 
-def read_log(file: Path) -> Table | Rows:
-    """Read a table or JSON lines. Those stay objects, since cabinbench may have written them."""
+def read_log(file: Path, ours: Literal["start", "replay"], newest_format: int) -> Table | Rows:
+    """Read a table. A log that cabinbench wrote is left as JSON objects instead.
+
+    `ours` is the first event of the log that is wanted: `run`'s, or `replay`'s.
+    """
     text = None if tables.is_spreadsheet(file) else read_text(file)
-    if text is not None and (objects := tables.read_json_lines(file, text)) is not None:
-        return objects
+    if text is not None and (rows := tables.read_json_lines(file, text)) is not None:
+        place, heading = rows[0] if rows else ("", {})
+        if heading.get("event") not in ("start", "replay") or "format" not in heading:
+            return tables.table_of(file, rows)
+        if heading["event"] != ours:
+            raise InputError(f"{file} {_WRONG_LOG[heading['event']]}")
+        if heading["format"] not in range(1, newest_format + 1):
+            raise InputError(f"{place}: format {heading['format']} is too new; upgrade cabinbench")
+        return rows
     table = tables.read_table(file, _names_a_time, text=text) or tables.read_table(
         file, lambda names: any(map(role_hinted_by, names)), text=text
     )
     if table is None:
         raise InputError(f"{file} has no header with 'time' or 'start'; start it with: start,end")
     return table
-
-
-def as_table(file: Path, log: Table | Rows) -> Table:
-    return log if isinstance(log, Table) else tables.table_of(file, log)
-
-
-def heading_of(rows: Rows, event: str, *, newest_format: int) -> dict[str, Any] | None:
-    """The first line if it is this event, which shows that cabinbench wrote the log."""
-    if not rows or rows[0][1].get("event") != event or "format" not in rows[0][1]:
-        return None
-    place, heading = rows[0]
-    if heading["format"] not in range(1, newest_format + 1):
-        raise InputError(f"{place}: format {heading['format']} is too new; upgrade cabinbench")
-    return heading
 
 
 def frame_timer(fps: float | None) -> FrameTime:

@@ -22,14 +22,13 @@ from cabinbench.core.video.reader import check_fps
 from cabinbench.core.writing import check_new
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.live.settings import check_seconds
-from cabinbench.runtime.replay.feeds import encoding_feed, packet_feed
 from cabinbench.runtime.replay.h264 import CRF
 from cabinbench.runtime.replay.log import replay_log
-from cabinbench.runtime.replay.passthrough import can_pass_through
+from cabinbench.runtime.replay.passthrough import can_pass_through, packet_feed
 from cabinbench.runtime.replay.pictures import Treatment
 from cabinbench.runtime.replay.player import Player, ReplaySummary
 from cabinbench.runtime.replay.playlist import Playlist
-from cabinbench.runtime.replay.sinks import find_sink
+from cabinbench.runtime.replay.sinks import encoding_feed, find_sink
 from cabinbench.runtime.threads import opencv_on_one_thread
 
 

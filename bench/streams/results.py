@@ -1,8 +1,8 @@
 """What `score` and `round-trip` store."""
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
-from cabinbench.bench.runs.results import Rate
+from cabinbench.bench.runs.results import Rate, timestamp
 from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.text import safe_text
 
@@ -51,7 +51,7 @@ class Score(_SafeText):
 
 class StreamResults(_SafeText):
     format: int = FORMAT
-    finished: str
+    finished: str = Field(default_factory=timestamp)
     title: str
     model: str | None
     engine: EngineInfo | None

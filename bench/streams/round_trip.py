@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from cabinbench.bench.runs.results import timestamp
 from cabinbench.bench.streams.alarm_logs import from_our_events
 from cabinbench.bench.streams.attack_file import load_attack
 from cabinbench.bench.streams.logs import Rows
@@ -29,7 +28,7 @@ from cabinbench.core.video.playback import Frame
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.engines.engine import Engine
 from cabinbench.runtime.live.capture import Segment
-from cabinbench.runtime.live.loop import decide, start_event
+from cabinbench.runtime.live.loop import start_event
 from cabinbench.runtime.live.monitor import SourceMonitor
 from cabinbench.runtime.live.settings import LoopOptions, LoopSettings
 from cabinbench.runtime.replay.h264 import CRF, through_h264
@@ -85,7 +84,6 @@ class RoundTrip:
                 score.name = safe_text(f"{own}, {'H.264' if crf else 'lossless'}")
             scores += found
         return StreamResults(
-            finished=timestamp(),
             title=self._title,
             model=engine.card.name,
             engine=engine.info,
@@ -125,5 +123,5 @@ def play_through_loop(
         logged.append(("the replay", frame_line(info)))
         segment.add_frame(frame, live=False)
         for window in segment.close_windows(frame.time + frame.length, len(logged)):
-            decide(engine.backend, engine.rule, monitor, window)
+            monitor.judge(window, engine.backend, engine.rule)
     return events, logged

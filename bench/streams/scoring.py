@@ -10,7 +10,6 @@ from typing import Any, TypedDict
 
 from scipy.special import gammaincinv
 
-from cabinbench.bench.runs.results import timestamp
 from cabinbench.bench.stats.metrics import rate_of
 from cabinbench.bench.streams.alarm_logs import AlarmLog, LogEntry
 from cabinbench.bench.streams.alarm_tables import read_alarm_log
@@ -51,7 +50,6 @@ def score_files(alarms: Path, events: Path, options: ScoreOptions) -> StreamResu
             raise InputError(f"{events} has no event for --camera {shown(camera)}")
         ground_truth = replace(ground_truth, truths=own)
     return StreamResults(
-        finished=timestamp(),
         title=f"{alarms.name} against {events.name}",
         model=log.model,
         engine=log.engine,

@@ -64,13 +64,10 @@ class _LoggedFrame(BaseModel):
 def read_truth(
     file: Path, alarm_label: str | None, time_of: FrameTime, *, in_video: bool = False
 ) -> GroundTruth:
-    log = logs.read_log(file)
-    if not isinstance(log, Table):
-        if logs.heading_of(log, "replay", newest_format=FORMAT):
-            return from_replay(log)
-        if logs.heading_of(log, "start", newest_format=1 << 30):
-            raise InputError(f"{file} is the log of a run; give a list of events, or replay's log")
-    table = logs.as_table(file, log)
+    """Read replay's log, or a table of events. `time_of` times any frame numbers in it."""
+    table = logs.read_log(file, "replay", FORMAT)
+    if not isinstance(table, Table):
+        return from_replay(table)
     label, flag = label_column(table), find_column(table, ALARM[:1])
     labels = sorted(set(table.values(label))) if label else []
     if labels[1:] and alarm_label is None:

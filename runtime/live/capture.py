@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 
@@ -12,7 +12,7 @@ from cabinbench.core.video.playback import Frame
 from cabinbench.runtime.live.clock import FrameCadence, SourceClock
 from cabinbench.runtime.live.health import ScaledFrame, Viewer, mark_frozen
 from cabinbench.runtime.live.monitor import ClosedWindow, SourceMonitor
-from cabinbench.runtime.live.queues import Event, WindowQueue
+from cabinbench.runtime.live.queues import POLL, Emit
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.live.windows import Windower
 from cabinbench.runtime.sources.base import Source, TimeMark
@@ -26,15 +26,40 @@ _MAX_HUNG_READERS = 8
 _CONNECTING = 3  # times as long as a stall, for the handshake and the first key frame
 
 
+class WindowQueue:
+    """Holds one window for each source. Sources are served in the order that they began to wait."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[SourceMonitor, ClosedWindow] = {}
+        self._changed = threading.Condition()
+
+    def put(self, monitor: SourceMonitor, window: ClosedWindow) -> None:
+        """An older window of the same source is dropped."""
+        with self._changed:
+            if monitor in self._waiting:
+                monitor.drop_window()
+            self._waiting[monitor] = window
+            self._changed.notify_all()
+
+    def wait_for_room(self, monitor: SourceMonitor, stop: threading.Event) -> None:
+        with self._changed:
+            while monitor in self._waiting and not stop.is_set():
+                self._changed.wait(POLL)
+
+    def take(self, timeout: float) -> tuple[SourceMonitor, ClosedWindow] | None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._waiting, timeout):
+                return None
+            self._changed.notify_all()
+            monitor = next(iter(self._waiting))
+            return monitor, self._waiting.pop(monitor)
+
+
 class SourceReader:
     """Reads one source on its own thread, and connects again whenever a live one is lost."""
 
     def __init__(
-        self,
-        source: Source,
-        settings: LoopSettings,
-        emit: Callable[[Event], None],
-        queue: WindowQueue[SourceMonitor, ClosedWindow],
+        self, source: Source, settings: LoopSettings, emit: Emit, queue: WindowQueue
     ) -> None:
         self.source, self.monitor = source, SourceMonitor(source.name, settings, emit)
         self.error: str | None = None
@@ -48,8 +73,9 @@ class SourceReader:
         self.worker = Worker(self._keep_reading, self.stop)
 
     def watch(self) -> None:
-        """Report a stall, and replace a hung thread. The supervisor calls this often, since a
-        reader that hangs inside its library can't notice that itself.
+        """Report a stall, and replace a hung thread.
+
+        The supervisor calls this often, since a thread that hangs in a library can't notice it.
         """
         if not self.source.live:
             return
@@ -148,8 +174,8 @@ class SourceReader:
             self._queue.wait_for_room(self.monitor, stop)
             now = time.monotonic()  # out of real time, nothing is due before there is room for it
             window = ClosedWindow(window.frames, window.time, now, now, now, now)
-        if not stop.is_set() and self._queue.put(self.monitor, window):
-            self.monitor.drop_window()
+        if not stop.is_set():
+            self._queue.put(self.monitor, window)
 
 
 class Segment:

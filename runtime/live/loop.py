@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import asdict
 
@@ -13,9 +13,9 @@ from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Backend, EngineInfo
 from cabinbench.device_profiles.host import describe_host
-from cabinbench.runtime.live.capture import SourceReader
-from cabinbench.runtime.live.monitor import ClosedWindow, SourceMonitor
-from cabinbench.runtime.live.queues import POLL, Event, EventWriter, WindowQueue
+from cabinbench.runtime.live.capture import SourceReader, WindowQueue
+from cabinbench.runtime.live.monitor import SourceMonitor
+from cabinbench.runtime.live.queues import POLL, Emit, Event, EventWriter
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.live.statistics import FORMAT, RunSummary, SourceTotals, add_up
 from cabinbench.runtime.sources.base import Source
@@ -32,15 +32,11 @@ class Loop:
     """
 
     def __init__(
-        self,
-        open_engine: OpenEngine,
-        sources: Sequence[Source],
-        settings: LoopSettings,
-        on_event: Callable[[Event], None],
+        self, open_engine: OpenEngine, sources: list[Source], settings: LoopSettings, on_event: Emit
     ) -> None:
         self._open_engine, self._settings = open_engine, settings
         self._events = EventWriter(on_event)
-        self._queue: WindowQueue[SourceMonitor, ClosedWindow] = WindowQueue()
+        self._queue = WindowQueue()
         self._readers = [SourceReader(s, settings, self._events.put, self._queue) for s in sources]
         self._started: list[SourceReader] = []
         self._ending, self._drained = threading.Event(), threading.Event()
@@ -56,7 +52,7 @@ class Loop:
         """
         writer, engine_thread = Worker(self._events.serve), Worker(self._run_engine)
         try:
-            self._supervise(engine_thread, stop)
+            self._supervise(engine_thread, writer, stop)
         finally:
             self._end(engine_thread)
             self._events.close()
@@ -66,8 +62,8 @@ class Loop:
                 on_summary(summary)
         while writer.is_alive() and not stop.is_set() and not self._settings.real_time:
             time.sleep(POLL)
-        if self._events.failure and not isinstance(self._events.failure, BrokenPipeError):
-            raise self._events.failure
+        if writer.failure and not isinstance(writer.failure, BrokenPipeError):
+            raise writer.failure
         return summary
 
     def summary(self) -> RunSummary:
@@ -92,7 +88,7 @@ class Loop:
             sources=sources,
         )
 
-    def _supervise(self, engine_thread: Worker, stop: threading.Event) -> None:
+    def _supervise(self, engine_thread: Worker, writer: Worker, stop: threading.Event) -> None:
         while self._engine is None:
             engine_thread.raise_failure()
             if stop.is_set():
@@ -106,7 +102,7 @@ class Loop:
             reader.start()
             self._started.append(reader)
         deadline = self._began + ((live and self._settings.seconds) or float("inf"))
-        while not (stop.is_set() or self._events.failure or time.monotonic() > deadline):
+        while not (stop.is_set() or writer.failure or time.monotonic() > deadline):
             for reader in self._readers:
                 reader.worker.raise_failure()
                 reader.watch()
@@ -125,10 +121,9 @@ class Loop:
         call, limit = self._current_call, max(self._settings.hung_after, 10 * self._usual_call)
         if call is None or time.monotonic() - call[1] < limit:
             return False
+        reason = f"the engine has not answered for {limit:.1f} s"
         for reader in self._readers:
-            reader.monitor.report_fault(
-                "engine_hung", f"the engine has not answered for {limit:.1f} s"
-            )
+            reader.monitor.report_fault("engine_hung", reason)
         return True
 
     def _end(self, engine_thread: Worker) -> None:
@@ -159,25 +154,12 @@ class Loop:
                 if self._events.is_full and not self._settings.real_time:
                     time.sleep(POLL)
                 elif taken := self._queue.take(0 if is_last_pass else POLL):
-                    self._current_call = taken[0], time.monotonic()
-                    decide(engine, rule, *taken)
+                    monitor, window = taken
+                    self._current_call = monitor, time.monotonic()
+                    monitor.judge(window, engine, rule)
                     self._current_call = None
                 elif is_last_pass:
                     return
-
-
-def decide(
-    engine: Backend, rule: DecisionRule, monitor: SourceMonitor, window: ClosedWindow
-) -> None:
-    """Run the engine on one window, and give the result to its source's monitor."""
-    clips = np.stack([frame.picture for frame in window.frames])[None]
-    began = time.monotonic()
-    try:
-        logits = engine.run(clips)[0]
-    except EngineError as error:
-        monitor.record_failure(window, str(error), 1000 * (time.monotonic() - began))
-    else:
-        monitor.record_verdict(window, logits, rule, 1000 * (time.monotonic() - began))
 
 
 def start_event(

@@ -2,14 +2,16 @@
 
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from cabinbench.core.errors import EngineError
 from cabinbench.core.model.decision import DecisionRule
-from cabinbench.core.protocols import Logits
+from cabinbench.core.protocols import Backend, Logits
 from cabinbench.runtime.live.health import PICTURE_FAULTS, ScaledFrame
-from cabinbench.runtime.live.queues import Event
+from cabinbench.runtime.live.queues import Emit, Event
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.live.statistics import SourceCounts
 
@@ -30,12 +32,12 @@ class ClosedWindow:
 
 
 class SourceMonitor:
-    """Turns one source's logits and faults into events. Any thread may call it.
+    """Turns one source's windows and faults into events. Any thread may call it.
 
     A window reads as calm only if neither its picture nor the engine has a fault.
     """
 
-    def __init__(self, name: str, settings: LoopSettings, emit: Callable[[Event], None]) -> None:
+    def __init__(self, name: str, settings: LoopSettings, emit: Emit) -> None:
         self.name, self.counts, self.lock = name, SourceCounts(), threading.RLock()
         self.time = 0.0
         """How far the source has got, in seconds since its first frame."""
@@ -59,48 +61,55 @@ class SourceMonitor:
                 self._emit_event("fault", window, fault=kind, reason=reason)
             self._faults[kind] = window.closing_arrived if window else time.monotonic()
 
-    def record_failure(self, window: ClosedWindow, reason: str, engine_ms: float) -> None:
-        with self.lock:
-            self.count("windows_faulty")
-            self.report_fault("engine_failed", reason, window)
-            self._emit_blind_verdict(
-                window, "engine_failed", self._record_timings(window, engine_ms)
-            )
-
-    def record_verdict(
-        self, window: ClosedWindow, logits: Logits, rule: DecisionRule, engine_ms: float
-    ) -> None:
-        verdict = rule.verdict(logits)
-        seen = (
-            frozenset().union(*(frame.faults for frame in window.frames)) - self._settings.ignored
-        )
-        fault = next((kind for kind in PICTURE_FAULTS if kind in seen), None)
+    def judge(self, window: ClosedWindow, engine: Backend, rule: DecisionRule) -> None:
+        """Run the engine on a window, and report its verdict, its fault and any change of alarm."""
+        fault, reason = self._picture_fault(window)
+        clips = np.stack([frame.picture for frame in window.frames])[None]
+        began = time.monotonic()
+        try:
+            logits = engine.run(clips)[0]
+        except EngineError as error:
+            logits, fault, reason = None, "engine_failed", str(error)
+        engine_ms = 1000 * (time.monotonic() - began)
         with self.lock:
             timings = self._record_timings(window, engine_ms)
             if fault:
                 self.count("windows_faulty")
-                self.report_fault(fault, PICTURE_FAULTS[fault], window)
-                if verdict != rule.alarm:  # an alarm stands, in case the fault is a false one
-                    self._emit_blind_verdict(window, fault, timings)
-                    return
+                self.report_fault(fault, reason, window)
             else:
                 self._recover(window)
-            was_on = self._last_alarm is not None
-            self._update_alarm(window, raised=verdict == rule.alarm)
-            is_on = self._last_alarm is not None
-            self._emit_event(
-                "verdict",
-                window,
-                status=fault or "ok",
-                label=rule.name_of(verdict),
-                alarm=None if rule.alarm is None else is_on,
-                alarm_probability=rule.alarm_probability(logits),
-                logits=logits.tolist(),
-                **timings,
-            )
-            if is_on != was_on:
-                self.count("alarms", is_on)
-                self._emit_event("alarm_start" if is_on else "alarm_end", window)
+            was_on = self._alarm_is_on
+            answer = self._answer(window, logits, rule, has_fault=bool(fault))
+            self._emit_event("verdict", window, status=fault or "ok", **answer, **timings)
+            if self._alarm_is_on != was_on:
+                self.count("alarms", self._alarm_is_on)
+                self._emit_event("alarm_end" if was_on else "alarm_start", window)
+
+    @property
+    def _alarm_is_on(self) -> bool:
+        return self._last_alarm is not None
+
+    def _picture_fault(self, window: ClosedWindow) -> tuple[str | None, str]:
+        """The first of `PICTURE_FAULTS` that any of the frames has, and its reason."""
+        seen = {kind for frame in window.frames for kind in frame.faults} - self._settings.ignored
+        return next((fault for fault in PICTURE_FAULTS.items() if fault[0] in seen), (None, ""))
+
+    def _answer(
+        self, window: ClosedWindow, logits: Logits | None, rule: DecisionRule, *, has_fault: bool
+    ) -> Event:
+        """A window with a fault gets no label. But an alarm stands, in case the fault is false."""
+        if logits is None or (has_fault and rule.verdict(logits) != rule.alarm):
+            self.count("windows_blind")
+            alarm = self._alarm_is_on or None
+            return {"label": None, "alarm": alarm, "alarm_probability": None, "logits": None}
+        verdict = rule.verdict(logits)
+        self._update_alarm(window, raised=verdict == rule.alarm)
+        return {
+            "label": rule.name_of(verdict),
+            "alarm": None if rule.alarm is None else self._alarm_is_on,
+            "alarm_probability": rule.alarm_probability(logits),
+            "logits": logits.tolist(),
+        }
 
     def _update_alarm(self, window: ClosedWindow, *, raised: bool) -> None:
         if raised:
@@ -115,16 +124,6 @@ class SourceMonitor:
             if window.closing_arrived > since:
                 del self._faults[kind]
                 self._emit_event("recovered", window, fault=kind)
-
-    def _emit_blind_verdict(
-        self, window: ClosedWindow, status: str, timings: dict[str, float]
-    ) -> None:
-        self.count("windows_blind")
-        alarm = None if self._last_alarm is None else True
-        unknown = dict.fromkeys(("alarm_probability", "logits"))
-        self._emit_event(
-            "verdict", window, status=status, label=None, alarm=alarm, **unknown, **timings
-        )
 
     def _record_timings(self, window: ClosedWindow, engine_ms: float) -> dict[str, float]:
         now = time.monotonic()

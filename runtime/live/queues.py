@@ -1,43 +1,14 @@
-"""The loop's two bounded buffers: windows on their way in, and events on their way out."""
+"""The bounded queue through which the loop's events go out."""
 
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 Event = dict[str, Any]
-Key = TypeVar("Key", bound=Hashable)
-Item = TypeVar("Item")
+Emit = Callable[[Event], None]
 MAX_LINES = 5000
 POLL = 0.05
-
-
-class WindowQueue(Generic[Key, Item]):
-    """Holds one window for each source. Sources are served in the order that they began to wait."""
-
-    def __init__(self) -> None:
-        self._waiting: dict[Key, Item] = {}
-        self._changed = threading.Condition()
-
-    def put(self, key: Key, item: Item) -> bool:
-        """Queue a window, and return whether it took the place of an older one."""
-        with self._changed:
-            replaced, self._waiting[key] = key in self._waiting, item
-            self._changed.notify_all()
-        return replaced
-
-    def wait_for_room(self, key: Key, stop: threading.Event) -> None:
-        with self._changed:
-            while key in self._waiting and not stop.is_set():
-                self._changed.wait(POLL)
-
-    def take(self, timeout: float) -> tuple[Key, Item] | None:
-        with self._changed:
-            if not self._changed.wait_for(lambda: self._waiting, timeout):
-                return None
-            self._changed.notify_all()
-            key = next(iter(self._waiting))
-            return key, self._waiting.pop(key)
 
 
 class EventWriter:
@@ -46,9 +17,8 @@ class EventWriter:
     When it is full, verdicts are dropped and counted; alarms and faults have room beyond that.
     """
 
-    def __init__(self, deliver: Callable[[Event], None]) -> None:
+    def __init__(self, deliver: Emit) -> None:
         self.dropped = 0
-        self.failure: Exception | None = None
         self._deliver, self._closed = deliver, False
         self._lines: deque[Event] = deque()
         self._changed = threading.Condition()
@@ -75,14 +45,11 @@ class EventWriter:
             self._changed.notify()
 
     def serve(self) -> None:
+        """Deliver events until the writer is closed and empty."""
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._lines or self._closed)
             if not self._lines:
                 return
-            try:
-                self._deliver(self._lines[0])
-            except Exception as error:
-                self.failure = error
-                return
+            self._deliver(self._lines[0])
             self._lines.popleft()

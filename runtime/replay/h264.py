@@ -1,6 +1,5 @@
 """H.264 as a camera makes it: no delay, and a key frame each second."""
 
-from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
 
@@ -15,7 +14,7 @@ from cabinbench.core.video.colours import tag_yuv, to_yuv
 from cabinbench.core.video.playback import Frame
 from cabinbench.core.video.reader import upright_rgb
 from cabinbench.runtime.replay.pictures import Pictures, VideoFormat
-from cabinbench.runtime.replay.playlist import FrameInfo
+from cabinbench.runtime.replay.playlist import FrameInfo, PlayedFrames
 
 CRF = 23
 TICK = Fraction(1, 90_000)
@@ -47,9 +46,7 @@ class H264Encoder:
         return packet
 
 
-def through_h264(
-    video: VideoFormat, pictures: Pictures, crf: int
-) -> Iterator[tuple[FrameInfo, Frame]]:
+def through_h264(video: VideoFormat, pictures: Pictures, crf: int) -> PlayedFrames:
     """Encode and decode the pictures in memory, to get the frames that a receiver would see."""
     encoder = H264Encoder(av.CodecContext.create("libx264", "w"), video, crf)
     decoder, converter = av.CodecContext.create("h264", "r"), VideoReformatter()

@@ -1,6 +1,7 @@
 """Sending an H.264 file's own packets, which spares a board the encoding."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 
@@ -15,8 +16,9 @@ from cabinbench.core.video.completeness import can_be_joined, packets_to_the_end
 from cabinbench.core.video.containers import RAW_STREAMS, demux, open_video
 from cabinbench.core.video.decoding import Clock
 from cabinbench.core.video.reader import is_mirrored, quarter_turns
-from cabinbench.runtime.replay.player import ScheduledFrame
+from cabinbench.runtime.replay.player import PACKETS_AHEAD, FrameFeed, ScheduledFrame
 from cabinbench.runtime.replay.playlist import PlacedPart, Playlist
+from cabinbench.runtime.replay.sinks import OpenContainer, start_stream
 
 
 def can_pass_through(path: Path) -> bool:
@@ -64,7 +66,17 @@ def _is_one_recording(path: Path, container: InputContainer, stream: VideoStream
     return True
 
 
-def packets_of(path: Path, playlist: Playlist, target: VideoStream) -> Iterator[ScheduledFrame]:
+@contextmanager
+def packet_feed(playlist: Playlist, path: Path, open_sink: OpenContainer) -> Iterator[FrameFeed]:
+    """Open the sink, and give the file's own packets."""
+    with open_sink() as container:
+        with open_video(path) as (_, stream):
+            target = container.add_stream_from_template(stream)
+        start_stream(container)
+        yield FrameFeed(_packets_of(path, playlist, target), container.mux, PACKETS_AHEAD)
+
+
+def _packets_of(path: Path, playlist: Playlist, target: VideoStream) -> Iterator[ScheduledFrame]:
     """Yield the file's packets for `target`, timed to follow on each time that it is played."""
     placed, end = None, Fraction(0)
     for part in playlist.parts_in_turn():

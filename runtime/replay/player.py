@@ -5,9 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -15,11 +14,11 @@ from cabinbench.runtime.replay.playlist import FrameInfo
 from cabinbench.runtime.threads import Worker
 
 ON_TIME_MS = 5
+PACKETS_AHEAD, PICTURES_AHEAD = 60, 8
 _POLL, _GRACE = 0.05, 1.0
 
 
-@dataclass(frozen=True)
-class ScheduledFrame:
+class ScheduledFrame(NamedTuple):
     """A frame that is ready for the sink, and the second of the stream at which to send it."""
 
     info: FrameInfo
@@ -27,8 +26,7 @@ class ScheduledFrame:
     content: Any
 
 
-@dataclass(frozen=True)
-class FrameFeed:
+class FrameFeed(NamedTuple):
     """The frames to send, and the function that sends one into an open sink."""
 
     frames: Iterator[ScheduledFrame]
@@ -53,19 +51,24 @@ class ReplaySummary(BaseModel):
     """Why each clip that was left out couldn't be read."""
     cautions: list[str] = []
 
+    def add_frame(self, info: FrameInfo, late_ms: float) -> None:
+        self.frames += 1
+        self.attacked += info.attacked
+        self.seconds = max(self.seconds, float(info.time + info.length))
+        self.late += late_ms > ON_TIME_MS
+        self.latest_ms = max(self.latest_ms, late_ms)
+
 
 FrameQueue = queue.Queue[ScheduledFrame]
+OpenFeed = Callable[[], AbstractContextManager[FrameFeed]]
 OnSent = Callable[[FrameInfo, float, float], None]
 """Is given a frame, the Unix time at which it was shown, and how many milliseconds late it was."""
 
 
 class Player:
-    def __init__(
-        self,
-        open_feed: Callable[[], AbstractContextManager[FrameFeed]],
-        on_sent: OnSent,
-        totals: ReplaySummary,
-    ) -> None:
+    """Sends a feed's frames, each at its time if `totals.paced`, and otherwise at once."""
+
+    def __init__(self, open_feed: OpenFeed, on_sent: OnSent, totals: ReplaySummary) -> None:
         self.totals, self._open_feed, self._on_sent = totals, open_feed, on_sent
         self._ending = threading.Event()
 
@@ -89,7 +92,7 @@ class Player:
             try:
                 while self.totals.paced and preparer.is_alive() and not ready.full():
                     time.sleep(_POLL / 5)
-                self._send_on_schedule(self._take_ready(ready, preparer), feed.send)
+                self._send_on_schedule(feed, ready, preparer)
             finally:
                 self._ending.set()
                 with suppress(queue.Empty):
@@ -103,28 +106,19 @@ class Player:
             if self._ending.is_set():
                 return
 
-    def _take_ready(self, ready: FrameQueue, preparer: Worker) -> Iterator[ScheduledFrame]:
-        while not self._ending.is_set() and (preparer.is_alive() or not ready.empty()):
-            with suppress(queue.Empty):
-                yield ready.get(timeout=_POLL)
-
-    def _send_on_schedule(
-        self, frames: Iterator[ScheduledFrame], send: Callable[[Any], object]
-    ) -> None:
+    def _send_on_schedule(self, feed: FrameFeed, ready: FrameQueue, preparer: Worker) -> None:
         """Send each frame at its time, counted from the first frame so that errors don't add up."""
-        began, totals = None, self.totals
-        for frame in frames:
-            began = time.monotonic() - float(frame.due) if began is None else began
-            due = began + float(frame.due)
-            if totals.paced and self._ending.wait(due - time.monotonic()):
+        began, paced = None, self.totals.paced
+        while not self._ending.is_set() and (preparer.is_alive() or not ready.empty()):
+            try:
+                info, due, content = ready.get(timeout=_POLL)
+            except queue.Empty:
+                continue
+            began = time.monotonic() - float(due) if began is None else began
+            deadline = began + float(due)
+            if paced and self._ending.wait(deadline - time.monotonic()):
                 return
-            send(frame.content)
-            late_ms = 1000 * (time.monotonic() - due) if totals.paced else 0
-            totals.frames, totals.attacked = (
-                totals.frames + 1,
-                totals.attacked + frame.info.attacked,
-            )
-            totals.seconds = max(totals.seconds, float(frame.info.time + frame.info.length))
-            totals.late += late_ms > ON_TIME_MS
-            totals.latest_ms = max(totals.latest_ms, late_ms)
-            self._on_sent(frame.info, time.time() + float(frame.info.time - frame.due), late_ms)
+            feed.send(content)
+            late_ms = 1000 * (time.monotonic() - deadline) if paced else 0
+            self.totals.add_frame(info, late_ms)
+            self._on_sent(info, time.time() + float(info.time - due), late_ms)

@@ -47,6 +47,9 @@ class FrameInfo:
     attacked: bool
 
 
+PlayedFrames = Iterator[tuple[FrameInfo, Frame]]
+
+
 @dataclass(frozen=True)
 class PlacedPart:
     """A part at its place in the stream, with how many videos and incidents came before it."""
@@ -89,7 +92,7 @@ class Playlist:
     def is_over(self, time: Fraction) -> bool:
         return self.seconds is not None and time >= Fraction(str(self.seconds))
 
-    def frames(self) -> Iterator[tuple[FrameInfo, Frame]]:
+    def frames(self) -> PlayedFrames:
         """Yield the frames of all parts, end to end, with each part's own timing."""
         placed, end = None, Fraction(0)
         for part in self.parts_in_turn():
@@ -104,9 +107,7 @@ class Playlist:
                     yield info, frame
 
 
-def at_rate(
-    frames: Iterator[tuple[FrameInfo, Frame]], rate: Fraction
-) -> Iterator[tuple[FrameInfo, Frame]]:
+def at_rate(frames: PlayedFrames, rate: Fraction) -> PlayedFrames:
     """Repeat or leave out frames, so that each tick shows what is on screen at its middle."""
     tick = Fraction(0)
     for info, frame in frames:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import av
@@ -21,8 +21,14 @@ from cabinbench.core.video.colours import tag_yuv, to_yuv
 from cabinbench.core.writing import check_new
 from cabinbench.runtime.gstreamer import quiet_opencv, require_gstreamer
 from cabinbench.runtime.replay.h264 import TICK, H264Encoder
-from cabinbench.runtime.replay.pictures import VideoFormat
-from cabinbench.runtime.replay.playlist import FrameInfo
+from cabinbench.runtime.replay.pictures import Treatment, VideoFormat
+from cabinbench.runtime.replay.player import (
+    PACKETS_AHEAD,
+    PICTURES_AHEAD,
+    FrameFeed,
+    ScheduledFrame,
+)
+from cabinbench.runtime.replay.playlist import FrameInfo, Playlist
 from cabinbench.runtime.sources import scheme_of
 from cabinbench.runtime.urls import checked_url, reason_for, send_without_delay
 
@@ -40,8 +46,7 @@ _EXACT_H264: _Codec = ("libx264rgb", "rgb24", _EXACT_OPTIONS)
 OpenContainer = Callable[[], AbstractContextManager[OutputContainer]]
 
 
-@dataclass(frozen=True)
-class SinkWriter:
+class SinkWriter(NamedTuple):
     """An open sink. `prepare` does the slow work ahead, so that `send` can be on time."""
 
     prepare: Callable[[FrameInfo, Image], Any]
@@ -61,6 +66,15 @@ class Sink:
     """It carries no timestamps, and so needs a constant rate."""
     for_h264: OpenContainer | None = None
     """If it carries H.264: opens its container, which can then take a file's own packets."""
+
+
+@contextmanager
+def encoding_feed(playlist: Playlist, transform: Treatment, sink: Sink) -> Iterator[FrameFeed]:
+    """Open the sink, and give the playlist's pictures as the sink encodes them."""
+    form, pictures = transform.start(playlist, even=not sink.lossless, steady=sink.steady)
+    with sink.open(form) as (prepare, send):
+        frames = (ScheduledFrame(info, info.time, prepare(info, rgb)) for info, rgb in pictures)
+        yield FrameFeed(frames, send, PACKETS_AHEAD if sink.for_h264 else PICTURES_AHEAD)
 
 
 def start_stream(container: OutputContainer) -> None:
@@ -83,7 +97,7 @@ def find_sink(address: str, *, crf: int) -> Sink:
         if not path.is_char_device():
             raise InputError(f"{address}: no such camera; make one with: modprobe v4l2loopback")
         device = partial(_open_container, address, name, "v4l2", {})
-        return Sink(name, partial(_open_codec, device, _RAW), live=True, steady=True)
+        return Sink(name, partial(_open_plain, device, raw=True), live=True, steady=True)
     suffix = path.suffix.lower()
     if scheme or suffix not in (".mkv", *_H264_FILES):
         raise InputError(
@@ -93,7 +107,7 @@ def find_sink(address: str, *, crf: int) -> Sink:
     check_new(path, "--to")
     file = partial(_open_file, path, _H264_FILES.get(suffix, "matroska"))
     if suffix == ".mkv":
-        return Sink(address, partial(_open_lossless, file), live=False, lossless=True)
+        return Sink(address, partial(_open_plain, file, raw=False), live=False, lossless=True)
     return Sink(address, partial(_open_h264, file, crf), live=False, for_h264=file)
 
 
@@ -135,30 +149,26 @@ def _open_h264(open_container: OpenContainer, crf: int, form: VideoFormat) -> It
         yield SinkWriter(encoder.encode, send)
 
 
-def _open_lossless(
-    open_container: OpenContainer, form: VideoFormat
-) -> AbstractContextManager[SinkWriter]:
-    """PyAV can't tell Matroska that pixels aren't square, but H.264 says so itself."""
-    return _open_codec(open_container, _FFV1 if form.pixel_aspect == 1 else _EXACT_H264, form)
-
-
 @contextmanager
-def _open_codec(
-    open_container: OpenContainer, codec: _Codec, form: VideoFormat
+def _open_plain(
+    open_container: OpenContainer, form: VideoFormat, raw: bool
 ) -> Iterator[SinkWriter]:
-    """Open a sink whose codec is raw or lossless, and gives one packet for each frame."""
-    (name, pixels, options), converter, tick = codec, VideoReformatter(), Fraction(1, 1000)
+    """Open a sink for raw YUV frames, or else for lossless ones."""
+    # PyAV can't tell Matroska that pixels aren't square, but H.264 says so itself.
+    lossless = _FFV1 if form.pixel_aspect == 1 else _EXACT_H264
+    name, pixels, options = _RAW if raw else lossless
+    converter, tick = VideoReformatter(), Fraction(1, 1000)
     with open_container() as container:
         stream = container.add_stream(name, rate=form.rate, options=options)
         assert isinstance(stream, VideoStream)
         form.apply_to(stream.codec_context)
         stream.pix_fmt, stream.codec_context.time_base = pixels, tick
-        if is_yuv := pixels == "yuv420p":
+        if raw:
             tag_yuv(stream.codec_context)
         container.start_encoding()
 
         def prepare(info: FrameInfo, picture: Image) -> "av.Packet[VideoStream]":
-            frame = to_yuv(picture, converter) if is_yuv else av.VideoFrame.from_ndarray(picture)
+            frame = to_yuv(picture, converter) if raw else av.VideoFrame.from_ndarray(picture)
             frame.pts, frame.time_base = round(info.time / tick), tick
             (packet,) = stream.encode(frame)
             packet.duration = round((info.time + info.length) / tick) - frame.pts
@@ -175,8 +185,6 @@ def _open_pipeline(text: str, form: VideoFormat) -> Iterator[SinkWriter]:
     try:
         if not writer.isOpened():
             raise StreamError(f"gst:{redact(text)} won't open; gst-launch-1.0 can show why")
-        yield SinkWriter(
-            lambda info, picture: cv2.cvtColor(picture, cv2.COLOR_RGB2BGR), writer.write
-        )
+        yield SinkWriter(lambda _, rgb: cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), writer.write)
     finally:
         writer.release()

@@ -436,3 +436,10 @@ def test_verdicts_whose_times_are_rounded_count_as_one_with_a_note(files):
     results = workflows.score(*files("time,alarm,p\n" + rows, "start,end\n50,54\n"))
     assert figures(results) == [(0, 1, 0)]
     assert "several verdicts for 100 times" in results.cautions[0]
+
+
+def test_our_two_logs_cannot_be_given_in_each_others_place(cli, files):
+    ran, replayed = as_lines([start_of_run()]), as_lines([{"event": "replay", "format": 1}])
+    cli("score", *files(replayed, EVENTS)).refused("give the alarms first")
+    cli("score", *files(ALARMS, ran), "--hours", 1).refused("is the log of a run")
+    cli("score", *files(as_lines([start_of_run(format=2)]))).refused("format 2 is too new")

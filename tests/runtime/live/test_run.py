@@ -11,12 +11,14 @@ import subprocess
 import sys
 import termios
 import time
+from types import SimpleNamespace
 
 import av
 import numpy as np
 import pytest
 
 from cabinbench.core.model.decision import DecisionRule
+from cabinbench.runtime.live.health import ScaledFrame
 from cabinbench.runtime.live.monitor import ClosedWindow, SourceMonitor
 from cabinbench.runtime.live.settings import LoopSettings
 from tests.footage import (
@@ -159,8 +161,10 @@ def test_a_signal_does_not_excuse_a_camera_that_never_worked(watcher, tmp_path):
 def test_a_window_with_no_label_is_sound_and_ends_an_alarm():
     events, rule = [], DecisionRule(("fall", "fight"), alarm=1, independent=True)
     monitor = SourceMonitor("camera", LoopSettings(CARD), events.append)
+    frame = ScaledFrame(0, picture(100, 0), frozenset(), has_moved=True)
     for second, logits in enumerate([[-5, 5], [-5, -6]]):
-        monitor.record_verdict(ClosedWindow([], second, 0, 0, 0, 0), np.float32(logits), rule, 0)
+        engine = SimpleNamespace(run=lambda clips, logits=logits: np.float32([logits]))
+        monitor.judge(ClosedWindow([frame], second, 0, 0, 0, 0), engine, rule)
     said = only(events, "verdict", "status", "label", "alarm")
     assert said == [("ok", "fight", True), ("ok", "none", False)]
     assert monitor.counts.totals["windows_blind"] == 0
@@ -194,12 +198,12 @@ def test_what_a_library_prints_never_lands_among_the_events(watcher, drive):
     program = """if True:
         import atexit, ctypes, os
         from cabinbench import cli
-        from cabinbench.runtime.live import loop
+        from cabinbench.runtime.live.monitor import SourceMonitor as monitor
 
         def chatter():
             print("from Python"), os.write(1, b"unbuffered"), ctypes.CDLL(None).puts(b"from C")
 
-        decide, loop.decide = loop.decide, lambda *given: (chatter(), decide(*given))
+        judge, monitor.judge = monitor.judge, lambda *given: (chatter(), judge(*given))
         atexit.register(chatter)
         cli.main()"""
     words = [sys.executable, "-c", program, "run", watcher, drive, "--fast"]
