@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.description import ModelDescription, Source
+from cabinbench.core.model.description import ModelDescription, SourceFiles
 from cabinbench.core.settings import validate
 from cabinbench.core.user_code import running_user_code
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class _ModuleDescription(ModelDescription):
-    source: Source = Source.model_construct()  # it names no file
+    source: SourceFiles = SourceFiles.model_construct()  # it names no file
 
 
 class Model:

@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,11 +34,12 @@ from cabinbench.runtime.agreement import (
 )
 
 if TYPE_CHECKING:
+    from cabinbench.export.source_graph import SourceGraph
     from cabinbench.models.network import Network
 
 
 def parse_precisions(listed: str | Sequence[str] | None) -> tuple[Precision, ...] | None:
-    """`fp32,fp16` or a list. The order is always from most to least precise."""
+    """Read `fp32,fp16` or a list. The result is ordered from most to least precise."""
     if listed is None:
         return None
     names = [n.strip().lower() for n in (listed.split(",") if isinstance(listed, str) else listed)]
@@ -129,15 +130,14 @@ class ModelSource:
 
     @property
     def card(self) -> ModelCard:
-        """Known without loading the model, so its `output` may still be None."""
+        """The labels, clip and alarm rule. The model isn't loaded, so `output` may be None."""
         return self.model.card if isinstance(self.model, Bundle) else self.model
 
     @property
     def own_engine(self) -> ModelDescription | None:
         """The description, if it names a TensorRT engine that the user built."""
-        return (
-            None if isinstance(self.model, Bundle) or not self.model.source.engine else self.model
-        )
+        model = self.model
+        return model if isinstance(model, ModelDescription) and model.source.engine else None
 
     @property
     def has_network(self) -> bool:
@@ -167,7 +167,7 @@ class ModelSource:
 
     @cached_property
     def _onnx_precision(self) -> Precision:
-        """fp32 if the model is no ONNX file."""
+        """The precision of the user's ONNX file, or fp32 for any other model."""
         if isinstance(self.model, Bundle) or not self.model.source.onnx:
             return "fp32"
         from cabinbench.export.onnx_source import precision_in
@@ -190,6 +190,7 @@ class ModelSource:
 
     @cached_property
     def network(self) -> "Network":
+        """The PyTorch model. One that comes from `source` is checked to be the same model."""
         self.require_network(f"loading {self.path}")
         if self.source:
             if not self.own_engine:  # that is checked against the source when it is opened
@@ -206,13 +207,14 @@ class ModelSource:
         return network
 
     def crafting_network(self) -> "Network":
-        """On CUDA where it can run there, whatever the back end."""
+        """The network for attacks' gradients: on CUDA if it runs there, whatever the back end."""
         from cabinbench.models.torch_backend import for_gradients
 
         return for_gradients(self.network)
 
     @cached_property
     def bundle(self) -> Bundle:
+        """The bundle that was given, or else the model exported in memory."""
         if isinstance(self.model, Bundle):
             return self.model
         if self.own_engine:
@@ -224,17 +226,10 @@ class ModelSource:
             return alone.bundle
         data = self.options.calibration
         require("onnxruntime", "exporting")
-        from cabinbench.export import sources
         from cabinbench.export.exporter import Exporter
 
         calibration = data.read(self.card.clip, self.progress) if data else None
-        network = self.network if self.has_network else None
-        for description in self.progress([self.model], "Exporting"):
-            graph = (
-                sources.from_network(network)
-                if network is not None
-                else sources.from_onnx(description)
-            )
+        graph = self._source_graph(self.model)
         if (own := graph.precision) != "fp32" and self.precisions != (own,):
             raise InputError(
                 f"{self.path}: the model is {own} already, and has no other precision; "
@@ -244,6 +239,19 @@ class ModelSource:
             raise InputError("int8 needs clips to calibrate on; export it with --calibration DATA")
         exporter = Exporter(graph, calibration, self.options.tensorrt, self.progress)
         return exporter.bundle(self.precisions)
+
+    def _source_graph(self, description: ModelDescription) -> "SourceGraph":
+        if file := description.source.onnx:
+            from cabinbench.export.onnx_source import graph_from_onnx
+
+            convert = partial(graph_from_onnx, file, description)
+        else:
+            network = self.network  # first, since it says what to install if torch is missing
+            from cabinbench.export.torch_source import graph_from_network
+
+            convert = partial(graph_from_network, network)
+        (graph,) = (convert() for _ in self.progress([description], "Exporting"))
+        return graph
 
     @property
     def _not_its_source(self) -> str:

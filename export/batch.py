@@ -1,4 +1,4 @@
-"""Freeing a graph that was exported for one batch size."""
+"""Making the batch size dynamic in a graph that was exported with a fixed one."""
 
 import numpy as np
 import onnx
@@ -8,7 +8,7 @@ from cabinbench.export.graphs import dims_of, integer_constants
 
 
 def free_batch(model: onnx.ModelProto) -> None:
-    """Let the first axis of each fixed Reshape of the clips' data take whatever is left over.
+    """Put -1 in the first axis of each Reshape that gives the clips' data a constant shape.
 
     That is right where the batch stays outermost, as in most convolutional models. The
     export's check against the source shows where it isn't.

@@ -19,12 +19,16 @@ MAX_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class Calibration:
+    """The decoded clips, and the hashes of their files."""
+
     clips: Clips
     file_hashes: list[str]
 
 
 @dataclass(frozen=True)
 class CalibrationData:
+    """Where the clips are. They are read only if a model is exported."""
+
     path: Path
     split: str | None = None
     """None is the train split, or everything where there are no splits."""

@@ -26,11 +26,12 @@ class Fidelity:
     expected: Logits
     """The source's logits on the probes, and then on any calibration clips."""
     probes: int
+    """How many rows of `expected` are the probes'."""
     from_sigmoid: bool
     """The logits are recovered from a sigmoid's output."""
 
     def fault(self, logits: Logits, precision: Precision) -> str | None:
-        """How `logits`, on the same clips as `expected`, fail to follow them."""
+        """Say how a graph's `logits` fail to follow `expected`, or return None if they do."""
         if not np.isfinite(logits).all():
             return "it gives NaN or infinity"
         ours, theirs = self._margins(logits), self._margins(self.expected)
@@ -52,10 +53,12 @@ class Fidelity:
         )
 
     def _margins(self, logits: Logits) -> NDArray[np.float64]:
-        """Of the verdicts that matter. Logits would count a masked class, or a shift of all."""
+        """The margins of the alarm and of each verdict that the source gives. Comparing logits
+        would also count an error in a masked class, or a shift of all of them.
+        """
         given = {self.rule.verdict(row) for row in self.expected} | {self.rule.alarm}
         verdicts = [verdict for verdict in given if verdict is not None]
-        return np.array([[self.rule.margin(row, one) for one in verdicts] for row in logits])
+        return np.array([[self.rule.margin(row, v) for v in verdicts] for row in logits])
 
 
 def _spread(margins: NDArray[np.float64]) -> float:

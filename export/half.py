@@ -1,6 +1,7 @@
 """The FP16 form of a graph."""
 
 import warnings
+from copy import deepcopy
 
 import onnx
 
@@ -20,22 +21,20 @@ _WIDE_SUMS = [
 
 
 def to_half(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Both ends keep their types, and the steps from scores to logits stay in float32."""
+    """Convert a graph to FP16. Its input and output keep their types, and `_WIDE_SUMS` and the
+    steps from scores to logits stay in float32.
+    """
     from onnxruntime.transformers import float16
 
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    for index, node in enumerate(copy.graph.node):
+    named = deepcopy(model)
+    for index, node in enumerate(named.graph.node):
         node.name = node.name or f"{node.op_type}_{index}"  # the converter names casts after nodes
+    operators = [*float16.DEFAULT_OP_BLOCK_LIST, *_WIDE_SUMS]
+    nodes = [node.name for node in named.graph.node if node.name.startswith("back/")]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # one for each weight too small for half precision
         half: onnx.ModelProto = float16.convert_float_to_float16(
-            copy,
-            keep_io_types=True,
-            op_block_list=[*float16.DEFAULT_OP_BLOCK_LIST, *_WIDE_SUMS],
-            node_block_list=[
-                node.name for node in copy.graph.node if node.name.startswith("back/")
-            ],
+            named, keep_io_types=True, op_block_list=operators, node_block_list=nodes
         )
     sort_nodes(half.graph)
     half.graph.ClearField("value_info")

@@ -1,7 +1,7 @@
 """A user's own ONNX file as the source model."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -9,42 +9,57 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from cabinbench.core.errors import ExportError, InputError, cause_of
-from cabinbench.core.model.description import InputFormat, ModelDescription, Precision
-from cabinbench.core.model.outputs import Head, Squash, identify_head, model_input, probing_inputs
+from cabinbench.core.errors import EngineError, ExportError, InputError, cause_of
+from cabinbench.core.model.bundle import OPSET
+from cabinbench.core.model.description import ModelDescription, Precision
+from cabinbench.core.model.outputs import (
+    Activation,
+    Head,
+    identify_head,
+    model_input,
+    probing_inputs,
+)
+from cabinbench.core.model.probes import make_probes
 from cabinbench.core.protocols import Clips, Logits
-from cabinbench.export.graphs import dims_of
-from cabinbench.export.precision import precision_of
+from cabinbench.export.batch import free_batch
+from cabinbench.export.graphs import dims_of, opset_of, precision_of
+from cabinbench.export.opset import convert_opset
+from cabinbench.export.source_graph import SourceGraph
+from cabinbench.export.wrapping import wrap
 from cabinbench.runtime.backends.onnx_runtime import open_session, run_session
 
-_SQUASHES: dict[str, Squash] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
+_ACTIVATIONS: dict[str, Activation] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
 _KEEPS_VALUES = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 _MAX_BYTES = 2**31 - 1  # a protobuf message
 
 
-@dataclass(frozen=True)
-class OnnxSource:
-    graph: onnx.ModelProto
-    """One input and one output, less its last softmax or sigmoid where `head.cut` says so."""
-    head: Head
-    form: InputFormat
-
-    def logits(self, clips: Clips) -> Logits:
-        inputs = (model_input(clip[None], self.form) for clip in clips)
-        return self.head.logits(_outputs(self.graph, inputs))
-
-
-def load_onnx_source(file: Path, description: ModelDescription) -> OnnxSource:
-    model = _read(file)
+def graph_from_onnx(file: Path, description: ModelDescription) -> SourceGraph:
+    """Convert the file to a bundle's opset, input and output, and check the result against it."""
+    model, mend = _read(file), ""
     _keep_one_output(model, file)
     _check_input(model, description)
-    last = _last_squash(model)
-    values = _outputs(model, probing_inputs(description))
-    head = identify_head(values, _SQUASHES[last.op_type] if last else None, description)
-    if last and head.cut:
-        last.op_type = "Identity"
-        last.ClearField("attribute")
-    return OnnxSource(model, head, description.input)
+
+    def logits_of(clips: Clips) -> Logits:
+        inputs = (model_input(clip[None], description.input) for clip in clips)
+        return head.logits(_outputs(model, inputs))
+
+    try:
+        head, probes = _find_head(model, description), make_probes(description.clip)
+        known, graph = logits_of(probes), deepcopy(model)
+        if opset_of(graph) != OPSET:
+            mend = f"; export it with opset_version={OPSET}"
+        if fixed_batch := next(iter(dims_of(graph.graph.input[0])), None):
+            mend = f"; its batch is fixed at {fixed_batch}, so export it with a dynamic first axis"
+            free_batch(graph)
+        graph = wrap(convert_opset(graph), description, head)
+        card = description.card_with(head.card_output)
+        source = SourceGraph(graph, card, probes, known, logits_of, head.precise_within)
+        source.check()
+    except EngineError as error:
+        raise ExportError(f"{file} can't be converted: {error}{mend}") from error
+    except ExportError as error:
+        raise ExportError(f"{file} can't be converted: {error}") from error
+    return source
 
 
 def precision_in(file: Path) -> Precision:
@@ -55,7 +70,7 @@ def precision_in(file: Path) -> Precision:
 
 
 def _read_graph(file: Path) -> onnx.ModelProto:
-    """Without any weights that it keeps in another file."""
+    """Read the file, but not any weights that it keeps in another file."""
     try:
         model = onnx.load(file, format="protobuf", load_external_data=False)
     except Exception as error:
@@ -125,13 +140,20 @@ def _shown(dims: list[int | None]) -> str:
     return " x ".join(str(size or "N") for size in dims)
 
 
-def _last_squash(model: onnx.ModelProto) -> onnx.NodeProto | None:
-    """The Softmax or Sigmoid that the output comes from, if only reshaping follows it."""
+def _find_head(model: onnx.ModelProto, description: ModelDescription) -> Head:
+    """Work out what the model gives. A last Softmax or Sigmoid is taken out of `model`, if only
+    reshaping follows it.
+    """
     producer = {name: node for node in model.graph.node for name in node.output}
-    node = producer.get(model.graph.output[0].name)
-    while node is not None and node.op_type in _KEEPS_VALUES:
-        node = producer.get(node.input[0])
-    return node if node is not None and node.op_type in _SQUASHES else None
+    last = producer.get(model.graph.output[0].name)
+    while last is not None and last.op_type in _KEEPS_VALUES:
+        last = producer.get(last.input[0])
+    values = _outputs(model, probing_inputs(description))
+    head = identify_head(values, _ACTIVATIONS.get(last.op_type) if last else None, description)
+    if last and head.cut:
+        last.op_type = "Identity"
+        last.ClearField("attribute")
+    return head
 
 
 def _outputs(model: onnx.ModelProto, inputs: Iterable[NDArray[np.float32]]) -> NDArray[np.float32]:
@@ -140,6 +162,6 @@ def _outputs(model: onnx.ModelProto, inputs: Iterable[NDArray[np.float32]]) -> N
     value, output = model.graph.input[0], model.graph.output[0].name
     copies = next(iter(dims_of(value)), None) or 1
     dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-    feeds = ({value.name: np.repeat(one.astype(dtype), copies, axis=0)} for one in inputs)
+    feeds = ({value.name: np.repeat(clip.astype(dtype), copies, axis=0)} for clip in inputs)
     answers = (run_session(session, [output], feed)[0] for feed in feeds)
     return np.stack([answer.reshape(copies, -1)[0] for answer in answers])

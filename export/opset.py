@@ -11,6 +11,7 @@ from cabinbench.export.graphs import STANDARD, graphs_in, integer_constants, ops
 
 
 def convert_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Raise or lower the model's opset to `OPSET`. It may change `model`."""
     if model.functions:
         model = inliner.inline_local_functions(model)
     original = opset_of(model)
@@ -38,7 +39,7 @@ def _lower(model: onnx.ModelProto, original: int) -> None:
         for node in graph.node:
             for part in _expand_gelu(node) if node.op_type == "Gelu" else [node]:
                 if part.domain in STANDARD:
-                    _restate(part, constants, original)
+                    _rewrite_for_opset(part, constants, original)
                     if not _fits_opset(part):
                         stuck.add(part.op_type)
                 nodes.append(part)
@@ -53,7 +54,9 @@ def _lower(model: onnx.ModelProto, original: int) -> None:
             entry.version = OPSET
 
 
-def _restate(node: onnx.NodeProto, constants: dict[str, NDArray[np.int64]], original: int) -> None:
+def _rewrite_for_opset(
+    node: onnx.NodeProto, constants: dict[str, NDArray[np.int64]], original: int
+) -> None:
     if not defs.has(node.op_type, OPSET):
         return
     old, new = defs.get_schema(node.op_type, OPSET), defs.get_schema(node.op_type, original)

@@ -5,6 +5,7 @@ GPU gives infinity. Here the infinities are written into the graph.
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from cabinbench.core.model.bundle import INPUT_NAME, OUTPUT_NAME
 from cabinbench.core.protocols import Clip, Logits
-from cabinbench.export.graphs import element_types, set_nodes
+from cabinbench.export.graphs import constant_tensors, element_types, set_nodes
 from cabinbench.export.wrapping import Chain
 from cabinbench.runtime.backends.onnx_runtime import open_session, run_session
 
@@ -23,12 +24,13 @@ LARGEST_HALF = 65504
 @dataclass(frozen=True)
 class Overflow:
     node: str
-    """The first whose output doesn't fit."""
+    """The first node whose output is too large."""
     logits: Logits
-    """As a GPU would give them. An overflow can be harmless, as in an attention mask."""
+    """What a GPU would answer. An overflow can be harmless, as in an attention mask."""
 
 
 def find_overflow(half: onnx.ModelProto, clips: Sequence[Clip]) -> Overflow | None:
+    """Run the clips, and watch every FP16 tensor for a value past `LARGEST_HALF`."""
     types = element_types(half)
     makers = {
         name: node.name or name
@@ -38,8 +40,7 @@ def find_overflow(half: onnx.ModelProto, clips: Sequence[Clip]) -> Overflow | No
     }
     if not makers:
         return None
-    watched = onnx.ModelProto()
-    watched.CopyFrom(half)
+    watched = deepcopy(half)
     outputs = []
     for name in makers:
         chain = Chain(name, f"{name}/largest")
@@ -58,20 +59,15 @@ def find_overflow(half: onnx.ModelProto, clips: Sequence[Clip]) -> Overflow | No
 
 def weight_too_large(model: onnx.ModelProto) -> str | None:
     """The first weight of a float32 graph that the FP16 form has to cut down."""
-    weights = {tensor.name: tensor for tensor in model.graph.initializer}
-    for node in model.graph.node:
-        if node.op_type == "Constant":
-            weights[node.output[0]] = node.attribute[0].t
-    floats = (name for name, tensor in weights.items() if tensor.data_type == TensorProto.FLOAT)
-    return next(
-        (n for n in floats if (np.abs(numpy_helper.to_array(weights[n])) > LARGEST_HALF).any()),
-        None,
-    )
+    for name, tensor in constant_tensors(model.graph).items():
+        is_float = tensor.data_type == TensorProto.FLOAT
+        if is_float and (np.abs(numpy_helper.to_array(tensor)) > LARGEST_HALF).any():
+            return name
+    return None
 
 
 def _with_infinities(half: onnx.ModelProto, names: set[str]) -> onnx.ModelProto:
-    model = onnx.ModelProto()
-    model.CopyFrom(half)
+    model = deepcopy(half)
     nodes = []
     for node in model.graph.node:
         nodes.append(node)
@@ -81,8 +77,7 @@ def _with_infinities(half: onnx.ModelProto, names: set[str]) -> onnx.ModelProto:
                 chain = Chain(node.output[index], f"{name}/overflow")
                 values = chain.then("Cast", to=TensorProto.FLOAT)
                 infinities = chain.then("Mul", np.array(np.inf, np.float32))
-                chain.end = values
-                chain.then("Abs")
+                chain.apply("Abs", values)
                 chain.then("Greater", np.array(LARGEST_HALF, np.float32))
                 chain.then("Where", infinities, values)
                 chain.then("Cast", to=TensorProto.FLOAT16)

@@ -1,6 +1,7 @@
 """The INT8 form of a graph: Q/DQ pairs where TensorRT wants them, calibrated on real clips."""
 
 import math
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -12,42 +13,42 @@ from cabinbench.core.errors import ExportError
 from cabinbench.core.model.bundle import INPUT_NAME
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clips
-from cabinbench.export.graphs import names_read_by, set_nodes
+from cabinbench.export.graphs import attributes_of, names_read_by, set_nodes
 from cabinbench.export.residuals import residual_inputs
 from cabinbench.runtime.backends.onnx_runtime import open_session, run_session
 
 CLIPPED_SHARE = 1e-4
-"""Of a tensor's values. Ranging over its rare outliers too would waste most of the 255 levels."""
+"""The share of a tensor's values that is clipped. Outliers would waste most of the 255 levels."""
 
 
 def to_int8(model: onnx.ModelProto, clips: Clips, progress: Progress) -> onnx.ModelProto:
-    """Symmetric ranges: one for each layer's input and each residual, and one for each output
-    channel's weights.
+    """Quantise with symmetric ranges. Each layer's input and each residual has one range, and
+    weights have one for each output channel.
     """
-    quantised = onnx.ModelProto()
-    quantised.CopyFrom(model)
+    quantised = deepcopy(model)
     graph = quantised.graph
     weights = _weights_by_name(graph)
     nodes = [(node, _channel_axis(node, weights)) for node in graph.node]
+    # For each node that gets an INT8 input, by its index, which of its inputs that is.
     slots = {index: 0 for index, (_, axis) in enumerate(nodes) if axis is not None}
     if not slots:
         raise ExportError("it has no convolution or linear layer to quantise to int8")
     slots |= residual_inputs(graph, set(slots))
     inputs = list({graph.node[index].input[slot]: None for index, slot in slots.items()})
-    reach = _calibrate(model, inputs, clips, progress)
+    ranges = _calibrate(model, inputs, clips, progress)
 
     placed: list[onnx.NodeProto] = []
     for index, (node, axis) in enumerate(nodes):
         if index in slots:
             data = node.input[slots[index]]
-            if data in reach:  # layers that read the same tensor share its pair
-                placed += _pair(graph, data, f"{data}/int8", np.array(reach.pop(data)))
+            if data in ranges:  # layers that read the same tensor share its pair
+                placed += _qdq_pair(graph, data, f"{data}/int8", np.array(ranges.pop(data)))
             node.input[slots[index]] = f"{data}/int8"
         if axis is not None:
             kernel = numpy_helper.to_array(weights[node.input[1]])
             largest = np.abs(np.moveaxis(kernel, axis, 0)).reshape(kernel.shape[axis], -1).max(1)
             source, node.input[1] = weights[node.input[1]].name, f"weights/{index}/int8"
-            placed += _pair(graph, source, node.input[1], largest, axis=axis)
+            placed += _qdq_pair(graph, source, node.input[1], largest, axis=axis)
         placed.append(node)
     used = set().union(*map(names_read_by, placed))
     set_nodes(graph, (n for n in placed if n.op_type != "Identity" or n.output[0] in used))
@@ -67,7 +68,7 @@ def _channel_axis(node: onnx.NodeProto, weights: dict[str, onnx.TensorProto]) ->
     kernel = weights.get(node.input[1]) if len(node.input) > 1 else None
     if kernel is None or kernel.data_type != onnx.TensorProto.FLOAT:
         return None
-    attributes = {attribute.name: attribute.i for attribute in node.attribute}
+    attributes = attributes_of(node)
     if node.op_type == "Conv":
         # A depthwise layer's channels differ too widely in range to share one input scale.
         return None if attributes.get("group", 1) > 1 and kernel.dims[1] == 1 else 0
@@ -80,8 +81,7 @@ def _calibrate(
     model: onnx.ModelProto, names: list[str], clips: Clips, progress: Progress
 ) -> dict[str, float]:
     """For each tensor, the magnitude that all but `CLIPPED_SHARE` of its values stay within."""
-    observed = onnx.ModelProto()
-    observed.CopyFrom(model)
+    observed = deepcopy(model)
     observed.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
     session = open_session(observed.SerializeToString())
     largest = {name: np.empty(0, np.float32) for name in names}
@@ -95,10 +95,10 @@ def _calibrate(
     return {name: float(values.min() or values.max()) for name, values in largest.items()}
 
 
-def _pair(
-    graph: onnx.GraphProto, source: str, result: str, reach: NDArray[Any], **attributes: Any
+def _qdq_pair(
+    graph: onnx.GraphProto, source: str, result: str, ranges: NDArray[Any], **attributes: Any
 ) -> list[onnx.NodeProto]:
-    scale = np.asarray(np.maximum(reach, 1e-6) / 127, np.float32)
+    scale = np.asarray(np.maximum(ranges, 1e-6) / 127, np.float32)
     settings = [f"{result}/scale", f"{result}/zero"]
     graph.initializer.append(numpy_helper.from_array(scale, settings[0]))
     graph.initializer.append(numpy_helper.from_array(np.zeros(scale.shape, np.int8), settings[1]))

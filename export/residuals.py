@@ -11,7 +11,8 @@ import onnx
 
 
 def residual_inputs(graph: onnx.GraphProto, quantised: set[int]) -> dict[int, int]:
-    """For each such Add, by its index in the graph, which of its two inputs is the residual.
+    """Map the index of each such Add to the one of its two inputs that is the residual.
+
     `quantised` has the indices of the INT8 layers.
     """
     nodes = list(graph.node)

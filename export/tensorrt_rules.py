@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper, shape_inference
 
 from cabinbench.core.errors import ExportError
@@ -43,10 +44,7 @@ def _faults(model: onnx.ModelProto, major: int) -> Iterator[str]:
         for node in body.node:
             fault = _refusal(node, [types.get(name) for name in node.input], tensors)
             if major == 8:
-                largest = [
-                    np.abs(integers[n] / 1.0).max(initial=0) for n in node.input if n in integers
-                ]
-                fault = fault or _misreading(node, max(largest, default=0))
+                fault = fault or _misreading(node, integers)
             if fault:
                 yield f"node '{node.name or node.output[0]}' ({node.op_type}) {fault}"
     highest = max((opset for known, opset in _HIGHEST_OPSET.items() if known <= major), default=0)
@@ -57,7 +55,6 @@ def _faults(model: onnx.ModelProto, major: int) -> Iterator[str]:
 def _refusal(
     node: onnx.NodeProto, types: list[int | None], tensors: dict[str, TensorProto]
 ) -> str | None:
-    attributes = {attribute.name: attribute.i for attribute in node.attribute}
     if node.domain not in STANDARD:
         return f"is from the domain {node.domain}, which needs a plugin"
     if node.op_type in _UNSUPPORTED:
@@ -72,17 +69,19 @@ def _refusal(
         return "takes uint8, which must be cast first"
     if len(_FLOATS.intersection(types)) > 1 and node.op_type not in _TAKES_MIXED_FLOATS:
         return "mixes float types"
-    if node.op_type == "Resize" and attributes.get("antialias"):
+    if node.op_type == "Resize" and any(a.name == "antialias" and a.i for a in node.attribute):
         return "is antialiased"
     if node.op_type == "MaxPool" and any(node.output[1:]):
         return "gives indices"
     return None
 
 
-def _misreading(node: onnx.NodeProto, largest_integer: float) -> str | None:
+def _misreading(node: onnx.NodeProto, integers: dict[str, NDArray[np.int64]]) -> str | None:
     """What TensorRT 8.6 accepts and then computes wrongly."""
     if node.op_type.startswith("Reduce") and node.op_type != "ReduceSum" and node.input[1:]:
         return "takes its axes as an input, which would be ignored"
-    if largest_integer > 2**31 and node.op_type != "Slice":  # a slice's end means "all the rest"
+    sizes = (np.abs(integers[name] / 1.0) for name in node.input if name in integers)
+    is_large = any((size > 2**31).any() for size in sizes)
+    if is_large and node.op_type != "Slice":  # a slice's end means "all the rest"
         return "has an integer that would be clamped to 32 bits"
     return None

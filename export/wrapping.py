@@ -1,4 +1,4 @@
-"""Giving a graph the bundle's two ends: uint8 clips in, one logit a label out."""
+"""Adding nodes before and after a model, so that it takes uint8 clips and gives logits."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ IR_VERSION = 8
 
 
 class Chain:
-    """Nodes that each take the one before."""
+    """Builds a sequence of nodes. Each takes the output of the one before, which is `end`."""
 
     def __init__(self, start: str, prefix: str) -> None:
         self.end, self._prefix = start, prefix
@@ -24,6 +24,7 @@ class Chain:
         self.constants: list[TensorProto] = []
 
     def then(self, operator: str, *others: str | NDArray[Any], **attributes: Any) -> str:
+        """Add a node, and return the name of its output. `others` are its further inputs."""
         name = f"{self._prefix}/{len(self.nodes)}_{operator}"
         inputs = [self.end]
         for index, other in enumerate(others):
@@ -34,13 +35,17 @@ class Chain:
         self.end = name
         return name
 
+    def apply(self, operator: str, first: str, *others: str | NDArray[Any], **attrs: Any) -> str:
+        """Add a node as `then` does, but on the tensor `first`."""
+        self.end = first
+        return self.then(operator, *others, **attrs)
+
 
 def wrap(model: onnx.ModelProto, description: ModelDescription, head: Head) -> onnx.ModelProto:
     """`model` takes the source's normalised input; `head` says what it gives."""
     inner = compose.add_prefix(model, "model/").graph
-    front = _front(
-        description.input, description.clip.width, inner.input[0].type.tensor_type.elem_type
-    )
+    input_type = inner.input[0].type.tensor_type.elem_type
+    front = _front(description.input, description.clip.width, input_type)
     front.nodes[-1].output[0] = inner.input[0].name
     back = _back(inner.output[0].name, head, len(description.labels))
     back.nodes[-1].output[0] = OUTPUT_NAME
@@ -57,20 +62,15 @@ def wrap(model: onnx.ModelProto, description: ModelDescription, head: Head) -> o
 
 
 def bundle_graph(nodes: list[onnx.NodeProto], card: ModelCard) -> onnx.GraphProto:
-    clips: list[str | int] = ["batch", *card.clip.dims]
-    return helper.make_graph(
-        nodes,
-        "cabinbench",
-        [helper.make_tensor_value_info(INPUT_NAME, TensorProto.UINT8, clips)],
-        [
-            helper.make_tensor_value_info(
-                OUTPUT_NAME, TensorProto.FLOAT, ["batch", len(card.labels)]
-            )
-        ],
-    )
+    """A graph of these nodes, with the input and the output that every bundle's graph has."""
+    clips = helper.make_tensor_value_info(INPUT_NAME, TensorProto.UINT8, ["batch", *card.clip.dims])
+    classes = len(card.labels)
+    logits = helper.make_tensor_value_info(OUTPUT_NAME, TensorProto.FLOAT, ["batch", classes])
+    return helper.make_graph(nodes, "cabinbench", [clips], [logits])
 
 
 def _front(form: InputFormat, width: int, element_type: int) -> Chain:
+    """`InputFormat.normalise` as nodes."""
     chain = Chain(INPUT_NAME, "front")
     chain.then("Cast", to=TensorProto.FLOAT)  # TensorRT takes uint8 into a Cast and nothing else
     for operator, by_channel in zip(("Sub", "Mul"), form.offset_and_scale(), strict=True):
@@ -80,13 +80,14 @@ def _front(form: InputFormat, width: int, element_type: int) -> Chain:
     if form.layout != "NTHWC":
         chain.then("Transpose", perm=form.axes)
     if form.channels == "bgr":
-        chain.then("Gather", np.array([2, 1, 0], np.int64), axis=form.channel_axis)
+        chain.then("Gather", np.array([2, 1, 0], np.int64), axis=form.layout.index("C"))
     if element_type != TensorProto.FLOAT:
         chain.then("Cast", to=element_type)
     return chain
 
 
 def _back(output: str, head: Head, classes: int) -> Chain:
+    """`Head.logits` as nodes."""
     chain = Chain(output, "back")
     chain.then("Cast", to=TensorProto.FLOAT)
     values = chain.then("Reshape", np.array([-1, 1 if head.single else classes], np.int64))
@@ -98,8 +99,7 @@ def _back(output: str, head: Head, classes: int) -> Chain:
             chain.then("Add", np.array(1, np.float32))
             chain.then("Max", floor)
             rest = chain.then("Log")
-            chain.end = values
-        chain.then("Max", floor)
+        chain.apply("Max", values, floor)
         chain.then("Log")
         if rest:
             chain.then("Sub", rest)

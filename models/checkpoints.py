@@ -21,7 +21,7 @@ class WeightSet:
     """The keys that lead to the dict, joined by dots."""
     prefix: str
     tensors: Tensors
-    """By the model's keys."""
+    """The set's tensors, under the model's own keys."""
     strays: Tensors
     """The dict's tensors that are in no set."""
 
@@ -32,7 +32,9 @@ class WeightSet:
 
 
 def find_sets(content: object, keys: Sequence[str], parameters: Sequence[str]) -> list[WeightSet]:
-    """The largest first. `keys` are the model's, and `parameters` those of them that are learnt."""
+    """Every set of weights in a checkpoint, the largest first. `keys` are those of the model's
+    state dict, and `parameters` are the ones that are learnt.
+    """
     # An average that is kept among a model's buffers can't have dots in its names.
     spellings = {key.replace(".", dot): key for dot in ("", "_", ".") for key in keys}
     sets = []
@@ -48,7 +50,7 @@ def find_sets(content: object, keys: Sequence[str], parameters: Sequence[str]) -
                 found[prefix] = {key: free.pop(name) for key, name in names.items()}
         for prefix, tensors in (found or {"": {}}).items():
             sets.append(WeightSet(place, prefix, tensors, free))
-    return sorted(sets, key=lambda one: -len(one.tensors))
+    return sorted(sets, key=lambda found: -len(found.tensors))
 
 
 def _tensor_dicts(

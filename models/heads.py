@@ -1,4 +1,4 @@
-"""Turning whatever a PyTorch model returns into one logit a label."""
+"""Turning whatever a PyTorch model returns into one logit for each label."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -14,13 +14,13 @@ from cabinbench.core.errors import InputError, cause_of
 from cabinbench.core.model.description import ModelDescription
 from cabinbench.core.model.outputs import (
     PROBABILITY_FLOOR,
+    Activation,
     Head,
-    Squash,
     identify_head,
     probing_inputs,
 )
 
-_SQUASHES: dict[str, Squash] = {
+_ACTIVATIONS: dict[str, Activation] = {
     "softmax": "softmax",
     "special_softmax": "softmax",
     "sigmoid": "sigmoid",
@@ -28,10 +28,10 @@ _SQUASHES: dict[str, Squash] = {
 }
 
 
-class _LastSquash(TorchFunctionMode):
+class _LastActivation(TorchFunctionMode):
     """Remembers the last softmax or sigmoid called, whether as a layer, function or method."""
 
-    kind: Squash | None = None
+    kind: Activation | None = None
     before: Tensor
     after: Tensor
 
@@ -39,7 +39,7 @@ class _LastSquash(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if args and (kind := _SQUASHES.get(getattr(func, "__name__", ""))):
+        if args and (kind := _ACTIVATIONS.get(getattr(func, "__name__", ""))):
             self.kind, self.before, self.after = kind, args[0], result
         return result
 
@@ -53,7 +53,7 @@ class LogitsModel(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.head.cut:
-            with _LastSquash() as last:
+            with _LastActivation() as last:
                 self.module(inputs)
             values = last.before
         else:
@@ -67,16 +67,17 @@ class LogitsModel(nn.Module):
 
 
 def find_head(module: nn.Module, description: ModelDescription) -> Head:
+    """Run the module on a few inputs, to see whether it gives logits or probabilities."""
     rows, layers = [], set()
-    for one in probing_inputs(description):
+    for inputs in probing_inputs(description):
         try:
-            with torch.no_grad(), redirect_stdout(sys.stderr), _LastSquash() as last:
-                values = _scores_in(module(torch.tensor(one))).flatten()
+            with torch.no_grad(), redirect_stdout(sys.stderr), _LastActivation() as last:
+                values = _scores_in(module(torch.tensor(inputs))).flatten()
         except InputError:
             raise
         except Exception as error:
             raise InputError(
-                f"{description.path}: the model fails on a clip of shape {one.shape} "
+                f"{description.path}: the model fails on a clip of shape {inputs.shape} "
                 f"({description.input.layout}); check 'clip' and 'input.layout': {cause_of(error)}"
             ) from error
         rows.append(values.float().numpy())

@@ -29,7 +29,10 @@ def on_device(network: Network, *, cuda: bool) -> Network:
 
 
 def for_gradients(network: Network) -> Network:
-    """A model can't leave the CPU if it holds a tensor that is no parameter or buffer, say."""
+    """A copy on CUDA if there is a GPU and the model runs on it, and otherwise the network.
+
+    A model fails on CUDA if, for example, it holds a tensor that is no parameter or buffer.
+    """
     if not torch.cuda.is_available():
         return network
     try:
@@ -44,6 +47,8 @@ def for_gradients(network: Network) -> Network:
 
 
 class TorchBackend(CheckedBackend):
+    """Runs the source model itself, with no export."""
+
     def __init__(self, network: Network, *, cuda: bool = False) -> None:
         super().__init__(network.card)
         self._source, self._cuda = network, cuda

@@ -29,7 +29,7 @@ def load_weights(
     key_option: str = "source.weights_key",
     except_for: str | None = None,
 ) -> None:
-    """Every tensor of the module must be in the file, and nothing else among them.
+    """Load a file into `module`. The file's weights must match the module's, key for key.
 
     `key` names one of several sets of weights, and the user gives it with `key_option`. The
     layer `except_for` keeps its own tensors, as a classifier must for other classes.
@@ -47,21 +47,20 @@ def load_weights(
         if "num_batches_tracked" not in name
         and not (except_for and name.startswith(f"{except_for}."))
     }
-    fitting = _fitting(sets, needed, parameters)
+    fitting = _loadable_sets(sets, needed, parameters)
     if key is not None:
-        sets = [one for one in sets if one.name == key] or [
-            one for one in sets if one.name.startswith(f"{key}.")
-        ]
+        named = [found for found in sets if found.name == key]
+        sets = named or [found for found in sets if found.name.startswith(f"{key}.")]
         if not sets:
             mend = suggest(key, fitting) if fitting else "none in it fit the model"
             raise InputError(f"{key_option}: {path} has no weights under '{key}'; {mend}")
-    rivals = {one.name: fitting[one.name] for one in sets if one.name in fitting}
-    chosen = next((one for one in sets if one.name in rivals), sets[0])
-    tensors = rivals.get(chosen.name, chosen.tensors)
-    if not all(_same(tensors, other, needed) for other in rivals.values()):
+    candidates = {found.name: fitting[found.name] for found in sets if found.name in fitting}
+    chosen = next((found for found in sets if found.name in candidates), sets[0])
+    tensors = candidates.get(chosen.name, chosen.tensors)
+    if not all(_same(tensors, other, needed) for other in candidates.values()):
         raise InputError(
-            f"{path} holds {len(rivals)} sets of weights that fit the model "
-            f"({some_of(map(repr, rivals), 8)}); name the one that you ship with {key_option}"
+            f"{path} holds {len(candidates)} sets of weights that fit the model "
+            f"({some_of(map(repr, candidates), 8)}); name the one that you ship with {key_option}"
         )
     _check_fit(chosen, tensors, needed, path, key_option if key is None else None)
     counters = {name: tensors[name] for name in tensors if "num_batches_tracked" in name}
@@ -75,18 +74,20 @@ def _is_wrapper(module: nn.Module) -> bool:
     )
 
 
-def _fitting(sets: list[WeightSet], needed: Tensors, parameters: list[str]) -> dict[str, Tensors]:
+def _loadable_sets(
+    sets: list[WeightSet], needed: Tensors, parameters: list[str]
+) -> dict[str, Tensors]:
     """The sets that could be loaded, by name. An average often leaves out the buffers or the
     frozen layers, and then takes those of the first whole set.
     """
     fitting: dict[str, Tensors] = {}
-    for one in sets:
-        is_copy = _AVERAGE.search(one.name) or one.tensors.keys() >= needed.keys() & parameters
-        tensors = (next(iter(fitting.values()), {}) if is_copy else {}) | one.tensors
-        if one.tensors and all(
+    for found in sets:
+        is_copy = _AVERAGE.search(found.name) or found.tensors.keys() >= needed.keys() & parameters
+        tensors = (next(iter(fitting.values()), {}) if is_copy else {}) | found.tensors
+        if found.tensors and all(
             name in tensors and tensors[name].shape == needed[name].shape for name in needed
         ):
-            fitting[one.name] = tensors
+            fitting[found.name] = tensors
     return fitting
 
 
@@ -100,8 +101,10 @@ def _same(first: Tensors, second: Tensors, needed: Tensors) -> bool:
 def _check_fit(
     chosen: WeightSet, tensors: Tensors, needed: Tensors, path: Path, key_option: str | None
 ) -> None:
-    """Tensors outside the set's prefix may be layers that the model lacks, so they are passed
-    over only if the user named the set, and `key_option` is None. A counter there always is.
+    """Raise if the set lacks a tensor, or has an extra or a misshapen one.
+
+    Tensors outside the set's prefix may be layers that the model lacks. So they count as extra,
+    unless they are single numbers or the user named the set (`key_option` is then None).
     """
     inside = [name for name in chosen.strays if name.startswith(chosen.prefix)]
     outside = [name for name, t in chosen.strays.items() if t.ndim and name not in inside]

@@ -2,81 +2,44 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from cabinbench.cli.arguments import Fps, SkipMissing, Track
 from cabinbench.cli.messages import printable
-from cabinbench.cli.options import app
+from cabinbench.cli.options import CLIP_SET, Data, command, option
 from cabinbench.cli.progress import show_progress
 from cabinbench.core.model.architectures import ARCHITECTURES
 
 
-@app.command()
+@command(
+    alarm=option(str, "The label that raises an alarm.", metavar="LABEL"),
+    init=option(str, "Start from a checkpoint file, or from timm/NAME on the hub."),
+    init_key=option(str, "Which of that checkpoint's sets of weights.", metavar="KEY"),
+    backbone=option(str, "For lrcn.  [default: inception_v3]"),
+    freeze=option(int, "Keep this many of the first stages as they are.  [default: 0]"),
+    epochs=option(int, "[default: 200]"),
+    batch=option(int, "[default: 16]"),
+    learning_rate=option(float, "[default: 0.001]"),
+    adversarial=option(str, "Train against fgsm or pgd, as in pgd:eps=4,steps=5.", metavar="SPEC"),
+    frames=option(int, "[default: the architecture's]"),
+    size=option(str, "[default: the architecture's]", metavar="WxH"),
+    seconds=option(float, "The time that a clip spans.  [default: the whole video]"),
+    fit=option(str, "crop or stretch.  [default: crop]"),
+    device=option(str, "cpu or cuda.  [default: cuda if there is one]"),
+    seed=option(int, "[default: 0]"),
+    **CLIP_SET,
+)
 def train(
-    data: Annotated[Path, Argument(metavar="DATA", help="A clip list or a folder of classes.")],
+    data: Data,
     arch: Annotated[str, Option(metavar="NAME", help=f"{', '.join(ARCHITECTURES)}.")],
     out: Annotated[Path, Option(help="A new folder, or one to go on training in.")],
-    alarm: Annotated[
-        str | None, Option(metavar="LABEL", help="The label that raises an alarm.")
-    ] = None,
-    init: Annotated[
-        str | None, Option(help="Start from a checkpoint file, or from timm/NAME on the hub.")
-    ] = None,
-    init_key: Annotated[
-        str | None, Option(metavar="KEY", help="Which of that checkpoint's sets of weights.")
-    ] = None,
-    backbone: Annotated[str | None, Option(help="For lrcn.  [default: inception_v3]")] = None,
-    freeze: Annotated[int, Option(help="Keep this many of the first stages as they are.")] = 0,
-    epochs: int = 200,
-    batch: int = 16,
-    learning_rate: float = 1e-3,
-    adversarial: Annotated[
-        str | None,
-        Option(metavar="SPEC", help="Train against fgsm or pgd, as in pgd:eps=4,steps=5."),
-    ] = None,
-    frames: Annotated[int | None, Option(help="[default: the architecture's]")] = None,
-    size: Annotated[str | None, Option(metavar="WxH", help="[default: the architecture's]")] = None,
-    seconds: Annotated[
-        float | None, Option(help="The time that a clip spans.  [default: the whole video]")
-    ] = None,
-    fit: Annotated[str, Option(help="crop or stretch.")] = "crop",
-    device: Annotated[
-        str | None, Option(help="cpu or cuda.  [default: cuda if there is one]")
-    ] = None,
-    seed: int = 0,
-    fps: Fps = None,
-    track: Track = None,
-    skip_missing: SkipMissing = False,
+    **options: Any,
 ) -> None:
     """Train one of the papers' architectures, and write its model.yaml."""
     from cabinbench import workflows
 
-    training = workflows.train(
-        data,
-        arch=arch,
-        out=out,
-        alarm=alarm,
-        init=init,
-        init_key=init_key,
-        backbone=backbone,
-        freeze=freeze,
-        epochs=epochs,
-        batch=batch,
-        learning_rate=learning_rate,
-        adversarial=adversarial,
-        frames=frames,
-        size=size,
-        seconds=seconds,
-        fit=fit,
-        device=device,
-        seed=seed,
-        fps=fps,
-        track=track,
-        skip_missing=skip_missing,
-        progress=show_progress,
-    )
+    training = workflows.train(data, arch=arch, out=out, progress=show_progress, **options)
     best, clips = training.best, training.clips
     print(
         f"Kept epoch {best.number} of {len(training.epochs)}, for its {training.kept_by} on the "

@@ -35,7 +35,7 @@ class Expectation(BaseModel):
 
     probe_logits: list[list[float]]
     tolerance: list[float]
-    """For each class."""
+    """How far each class's logit may be from `probe_logits`."""
     compared_within: float | None = None
     """Logits recovered from a sigmoid are imprecise past this size, and are clipped to it."""
     fault_logits: dict[str, list[list[float]]] = {}
@@ -49,7 +49,7 @@ class Expectation(BaseModel):
 
 
 class Agreement(BaseModel):
-    """A graph against the source model, on some clips."""
+    """How closely a graph follows the source model on some clips."""
 
     clips: int
     same_verdict: int
@@ -57,6 +57,8 @@ class Agreement(BaseModel):
 
 
 class GraphEntry(Expectation, StoredFile):
+    """One ONNX file of a bundle, and what was measured of it."""
+
     precision: Precision
     variant: str
     opset: int
@@ -66,6 +68,8 @@ class GraphEntry(Expectation, StoredFile):
 
 
 class Manifest(BaseModel):
+    """A bundle's `manifest.json`, and what `export` returns."""
+
     format: int = FORMAT
     model: ModelCard
     graphs: list[GraphEntry] = Field(min_length=1)
@@ -81,6 +85,8 @@ class Manifest(BaseModel):
 
 @dataclass(frozen=True)
 class Bundle:
+    """A bundle in memory: its manifest, and the content of each other file by name."""
+
     manifest: Manifest
     files: dict[str, bytes]
 
@@ -101,7 +107,7 @@ class Bundle:
         return list(dict.fromkeys(entry.precision for entry in self.manifest.graphs))
 
     def variants(self, precision: str) -> list[GraphEntry]:
-        """Graphs that give the same answers, the plain one first."""
+        """The graphs of one precision, which give the same answers. The plain one is first."""
         if found := [entry for entry in self.manifest.graphs if entry.precision == precision]:
             return found
         present = ", ".join(self.precisions)

@@ -46,7 +46,7 @@ class DecisionRule:
 
     @property
     def threshold_log_odds(self) -> float | None:
-        """None where the alarm has to be the top class instead."""
+        """The alarm's threshold as log-odds, or None if the alarm has to be the top class."""
         if self.threshold is None:
             return 0.0 if self.independent else None
         return math.log(self.threshold / (1 - self.threshold))
@@ -67,7 +67,7 @@ class DecisionRule:
         return float(scores.pop(label) - max(scores))
 
     def log_odds(self, logits: Logits, label: int) -> float:
-        """Of `label` against all the other verdicts together. It is never above the margin."""
+        """The log-odds of `label` against all other verdicts. It is never above the margin."""
         if self.independent and label == self.alarm:  # the other classes have no say in it
             return self.margin(logits, label)
         scores = self._scores(logits)
@@ -83,7 +83,7 @@ class DecisionRule:
         return float(logits[alarm]) - (0 if self.independent else np.logaddexp.reduce(others))
 
     def _scores(self, logits: Logits) -> NDArray[np.float64]:
-        """One for each of `names`, with the alarm's moved so that the top score is the verdict."""
+        """A score for each of `names`. The alarm's is moved, so that the top one is the verdict."""
         scores = logits.astype(np.float64)
         if self.independent:
             scores = np.append(scores, 0.0)  # the logit of 0.5, which a label has to reach

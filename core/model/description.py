@@ -2,7 +2,8 @@
 
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from types import ModuleType
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,6 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.model.architectures import architecture_named
-from cabinbench.core.protocols import Clips
 from cabinbench.core.reading import MAX_YAML_BYTES, local_path, read_text, read_yaml
 from cabinbench.core.settings import LOWER_CASE, UPPER_CASE, Settings, validate
 
@@ -18,9 +18,12 @@ OutputKind = Literal["logits", "softmax", "sigmoid"]
 Precision = Literal["fp32", "fp16", "int8"]
 PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
 MAX_CLIP_PIXELS = 64_000_000
+Array = TypeVar("Array", bound=Any)
 
 
 class ClipShape(Settings):
+    """The `clip` section: the size of a clip, and how it is cut from a video."""
+
     frames: int = Field(ge=1, le=1024, description="the frames in a clip, from 1 to 1024")
     height: int = Field(ge=1, le=4096, description="the model's height in pixels, up to 4096")
     width: int = Field(ge=1, le=4096, description="the model's width in pixels, up to 4096")
@@ -48,7 +51,11 @@ class ClipShape(Settings):
 
 
 class InputFormat(Settings):
-    """What the source model takes. `mean` and `std` are in the order of `channels`."""
+    """What the source model takes, and the arithmetic that makes it from a batch of clips.
+
+    numpy and PyTorch both run `normalise`. `export/wrapping.py` writes the same steps as ONNX
+    nodes, and a test holds the three together. `mean` and `std` are in the order of `channels`.
+    """
 
     layout: Annotated[Literal["NCTHW", "NTCHW", "NTHWC"], UPPER_CASE] = Field(
         description="NCTHW, NTCHW or NTHWC"
@@ -85,13 +92,18 @@ class InputFormat(Settings):
         """The transpose that takes a batch of clips to the model's layout."""
         return tuple("NTHWC".index(axis) for axis in self.layout)
 
-    @property
-    def channel_axis(self) -> int:
-        return self.layout.index("C")
+    def arrange(self, clips: Array, library: ModuleType = np) -> Array:
+        """Put clips in the model's layout and order of channels. `library` is numpy or torch."""
+        ordered = library.flip(clips, (-1,)) if self.channels == "bgr" else clips
+        arranged: Array = library.moveaxis(ordered, self.axes, tuple(range(clips.ndim)))
+        return arranged
 
-    def arrange(self, clips: Clips) -> NDArray[np.uint8]:
-        """A view of the clips in the model's layout and order of channels."""
-        return (clips[..., ::-1] if self.channels == "bgr" else clips).transpose(self.axes)
+    def normalise(self, clips: Any, offset: Array, scale: Array, library: ModuleType = np) -> Array:
+        """The model's input. `offset` and `scale` are `offset_and_scale()` as `library` arrays."""
+        arranged = self.arrange(clips, library)
+        contiguous = arranged.ravel().reshape(arranged.shape)  # a model may call `view` on it
+        normalised: Array = (contiguous - offset) * scale
+        return normalised
 
     def offset_and_scale(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """`(grey levels - offset) * scale` is the model's input, in its layout."""
@@ -102,11 +114,15 @@ class InputFormat(Settings):
 
 
 class Factory(Settings):
+    """The user's function that builds their PyTorch module."""
+
     file: Path
     function: str
 
 
-class Source(Settings):
+class SourceFiles(Settings):
+    """The `source` section: where the model's code and weights are."""
+
     architecture: Annotated[str, AfterValidator(architecture_named)] | None = Field(
         default=None, description="an architecture's name, such as x3d-s"
     )
@@ -136,7 +152,7 @@ class Source(Settings):
         return _existing_file(value, info) if isinstance(value, str) else value
 
     @model_validator(mode="after")
-    def _one_kind(self) -> "Source":
+    def _one_kind(self) -> "SourceFiles":
         if [self.architecture, self.factory, self.onnx, self.engine].count(None) != 3:
             raise ValueError("give one of 'architecture', 'factory', 'onnx' and 'engine'")
         if self.architecture and not self.weights:
@@ -157,7 +173,7 @@ class Source(Settings):
 
 
 class ModelCard(Settings):
-    """What stays true of a model after export. A bundle carries it."""
+    """The keys of `model.yaml` that still apply after export. A bundle stores them."""
 
     name: str = Field(description="a name for reports")
     labels: tuple[str, ...] = Field(
@@ -201,8 +217,10 @@ class ModelCard(Settings):
 
 
 class ModelDescription(ModelCard):
+    """A whole `model.yaml`."""
+
     input: InputFormat = Field(description="layout, and the mean and std used in training")
-    source: Source = Field(
+    source: SourceFiles = Field(
         description="'architecture' or 'factory' with 'weights', or 'onnx' or 'engine'"
     )
     _path: Path = Path("model.yaml")
@@ -232,7 +250,7 @@ class ModelDescription(ModelCard):
 
     def card_with(self, output: OutputKind) -> ModelCard:
         """The card, once the kind of output is known."""
-        fields: dict[str, Any] = {key: getattr(self, key) for key in ModelCard.model_fields}
+        fields = {key: getattr(self, key) for key in ModelCard.model_fields}
         return ModelCard(**fields | {"output": output})
 
 
@@ -245,7 +263,9 @@ def load_description(path: Path) -> ModelDescription:
 
 
 def read_label_names(file: Path) -> dict[int, str]:
-    """A name on each line, counted from 0; or each after its number, as in UCF-101's list."""
+    """Read a file with a name on each line. A name may follow its number, as in UCF-101's list;
+    otherwise the names are numbered from 0.
+    """
     lines = list(filter(None, map(str.strip, read_text(file, limit=MAX_YAML_BYTES).splitlines())))
     for first in (0, 1):
         parts = dict(enumerate((line.split(None, 1) for line in lines), first))

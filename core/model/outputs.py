@@ -11,24 +11,25 @@ from cabinbench.core.model.description import InputFormat, ModelDescription, Out
 from cabinbench.core.model.probes import moving_scene
 from cabinbench.core.protocols import Clips, Logits
 
-Squash = Literal["softmax", "sigmoid"]
+Activation = Literal["softmax", "sigmoid"]
 
 # As near to 0 (or, for a sigmoid, to 1) as float32 tells probabilities apart.
-PROBABILITY_FLOOR: dict[Squash, float] = {"softmax": 1e-30, "sigmoid": 2**-24}
+PROBABILITY_FLOOR: dict[Activation, float] = {"softmax": 1e-30, "sigmoid": 2**-24}
 
 
 @dataclass(frozen=True)
 class Head:
-    """The way from a source model's output to one logit a label."""
+    """What a source model's output is, and so how it becomes one logit for each label."""
 
     kind: OutputKind
     single: bool
     """The model has one output, the score of the second label."""
     cut: bool
-    """Its last softmax or sigmoid is left out, which keeps what saturation would round away."""
+    """The model's last softmax or sigmoid is skipped, since a saturated one loses the logits."""
 
     @property
-    def to_invert(self) -> Squash | None:
+    def to_invert(self) -> Activation | None:
+        """The activation that couldn't be skipped, and must be undone with a logarithm."""
         return None if self.cut or self.kind == "logits" else self.kind
 
     @property
@@ -50,23 +51,24 @@ class Head:
 
 
 def model_input(clips: Clips, form: InputFormat) -> NDArray[np.float32]:
-    """Clips as the source model takes them."""
-    offset, scale = form.offset_and_scale()
-    return np.ascontiguousarray((form.arrange(clips).astype(np.float32) - offset) * scale)
+    """Normalise clips as the source model takes them."""
+    return form.normalise(clips, *form.offset_and_scale())
 
 
 def probing_inputs(description: ModelDescription) -> list[NDArray[np.float32]]:
-    """Ordinary inputs, then extreme ones that drive any logit out of 0-1."""
+    """Three ordinary inputs, and two extreme ones that push any logit outside 0 to 1."""
     scenes = (moving_scene(description.clip, index) for index in (0, 2, 4))
     ordinary = [model_input(scene[None], description.input) for scene in scenes]
     return [*ordinary, ordinary[0] * np.float32(100), ordinary[0] * np.float32(-100)]
 
 
 def identify_head(
-    values: NDArray[np.float32], last_layer: Squash | None, description: ModelDescription
+    values: NDArray[np.float32], last_layer: Activation | None, description: ModelDescription
 ) -> Head:
-    """`values` are the outputs on `probing_inputs`, a row each. `last_layer` is the softmax or
-    sigmoid that they came straight out of, if one was found.
+    """Work out whether a model gives logits or probabilities.
+
+    `values` has a row for its output on each of `probing_inputs`. `last_layer` is the softmax or
+    sigmoid that the output came straight from, if one was found.
     """
     where, labels, stated = description.path, description.labels, description.output
     width = values.shape[1]

@@ -5,6 +5,7 @@ slow backward passes, so it does their sums in forms that have fast ones.
 """
 
 import copy
+import logging
 from collections import Counter
 from contextlib import ExitStack
 from functools import lru_cache
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
+from cabinbench.core.errors import cause_of
 from cabinbench.core.model.probes import moving_scene
 from cabinbench.models.accelerate.replayed_network import replayed_copy
 from cabinbench.models.network import Network
@@ -24,23 +26,24 @@ Convolution = nn.Conv2d | nn.Conv3d
 Norm = nn.BatchNorm2d | nn.BatchNorm3d
 
 _SAME_LOGITS, _SAME_GRADIENT = 1e-3, 0.1  # a rounding can tip a ReLU, and so change its gradient
+_log = logging.getLogger(__name__)
 
 
 class _Depthwise(torch.autograd.Function):
-    """At stride 1, the way back is the same convolution with its kernel turned round."""
+    """At stride 1, the backward pass is the same convolution with its kernel flipped."""
 
     @staticmethod
     def forward(context: Any, clips: Tensor, layer: "QuickConv") -> Tensor:
         context.layer = layer
-        return layer.whole(clips, layer.weight, layer.bias)
+        return layer.conv3d(clips, layer.weight, layer.bias)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return context.layer.whole(gradients[0], context.layer.weight.flip(2, 3, 4), None), None
+        return context.layer.conv3d(gradients[0], context.layer.weight.flip(2, 3, 4), None), None
 
 
 class QuickConv(nn.Module):
-    """An `nn.Conv3d` as a product of matrices or a 2-D convolution, where it is one."""
+    """An `nn.Conv3d` that runs as a matrix product or a 2-D convolution, if its kernel allows."""
 
     weight: Tensor
     bias: Tensor | None
@@ -64,22 +67,22 @@ class QuickConv(nn.Module):
         if not any(self._mixes) and self._groups == 1:
             return functional.linear(frames, self.weight.flatten(1), self.bias).movedim(-1, 1)
         if not self._mixes[0]:
-            made: Tensor = self._flat(frames.flatten(0, 1), self.weight[:, :, 0], slice(1, 3))
+            made: Tensor = self._conv2d(frames.flatten(0, 1), self.weight[:, :, 0], slice(1, 3))
             return torch.unflatten(made, 0, (len(clips), -1)).movedim(-1, 1)
         if not any(self._mixes[1:]):
-            made = self._flat(frames.flatten(2, 3), self.weight[..., 0], slice(0, 2))
+            made = self._conv2d(frames.flatten(2, 3), self.weight[..., 0], slice(0, 2))
             return torch.unflatten(made, 2, clips.shape[3:]).movedim(-1, 1)
         if self._is_depthwise:
             result: Tensor = _Depthwise.apply(clips, self)
             return result
-        return self.whole(clips, self.weight, self.bias)
+        return self.conv3d(clips, self.weight, self.bias)
 
-    def whole(self, clips: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def conv3d(self, clips: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         clips = clips.contiguous(memory_format=torch.channels_last_3d)
         settings = self._stride, self._padding, self._dilation
         return functional.conv3d(clips, weight, bias, *settings, self._groups)
 
-    def _flat(self, images: Tensor, weight: Tensor, axes: slice) -> Tensor:
+    def _conv2d(self, images: Tensor, weight: Tensor, axes: slice) -> Tensor:
         settings = self._stride[axes], self._padding[axes], self._dilation[axes]
         made = functional.conv2d(images.movedim(-1, 1), weight, self.bias, *settings, self._groups)
         return made.movedim(1, -1)
@@ -87,12 +90,13 @@ class QuickConv(nn.Module):
 
 @lru_cache(maxsize=1)
 def quick_copy(network: Network) -> Network:
-    """The network itself, unless the copy gives its logits and its gradient.
+    """A faster copy of the network, if that gives the same logits and the same gradient.
 
-    A model's own code may rely on a layer's class or on how a tensor lies in memory.
+    Otherwise it returns the network itself, and logs why. A copy can differ because a model's own
+    code may rely on a layer's class, or on how a tensor lies in memory.
     """
     cuda = network.device.type == "cuda"
-    if not cuda and not any(map(_is_ordinary, network.modules())):
+    if not cuda and not any(map(_is_plain_conv, network.modules())):
         return network
     clip = torch.tensor(moving_scene(network.card.clip, 0)[None]).float()
     clip += torch.rand(clip.shape, generator=torch.Generator().manual_seed(0))  # so none tie
@@ -102,15 +106,20 @@ def quick_copy(network: Network) -> Network:
             if cuda:  # recorded on another clip than it is checked on
                 quick = replayed_copy(network, 255 - clip)
             else:
-                quick = _rewritten(copy.deepcopy(network), clip)
-            answers = zip(_respond(quick, clip), _respond(network, clip), strict=True)
-            errors = [(ours - theirs).norm() / theirs.norm() for ours, theirs in answers]
-    except Exception:  # the user's code may raise anything
-        return network
-    return quick if errors[0] <= _SAME_LOGITS and errors[1] <= _SAME_GRADIENT else network
+                quick = _rewrite_layers(copy.deepcopy(network), clip)
+            found, expected = _logits_and_gradient(quick, clip), _logits_and_gradient(network, clip)
+            errors = [(a - b).norm() / b.norm() for a, b in zip(found, expected, strict=True)]
+    except Exception as error:  # the user's code may raise anything
+        reason = f"trying it raised {type(error).__name__}: {cause_of(error, 150)}"
+    else:
+        if errors[0] <= _SAME_LOGITS and errors[1] <= _SAME_GRADIENT:
+            return quick
+        reason = f"its {'gradient' if errors[0] <= _SAME_LOGITS else 'logits'} didn't match"
+    _log.info("gradients come from the model as it is, and not from a faster copy: %s", reason)
+    return network
 
 
-def _is_ordinary(layer: nn.Module) -> TypeGuard[Convolution]:
+def _is_plain_conv(layer: nn.Module) -> TypeGuard[Convolution]:
     return (
         type(layer) in (nn.Conv2d, nn.Conv3d)
         and layer.padding_mode == "zeros"
@@ -118,59 +127,59 @@ def _is_ordinary(layer: nn.Module) -> TypeGuard[Convolution]:
     )
 
 
-def _rewritten(network: Network, clip: Tensor) -> Network:
+def _rewrite_layers(network: Network, clip: Tensor) -> Network:
     swaps: dict[nn.Module, nn.Module] = {}
-    for layer, norm in _normalised_layers(network, clip).items():
-        swaps |= {layer: _quicker(fuse_conv_bn_eval(layer, norm)), norm: _rest_of(norm)}
+    for layer, norm in _conv_norm_pairs(network, clip).items():
+        swaps |= {layer: _faster_conv(fuse_conv_bn_eval(layer, norm)), norm: _activation_in(norm)}
     for parent in list(network.modules()):
         for name, child in parent.named_children():
             if child in swaps:
                 setattr(parent, name, swaps[child])
-            elif _is_ordinary(child):
-                setattr(parent, name, _quicker(child))
+            elif _is_plain_conv(child):
+                setattr(parent, name, _faster_conv(child))
             elif type(child).__module__ == "pytorchvideo.layers.swish":
                 setattr(parent, name, nn.SiLU())
-            elif type(child) is nn.ReLU:  # in place on a view, its way back copies everything
+            elif type(child) is nn.ReLU:  # in place on a view, its backward pass copies everything
                 child.inplace = False
     return network
 
 
-def _quicker(layer: Convolution) -> nn.Module:
+def _faster_conv(layer: Convolution) -> nn.Module:
     if isinstance(layer, nn.Conv3d):
         return QuickConv(layer)
     layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
     return layer
 
 
-def _rest_of(norm: Norm) -> nn.Module:
-    """timm's batch norms hold their activations."""
+def _activation_in(norm: Norm) -> nn.Module:
+    """What remains of a batch norm once it is folded: timm's hold their activation."""
     return nn.Sequential(*norm.children())
 
 
-def _normalised_layers(network: Network, clip: Tensor) -> dict[Convolution, Norm]:
+def _conv_norm_pairs(network: Network, clip: Tensor) -> dict[Convolution, Norm]:
     """Each convolution whose result goes straight to a batch norm, where both run just once."""
     calls: list[tuple[nn.Module, bool]] = []
     latest: list[object] = [None]
 
-    def note(layer: nn.Module, inputs: tuple[object, ...], output: object) -> None:
+    def record(layer: nn.Module, inputs: tuple[object, ...], output: object) -> None:
         calls.append((layer, bool(inputs) and inputs[0] is latest[0]))
         latest[0] = output
 
-    layers = (one for one in network.modules() if isinstance(one, Convolution | Norm))
+    layers = (part for part in network.modules() if isinstance(part, Convolution | Norm))
     with ExitStack() as hooks, torch.no_grad():
         for layer in layers:
-            hooks.enter_context(layer.register_forward_hook(note))
+            hooks.enter_context(layer.register_forward_hook(record))
         network(clip)
     runs = Counter(layer for layer, _ in calls)
     return {
         layer: norm
         for (layer, _), (norm, follows) in pairwise(calls)
         if follows and runs[layer] == runs[norm] == 1
-        if _is_ordinary(layer) and isinstance(norm, Norm) and norm.running_var is not None
+        if _is_plain_conv(layer) and isinstance(norm, Norm) and norm.running_var is not None
     }
 
 
-def _respond(network: Network, clip: Tensor) -> tuple[Tensor, Tensor]:
+def _logits_and_gradient(network: Network, clip: Tensor) -> tuple[Tensor, Tensor]:
     clip = clip.detach().requires_grad_()
     logits = network(clip)[0]
     return logits.detach(), torch.autograd.grad(logits[0] - logits[1:].mean(), clip)[0]

@@ -15,18 +15,20 @@ from cabinbench.models.network import Network
 
 
 class _Recording:
+    """The two CUDA graphs. `holder` marks the forward pass whose activations they now hold."""
+
     def __init__(self, body: nn.Module, example: Tensor) -> None:
         self.input, self.holder = example.detach().clone().requires_grad_(), object()
         self.forward, self.backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
-            _rehearse(body, self.input)
+            _warm_up(body, self.input)
         with torch.cuda.graph(self.forward, stream=stream, capture_error_mode="thread_local"):
             logits = body(self.input)
-        self.logits, self.pull = logits.detach(), torch.zeros_like(logits)
+        self.logits, self.logits_gradient = logits.detach(), torch.zeros_like(logits)
         with torch.cuda.graph(self.backward, self.forward.pool(), stream, "thread_local"):
-            (self.gradient,) = torch.autograd.grad(logits, self.input, self.pull)
+            (self.gradient,) = torch.autograd.grad(logits, self.input, self.logits_gradient)
 
     def run(self, values: Tensor, holder: object) -> None:
         self.input.data.copy_(values)
@@ -34,8 +36,8 @@ class _Recording:
         self.holder = holder
 
 
-def _rehearse(body: nn.Module, example: Tensor) -> None:
-    """Raises if the model reads a value back, to branch on it say, which no recording can do."""
+def _warm_up(body: nn.Module, example: Tensor) -> None:
+    """Raise if the model reads a value back to the CPU, which a CUDA graph can't do."""
     torch.autograd.grad(body(example).sum(), example)  # libraries set themselves up
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -60,7 +62,7 @@ class _Replay(torch.autograd.Function):
         recording = context.recording
         if recording.holder is not context.token:  # another pass has overwritten the layers' values
             recording.run(*context.saved_tensors, context.token)
-        recording.pull.copy_(gradients[0])
+        recording.logits_gradient.copy_(gradients[0])
         recording.backward.replay()
         recording.holder = None
         return recording.gradient.clone(), None
@@ -78,7 +80,7 @@ class _Replayed(nn.Module):
 
 
 def replayed_copy(network: Network, clip: Tensor) -> Network:
-    """It takes only batches of `clip`'s shape."""
+    """A copy that replays CUDA graphs. It takes only batches of `clip`'s shape."""
     quick = copy.deepcopy(network)
     quick.add_module("body", _Replayed(quick.body, quick.model_input(clip)))
     return quick

@@ -1,13 +1,10 @@
 """Building an architecture by name. Each takes (N, 3, T, H, W) of any size, and gives logits."""
 
 import warnings
-from collections.abc import Callable
-from functools import partial
 
 from torch import nn
 
 from cabinbench.core.extras import require
-from cabinbench.core.model.architectures import DEFAULT_BACKBONE
 from cabinbench.models.architectures.lrcn import Lrcn
 from cabinbench.models.architectures.resnext import ResNeXt3d
 
@@ -29,26 +26,17 @@ def _from_pytorchvideo(name: str, classes: int) -> nn.Module:
     return model
 
 
-_BUILDERS: dict[str, Callable[[int], nn.Module]] = {
-    "x3d-xs": partial(_from_pytorchvideo, "x3d_xs"),
-    "x3d-s": partial(_from_pytorchvideo, "x3d_s"),
-    "x3d-m": partial(_from_pytorchvideo, "x3d_m"),
-    "c2d": partial(_from_pytorchvideo, "c2d_r50"),
-    "i3d": partial(_from_pytorchvideo, "i3d_r50"),
-    "slow": partial(_from_pytorchvideo, "slow_r50"),
-    "c3d": ResNeXt3d,
-}
-
-
 def build_architecture(name: str, classes: int, backbone: str | None = None) -> nn.Module:
-    """With random weights."""
+    """Build one of `ARCHITECTURES`, with random weights."""
     if name == "lrcn":
-        return Lrcn(classes, backbone or DEFAULT_BACKBONE)
-    return _BUILDERS[name](classes)
+        return Lrcn(classes, backbone or "inception_v3")
+    if name == "c3d":
+        return ResNeXt3d(classes)
+    return _from_pytorchvideo(name.replace("-", "_") if "x3d" in name else f"{name}_r50", classes)
 
 
 def stages_of(model: nn.Module) -> list[nn.Module]:
-    """What can be frozen, from the input on. The head is not among them."""
+    """The parts that can be frozen, in order from the input. The head is not among them."""
     if isinstance(model, Lrcn):
         return [model.backbone]
     if isinstance(model, ResNeXt3d):

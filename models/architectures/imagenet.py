@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from cabinbench.core.errors import InputError, cause_of
 from cabinbench.core.extras import require
+from cabinbench.core.model.description import InputFormat
 from cabinbench.models.architectures import stages_of
 from cabinbench.models.architectures.lrcn import Lrcn
 
@@ -24,8 +25,7 @@ class ImageNetwork:
     backbone: str
     """Its architecture, as timm names it."""
     tensors: dict[str, Tensor]
-    mean: tuple[float, float, float]
-    std: tuple[float, float, float]
+    form: InputFormat
 
 
 def download(hub_name: str) -> ImageNetwork:
@@ -37,11 +37,14 @@ def download(hub_name: str) -> ImageNetwork:
     except Exception as error:  # the hub's client has many of its own
         raise InputError(f"--init {hub_name} can't be downloaded: {cause_of(error, 150)}") from None
     facts = vars(model)["pretrained_cfg"]
-    return ImageNetwork(facts["architecture"], model.state_dict(), facts["mean"], facts["std"])
+    form = InputFormat(layout="NCTHW", mean=facts["mean"], std=facts["std"])
+    return ImageNetwork(facts["architecture"], model.state_dict(), form)
 
 
 def start_from(image: ImageNetwork, model: nn.Module, name: str) -> None:
-    """A kernel's weights go into its middle frame, so the network starts as the image one."""
+    """Copy each 2-D kernel into the middle frame of its 3-D one, so that the video network starts
+    with the image network's answers.
+    """
     if isinstance(model, Lrcn):
         model.backbone.load_state_dict(image.tensors)
         return

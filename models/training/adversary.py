@@ -1,4 +1,4 @@
-"""The attack inside adversarial training. It needs speed on a batch, not the best on each clip."""
+"""The attack inside adversarial training: PGD on a whole batch, with no early stop."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,16 +10,20 @@ from torch import Tensor, nn
 @dataclass(frozen=True)
 class Adversary:
     eps: float
+    """The budget, in grey levels."""
     steps: int
     clean_share: float
-    """Of the loss: a half for FGSM (Goodfellow et al., 2015), none for PGD (Madry et al., 2018)."""
+    """The share of the loss that is taken on clean clips: a half for FGSM (Goodfellow et al.,
+    2015), and none for PGD (Madry et al., 2018)."""
 
     def attack(
         self, logits_of: Callable[[Tensor], Tensor], clean: Tensor, labels: Tensor
     ) -> Tensor:
-        """From a random start, without which one step teaches a model to mask its gradient."""
+        """The start is random, or a single step would teach the model to mask its gradient."""
         low, high = (clean - self.eps).clamp(min=0), (clean + self.eps).clamp(max=255)
-        position = (clean + torch.empty_like(clean).uniform_(-self.eps, self.eps)).clamp(low, high)
+        # The noise is drawn channels first. Another order would change every seed's training.
+        noise = clean.new_empty(clean.movedim(-1, 1).shape).uniform_(-self.eps, self.eps)
+        position = (clean + noise.movedim(1, -1)).clamp(low, high)
         step = self.eps * min(1.25, 2.5 / self.steps)
         for _ in range(self.steps):
             loss = nn.functional.cross_entropy(logits_of(position.requires_grad_()), labels)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,26 +17,31 @@ from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import InputError, cause_of
 from cabinbench.core.reading import read_stored
 from cabinbench.core.writing import check_free, whole_file, write_text
-from cabinbench.models.training.trainer import Measured, Trainer
+from cabinbench.models.training.trainer import EpochScore, Trainer
 
 FORMAT = 1
 RECORD, CHECKPOINT, WEIGHTS = "training.json", "checkpoint.pt", "weights.safetensors"
+_log = logging.getLogger(__name__)
 
 
 class Epoch(BaseModel):
     number: int
-    train: Measured
-    val: Measured
+    train: EpochScore
+    val: EpochScore
 
 
 class Training(BaseModel):
+    """What `train` returns, and stores as `training.json`."""
+
     format: int = FORMAT
     settings: dict[str, Any]
-    """A training goes on only if these are the same."""
+    """A training is resumed only if these are the same."""
     clips: dict[str, int]
+    """How many each split has."""
     device: str
     kept_by: Literal["loss", "accuracy"] = "loss"
-    """Under attack, the loss rises with confidence even while accuracy improves."""
+    """What chooses the best epoch. Under attack, the loss rises with confidence even while
+    accuracy improves."""
     epochs: list[Epoch] = []
 
     @property
@@ -51,7 +57,7 @@ class TrainingFolder:
         self._best: dict[str, Tensor] = {}
 
     def resume(self, training: Training, trainer: Trainer) -> None:
-        """Brings both up to the last whole epoch that the folder holds."""
+        """Bring the record and the trainer up to the last whole epoch that the folder holds."""
         if (self.path / RECORD).is_file():
             earlier = read_stored(self.path / RECORD, Training, newest_format=FORMAT)
             changed = [k for k, v in training.settings.items() if earlier.settings.get(k) != v]
@@ -66,7 +72,7 @@ class TrainingFolder:
                 self._load(training, trainer)
         write_text(self.path / RECORD, training.model_dump_json(indent=2) + "\n")
 
-    def keep(self, training: Training, trainer: Trainer) -> None:
+    def save_checkpoint(self, training: Training, trainer: Trainer) -> None:
         """The checkpoint holds everything, so a stop between two files loses nothing."""
         weights = trainer.module.state_dict()
         if training.best is training.epochs[-1]:
@@ -80,24 +86,28 @@ class TrainingFolder:
             torch.save(state | {"epochs": [epoch.model_dump() for epoch in training.epochs]}, file)
         write_text(self.path / RECORD, training.model_dump_json(indent=2) + "\n")
 
-    def finish(
+    def write_model(
         self, training: Training, description: dict[str, Any], entries: Sequence[ClipEntry]
     ) -> None:
+        """Write the best weights and the curves. A `model.yaml` or `clips.csv` that is there
+        already is kept, since the user may have edited it.
+        """
         from safetensors.torch import save
 
         with whole_file(self.path / WEIGHTS) as draft:
             draft.write_bytes(save(self._best))  # its own writer lets only the owner read the file
         with whole_file(self.path / "curves.png") as draft:
             _plot(training, draft)
-        texts = {
-            "model.yaml": yaml.safe_dump(
-                description, sort_keys=False, default_flow_style=None, allow_unicode=True
-            ),
-            "clips.csv": self._clip_list(entries),
-        }
-        for name, text in texts.items():
-            if not (self.path / name).exists():  # the user may have edited it since
-                write_text(self.path / name, text)
+        model, clip_list = self.path / "model.yaml", self.path / "clips.csv"
+        text = yaml.safe_dump(
+            description, sort_keys=False, default_flow_style=None, allow_unicode=True
+        )
+        if not model.exists():
+            write_text(model, text)
+        elif "alarm" in description and model.read_bytes() != text.encode():
+            _log.warning("%s is kept as it is, and so --alarm doesn't change it", model)
+        if not clip_list.exists():
+            write_text(clip_list, self._clip_list(entries))
 
     def _load(self, training: Training, trainer: Trainer) -> None:
         try:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
@@ -22,40 +22,45 @@ MAX_ZOOM = 1.25
 
 
 @dataclass(frozen=True)
-class Example:
+class TrainingVideo:
     entry: ClipEntry
     timeline: Timeline
 
 
-def batches_of(examples: Sequence[Example], size: int, seed: object = None) -> list[list[Example]]:
-    """Shuffled if there is a seed. Sizes are evened out, as batch norm can't take one clip."""
-    ordered = sorted(
-        examples, key=lambda e: e.entry.id if seed is None else hash_json([seed, e.entry.id])
-    )
+def batches_of(
+    videos: Sequence[TrainingVideo], size: int, seed: object = None
+) -> list[list[TrainingVideo]]:
+    """Divide videos into batches, shuffled if there is a `seed`. The sizes are evened out, since
+    batch norm can't take a last batch of one clip.
+    """
+    ordered = sorted(videos, key=lambda video: video.entry.id)
+    if seed is not None:
+        ordered.sort(key=lambda video: hash_json([seed, video.entry.id]))
     count = min(math.ceil(len(ordered) / size), max(1, len(ordered) // 2))
     parts = np.array_split(np.arange(len(ordered)), count)
     return [[ordered[index] for index in part] for part in parts]
 
 
 def read_batches(
-    batches: Iterator[list[Example]], shape: ClipShape, seed: object = None
+    batches: Iterable[list[TrainingVideo]], shape: ClipShape, seed: object = None
 ) -> Iterator[Batch]:
-    """Randomly sampled if there is a seed, and by the clip rule if not."""
+    """Decode the batches. With a `seed` each clip is random, and without it is cut as
+    `evaluate` cuts it.
+    """
 
-    def read(example: Example) -> Clip:
+    def read(video: TrainingVideo) -> Clip:
         if seed is None:
-            return cut_clip(example.entry.file, example.timeline, shape)
-        rng = rng_for(seed, example.entry.id, "clip")
-        return random_clip(example, shape, rng)
+            return cut_clip(video.entry.file, video.timeline, shape)
+        return random_clip(video, shape, rng_for(seed, video.entry.id, "clip"))
 
     with ThreadPoolExecutor() as pool:
         for batch in batches:
-            yield np.stack(list(pool.map(read, batch))), [example.entry.label for example in batch]
+            yield np.stack(list(pool.map(read, batch))), [video.entry.label for video in batch]
 
 
-def random_clip(example: Example, shape: ClipShape, rng: np.random.Generator) -> Clip:
-    """Any window of the video, a little zoomed in, cut anywhere, and flipped half of the time."""
-    timeline = example.timeline
+def random_clip(video: TrainingVideo, shape: ClipShape, rng: np.random.Generator) -> Clip:
+    """Take any window of the video, zoom in a little, crop anywhere, and flip half of the time."""
+    timeline = video.timeline
     edges = timeline.edges_or_indices
     if shape.seconds is not None and edges[-1] - edges[0] > shape.seconds:
         span = Fraction(str(shape.seconds))
@@ -65,17 +70,13 @@ def random_clip(example: Example, shape: ClipShape, rng: np.random.Generator) ->
         part = (edges[-1] - edges[0]) / shape.frames
         first = edges[0] + part * Fraction(rng.random())
         indices = [bisect_right(edges, first + part * n) - 1 for n in range(shape.frames)]
-    zoom = rng.uniform(1, MAX_ZOOM)
-    width, height = (
-        round(zoom * side) for side in size_before_crop(shape, timeline.size_at(indices[0]).aspect)
-    )
-    top, left = (
-        int(rng.integers(height - shape.height + 1)),
-        int(rng.integers(width - shape.width + 1)),
-    )
+    zoom, aspect = rng.uniform(1, MAX_ZOOM), timeline.size_at(indices[0]).aspect
+    width, height = (round(zoom * side) for side in size_before_crop(shape, aspect))
+    top = int(rng.integers(height - shape.height + 1))
+    left = int(rng.integers(width - shape.width + 1))
     cut = {
         index: scale_and_cut(picture, shape, (width, height), top=top, left=left)
-        for index, picture in read_pictures(example.entry.file, timeline, set(indices))
+        for index, picture in read_pictures(video.entry.file, timeline, set(indices))
     }
     clip = np.stack([cut[index] for index in indices])
     return np.asarray(clip[:, :, :: rng.choice([-1, 1])], np.uint8)

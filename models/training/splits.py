@@ -1,13 +1,13 @@
-"""Dividing labelled clips so that no source is on two sides."""
+"""Dividing labelled clips into splits, so that no group is in two of them."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set, splits_in
+from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set, splits_in, with_hashes
 from cabinbench.core.errors import InputError, some_of
 from cabinbench.core.hashes import hash_json
 from cabinbench.core.options import DataOptions
@@ -18,45 +18,41 @@ _log = logging.getLogger(__name__)
 
 
 def load_for_training(
-    data: Path,
-    *,
-    seed: int,
-    fps: float | None = None,
-    track: int | None = None,
-    skip_missing: bool = False,
+    data: Path, options: DataOptions, *, seed: int
 ) -> tuple[tuple[str, ...], list[ClipEntry]]:
-    """The labels in alphabetical order, and every clip with its split. What is missing of `val`
-    and `test` is made here: both if the data has no splits, and only `val` if it has.
+    """The labels in alphabetical order, and every clip with its split and its file's hash.
+
+    Data with no `val` split gets one from `train`. Data with no splits at all gets a `test` too.
     """
     present = splits_in(data) if data.exists() else set()
     if present and "train" not in present:
         raise InputError(f"{data} has the splits {some_of(sorted(present))}, and none is 'train'")
     chosen = sorted(present) if present else [None]
     missing: set[str] = set()
-    options: DataOptions = {"fps": fps, "track": track, "skip_missing": skip_missing}
     load = partial(load_clip_set, data, options=options, on_missing=missing.update)
     names = {entry.label_name for split in chosen for entry in load(None, split=split)}
     if missing:
         _log.warning(
             "%s: missing videos left out: %d (%s)", data, len(missing), some_of(sorted(missing), 3)
         )
-    labels = tuple(
-        sorted({name.casefold(): name for name in sorted(names)}.values(), key=str.casefold)
-    )
+    spellings = {name.casefold(): name for name in sorted(names)}
+    labels = tuple(spellings[key] for key in sorted(spellings))
     if len(labels) < 2 or "" in labels:
         raise InputError(f"{data} needs two classes or more, with every clip in one")
     entries = [entry for split in chosen for entry in load(labels, split=split)]
     if not present:
-        entries = _carve([replace(entry, split="train") for entry in entries], "test", seed, data)
+        entries = _set_aside([replace(e, split="train") for e in entries], "test", seed, data)
     if "val" not in present:
-        entries = _carve(entries, "val", seed, data)
+        entries = _set_aside(entries, "val", seed, data)
     for label in set(labels) - {entry.label_name for entry in entries if entry.split == "train"}:
         raise InputError(f"{data} has no clip of '{label}' to train on")
+    entries = with_hashes(entries)
+    _check_no_leak(entries, data)
     return labels, entries
 
 
-def check_no_leak(entries: Sequence[ClipEntry], data: Path) -> None:
-    """A source on two sides lets a model score by its background."""
+def _check_no_leak(entries: Sequence[ClipEntry], data: Path) -> None:
+    """Refuse a group or a file that is in two splits: a model could score by its background."""
     for key, what in (("group", "groups"), ("file_hash", "copies of one file")):
         sharing = defaultdict(list)
         for entry in entries:
@@ -69,16 +65,17 @@ def check_no_leak(entries: Sequence[ClipEntry], data: Path) -> None:
             )
 
 
-def _carve(entries: list[ClipEntry], name: str, seed: int, data: Path) -> list[ClipEntry]:
-    """Moves whole groups out of `train`: of some seeded tries, the one nearest to the wanted
-    share of every class.
+def _set_aside(entries: list[ClipEntry], name: str, seed: int, data: Path) -> list[ClipEntry]:
+    """Move whole groups from `train` to the split `name`. Several seeded orders of the groups
+    are tried, and the one that comes nearest to `HELD_OUT` of every class is kept.
     """
-    counts: dict[str, defaultdict[int, int]] = {}
-    totals: defaultdict[int, int] = defaultdict(int)
-    for entry in entries:
-        if entry.split == "train":
-            counts.setdefault(entry.group, defaultdict(int))[entry.label] += 1
-            totals[entry.label] += 1
+    train = [entry for entry in entries if entry.split == "train"]
+    totals, counts = (
+        Counter(entry.label for entry in train),
+        defaultdict[str, Counter[int]](Counter),
+    )
+    for entry in train:
+        counts[entry.group][entry.label] += 1
 
     def attempt(number: int) -> tuple[float, set[str]]:
         taken, shares = set(), dict.fromkeys(totals, 0.0)

@@ -1,7 +1,6 @@
-"""One epoch of training, and one of validation."""
+"""One epoch of training or validation."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.description import InputFormat
 from cabinbench.core.protocols import Clips
+from cabinbench.models.network import ClipModel
 from cabinbench.models.pools import make_pools_repeatable
 from cabinbench.models.training.adversary import Adversary
 
@@ -17,17 +17,16 @@ Batch = tuple[Clips, list[int]]
 
 
 @dataclass(frozen=True)
-class Measured:
+class EpochScore:
     loss: float
     accuracy: float
 
 
-def _repeatable_kernels(*, cudnn: bool = True) -> AbstractContextManager[None]:
-    return torch.backends.cudnn.flags(enabled=cudnn, deterministic=True)
-
-
 class Trainer:
-    """Adam on cross-entropy, where `module` is. Frozen stages keep their batch statistics too."""
+    """Trains `module` with Adam on cross-entropy, on the device that the module is on.
+
+    The `frozen` stages keep their weights and their batch statistics.
+    """
 
     def __init__(
         self,
@@ -38,70 +37,51 @@ class Trainer:
         frozen: Sequence[nn.Module] = (),
         adversary: Adversary | None = None,
     ) -> None:
-        self.module, self._form, self._frozen, self._adversary = module, form, frozen, adversary
-        if next(module.parameters()).is_cuda:
+        self.module, self._frozen, self._adversary = module, frozen, adversary
+        self._model = ClipModel(module, form).to(next(module.parameters()).device)
+        if self._model.device.type == "cuda":
             make_pools_repeatable(module)
         for stage in frozen:
             stage.requires_grad_(False)
         learning = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        self.optimiser, self._device = torch.optim.Adam(learning, learning_rate), learning[0].device
-        self._offset, self._scale = map(self._tensor, form.offset_and_scale())
+        self.optimiser = torch.optim.Adam(learning, learning_rate)
 
-    def learn(self, batches: Iterable[Batch]) -> Measured:
-        with _repeatable_kernels():
-            return self._epoch(batches, learning=True)
-
-    def validate(self, batches: Iterable[Batch]) -> Measured:
-        """Under the same attack as the training, if there is one."""
-        with _repeatable_kernels():
-            return self._epoch(batches, learning=False)
-
-    def _epoch(self, batches: Iterable[Batch], *, learning: bool) -> Measured:
+    @torch.backends.cudnn.flags(enabled=True, deterministic=True)
+    def run_epoch(self, batches: Iterable[Batch], *, learn: bool = False) -> EpochScore:
+        """Measure the module on the batches, and with `learn` take a step on each. An adversary
+        attacks the batches either way.
+        """
         loss_sum, right, count = 0.0, 0.0, 0
         for clips, labels in batches:
-            pixels, targets = (
-                self._tensor(self._form.arrange(clips).copy()).float(),
-                self._tensor(labels),
-            )
+            pixels = torch.tensor(clips, device=self._model.device).float()
+            targets = torch.tensor(labels, device=self._model.device)
             versions = self._versions(pixels, targets)
-            self._set_mode(learning)
+            self.module.train(learn)
+            for stage in self._frozen:
+                stage.eval()
             self.optimiser.zero_grad()
             for share, version in versions:
-                with torch.set_grad_enabled(learning):
-                    logits = self._logits(version)
+                with torch.set_grad_enabled(learn):
+                    logits = self._model(version)
                     loss = share * nn.functional.cross_entropy(logits, targets)
                 if not loss.isfinite():
                     raise InputError("the loss became NaN; lower --learning-rate")
-                if learning:
+                if learn:
                     loss.backward()
                 loss_sum += loss.item() * len(labels)
                 right += share * int((logits.argmax(1) == targets).sum())
-            if learning:
+            if learn:
                 self.optimiser.step()
             count += len(labels)
         self.module.eval()
-        return Measured(loss_sum / count, right / count)
+        return EpochScore(loss_sum / count, right / count)
 
     def _versions(self, pixels: Tensor, targets: Tensor) -> list[tuple[float, Tensor]]:
-        """The batch as it is learnt from, each version with its share of the loss."""
+        """The clean batch, the attacked one or both, each with its share of the loss."""
         if self._adversary is None:
             return [(1, pixels)]
         self.module.eval()  # or the attack's own passes would move the batch statistics
-        # cuDNN's LSTM refuses gradients in eval mode.
-        recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.module.modules())
-        with _repeatable_kernels(cudnn=not recurrent):
-            attacked = self._adversary.attack(self._logits, pixels, targets)
+        with torch.backends.cudnn.flags(enabled=not self._model.is_recurrent, deterministic=True):
+            attacked = self._adversary.attack(self._model, pixels, targets)
         clean = self._adversary.clean_share
         return [(share, x) for share, x in ((clean, pixels), (1 - clean, attacked)) if share]
-
-    def _set_mode(self, learning: bool) -> None:
-        self.module.train(learning)
-        for stage in self._frozen:
-            stage.eval()
-
-    def _logits(self, pixels: Tensor) -> Tensor:
-        logits: Tensor = self.module((pixels - self._offset) * self._scale)
-        return logits
-
-    def _tensor(self, values: object) -> Tensor:
-        return torch.as_tensor(values, device=self._device)

@@ -8,7 +8,9 @@ import torch
 from cabinbench import workflows
 from cabinbench.core.errors import ExportError, InputError
 from cabinbench.core.model.bundle import load_bundle
-from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from cabinbench.core.model.outputs import model_input
+from cabinbench.engines.model_source import ModelSource
+from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend, open_session
 from tests import networks
 from tests.support import network_of, random_clips, snapshot, write_model
 
@@ -169,3 +171,20 @@ def test_a_damaged_bundle_is_never_used(tmp_path, cli, grey_clips, damage, cause
     damage(manifest)
     (tmp_path / "bundle/manifest.json").write_text(json.dumps(manifest))
     cli("predict", tmp_path / "bundle", grey_clips.parent / "calm/60.mkv").refused(cause)
+
+
+@pytest.mark.parametrize("channels", ["rgb", "bgr"])
+@pytest.mark.parametrize("layout", ["NCTHW", "NTCHW", "NTHWC"])
+def test_numpy_pytorch_and_the_graph_normalise_alike(tmp_path, layout, channels):
+    mean, std = [0.1, 0.4, 0.7], [0.2, 0.3, 0.5]
+    form = {"layout": layout, "channels": channels, "mean": mean, "std": std}
+    source, clips = ModelSource(write_model(tmp_path, "linear", input=form)), random_clips(2)
+    ordered = clips[..., ::-1] if channels == "bgr" else clips
+    wanted = np.einsum(f"NTHWC->{layout}", (ordered / 255 - mean) / std)
+    graph = onnx.load_from_string(source.bundle.files["model-fp32.onnx"])
+    graph.graph.output.append(onnx.helper.make_empty_tensor_value_info("model/input"))
+    (in_graph,) = open_session(graph.SerializeToString()).run(["model/input"], {"clips": clips})
+    in_torch = source.network.model_input(torch.tensor(clips).float())
+    assert in_torch.is_contiguous()
+    for found in (model_input(clips, source.model.input), in_torch.numpy(), in_graph):
+        np.testing.assert_allclose(found, wanted, atol=1e-5)

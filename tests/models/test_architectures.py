@@ -64,8 +64,8 @@ def test_a_kinetics_checkpoint_loads_unchanged_and_gives_pytorchvideos_answers(t
 
     theirs = getattr(hub, hub_name)().eval()
     torch.save({"model_state": theirs.state_dict()}, tmp_path / "K400.pyth")
-    usual = ARCHITECTURES[hub_name.removesuffix("_r50").replace("_", "-")]
-    shape = ClipShape(frames=usual.frames, height=usual.side, width=usual.side)
+    frames, side = ARCHITECTURES[hub_name.removesuffix("_r50").replace("_", "-")]
+    shape = ClipShape(frames=frames, height=side, width=side)
     source = {"architecture": hub_name, "weights": "K400.pyth"}
     labels = [f"action {number}" for number in range(400)]
     model = write_model(tmp_path, source=source, clip=shape.model_dump(), labels=labels, alarm="")

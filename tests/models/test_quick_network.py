@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import torch
 from torch import nn
@@ -36,7 +38,7 @@ def test_the_copy_has_no_batch_norm_and_leaves_the_network_alone(tmp_path):
     assert network.fingerprint() == before
 
 
-def test_a_model_that_the_copy_would_change_is_attacked_as_it_is(tmp_path):
+def test_a_model_that_the_copy_would_change_is_attacked_as_it_is(tmp_path, caplog):
     class Branching(nn.Module):
         def __init__(self, layers):
             super().__init__()
@@ -49,7 +51,20 @@ def test_a_model_that_the_copy_would_change_is_attacked_as_it_is(tmp_path):
     network = network_of(tmp_path, "conv")
     network.body.module[1].weight.fill_(3)
     network.body.module = Branching(network.body.module)
+    caplog.set_level("INFO", "cabinbench")
+    assert quick_copy(network) is quick_copy(network) is network
+    (said,) = caplog.messages
+    assert said.endswith("not from a faster copy: its logits didn't match")
+
+
+def test_a_copy_that_fails_says_why_and_a_model_with_no_convolution_says_nothing(tmp_path, caplog):
+    caplog.set_level("INFO", "cabinbench")
+    network = network_of(tmp_path, "linear")
+    assert (quick_copy(network), caplog.messages) == (network, [])
+    network = network_of(tmp_path, "conv")
+    network.body.module.lock = threading.Lock()
     assert quick_copy(network) is network
+    assert "raised TypeError: cannot pickle" in caplog.text
 
 
 def test_a_network_of_frames_keeps_its_activations_when_its_norms_are_folded(tmp_path):

@@ -14,9 +14,9 @@ from cabinbench.core.video.reader import read_timeline
 from cabinbench.models.architectures import build_architecture
 from cabinbench.models.training.adversary import Adversary
 from cabinbench.models.training.folder import Epoch, Training
-from cabinbench.models.training.sampling import Example, random_clip
+from cabinbench.models.training.sampling import TrainingVideo, random_clip
 from cabinbench.models.training.splits import load_for_training
-from cabinbench.models.training.trainer import Measured, Trainer
+from cabinbench.models.training.trainer import EpochScore, Trainer
 from tests import networks
 from tests.core.video.test_tracks import write_tracks
 from tests.footage import picture, write_frames
@@ -55,6 +55,13 @@ def test_it_learns_and_its_model_is_ready_to_evaluate(cli, cabins, tmp_path):
     }
     assert judged["val"].conditions[0].accuracy == kept.val.accuracy
     assert (judged["test"].conditions[0].accuracy, judged["test"].model.alarm) == (1, "fight")
+
+
+def test_a_resumed_training_says_that_another_alarm_is_not_written(cli, cabins, tmp_path):
+    command = ["train", cabins, *OPTIONS, "--epochs", 1, "--out", tmp_path, "--alarm"]
+    said = [cli(*command, alarm).err for alarm in ("fight", "fight", "calm")]
+    assert ["--alarm doesn't change it" in text for text in said] == [False, False, True]
+    assert "alarm: fight" in (tmp_path / "model.yaml").read_text()
 
 
 def test_it_takes_a_track_and_goes_on_without_missing_videos(cli, tmp_path):
@@ -108,7 +115,7 @@ def test_fine_tuning_keeps_frozen_stages_and_replaces_the_classifier(cabins, tmp
 
 @pytest.mark.parametrize("seed", range(5))
 def test_made_splits_keep_groups_whole_and_have_every_class(cabins, seed):
-    _, entries = load_for_training(cabins, seed=seed)
+    _, entries = load_for_training(cabins, {}, seed=seed)
     assert len({(entry.group, entry.split) for entry in entries}) == 12
     counts = Counter((entry.split, entry.label) for entry in entries)
     assert [counts[split, label] for split in ("train", "val", "test") for label in (0, 1)] == [
@@ -159,7 +166,7 @@ def test_sampling_moves_the_window_keeps_its_spacing_and_flips(tmp_path):
     for frame in frames:
         frame[:, :20, 0] = 255
     video = write_frames(tmp_path / "v.mkv", frames)
-    example = Example(ClipEntry("a", "a", video, 0, "a", "train"), read_timeline(video))
+    example = TrainingVideo(ClipEntry("a", "a", video, 0, "a", "train"), read_timeline(video))
     shape, rng = ClipShape(frames=5, height=16, width=20, seconds=1), np.random.default_rng(0)
     clips = np.array([random_clip(example, shape, rng) for _ in range(30)], int)
     assert (np.diff(clips[:, :, 0, 0, 1]) == 5).all()
@@ -185,10 +192,11 @@ def test_adversarial_training_gives_up_a_feature_that_an_attack_can_flip(adversa
     def accuracy_under_attack(trained_against):
         torch.manual_seed(0)
         model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(1200, 2, bias=False))
-        Trainer(model, form, learning_rate=0.01, adversary=trained_against).learn([batch] * 60)
+        trainer = Trainer(model, form, learning_rate=0.01, adversary=trained_against)
+        trainer.run_epoch([batch] * 60, learn=True)
         return (
             Trainer(model, form, learning_rate=1, adversary=Adversary(4, 10, 0))
-            .validate([batch])
+            .run_epoch([batch])
             .accuracy
         )
 
@@ -196,7 +204,7 @@ def test_adversarial_training_gives_up_a_feature_that_an_attack_can_flip(adversa
 
 
 def test_under_attack_the_epoch_is_kept_by_accuracy():
-    scores = [Measured(0.7, 0.1), Measured(1.5, 0.4), Measured(1.2, 0.4)]
+    scores = [EpochScore(0.7, 0.1), EpochScore(1.5, 0.4), EpochScore(1.2, 0.4)]
     epochs = [Epoch(number=n, train=found, val=found) for n, found in enumerate(scores, start=1)]
     kept = [
         Training(settings={}, clips={}, device="", epochs=epochs, kept_by=by).best

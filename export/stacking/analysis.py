@@ -1,4 +1,7 @@
-"""Which nodes of a graph can work on stacked frames, and at what pitch."""
+"""Which nodes of a graph can work on stacked frames, and at what pitch.
+
+The pitch is the number of rows from the top of one frame to the top of the next.
+"""
 
 import math
 from collections import Counter
@@ -7,9 +10,15 @@ from typing import Any
 
 import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper, shape_inference
+from onnx import TensorProto, numpy_helper, shape_inference
 
-from cabinbench.export.graphs import STANDARD, dims_of, names_read_by
+from cabinbench.export.graphs import (
+    STANDARD,
+    attributes_of,
+    constant_tensors,
+    dims_of,
+    names_read_by,
+)
 
 CHANNEL_BLOCK = 16
 _WASTE = 1.04  # more rows than this cost more than changing the pitch later
@@ -34,15 +43,18 @@ class Volume:
 
 @dataclass(frozen=True)
 class Convolution:
-    """One that keeps every frame. Pairs are down and across."""
+    """A 3-D convolution that keeps every frame. The lists are its ONNX attributes."""
 
     weights: NDArray[Any]
     bias: NDArray[Any] | None
     groups: int
-    strides: tuple[int, int]
-    dilations: tuple[int, int, int]
-    rows_padded: int
-    columns_padded: tuple[int, int]
+    strides: list[int]
+    dilations: list[int]
+    pads: list[int]
+
+    @property
+    def rows_padded(self) -> int:
+        return self.pads[1]
 
     @property
     def is_depthwise(self) -> bool:
@@ -50,14 +62,14 @@ class Convolution:
 
 
 @dataclass(frozen=True)
-class Need:
-    """What a tensor's readers ask of its pitch, the rows from one frame's top to the next's."""
+class PitchNeed:
+    """The pitches that suit a tensor's readers: at least `least`, and a multiple of `multiple`."""
 
     least: int = 1
     multiple: int = 1
 
-    def with_also(self, other: "Need") -> "Need":
-        return Need(max(self.least, other.least), math.lcm(self.multiple, other.multiple))
+    def combine(self, other: "PitchNeed") -> "PitchNeed":
+        return PitchNeed(max(self.least, other.least), math.lcm(self.multiple, other.multiple))
 
     @property
     def pitch(self) -> int:
@@ -67,41 +79,35 @@ class Need:
         return pitch >= self.least and pitch % self.multiple == 0
 
 
-class Survey:
+class GraphAnalysis:
+    """What the rewrite needs to know about a graph before it changes any node."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
         self.nodes = list(model.graph.node)
-        self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._constants = constant_tensors(model.graph)
         for node in self.nodes:
-            if node.op_type == "Constant" and node.attribute[0].name == "value":
-                self._constants[node.output[0]] = node.attribute[0].t
-            elif node.op_type == "Identity" and node.input[0] in self._constants:
+            if node.op_type == "Identity" and node.input[0] in self._constants:
                 self._constants[node.output[0]] = self._constants[node.input[0]]
-        values = shape_inference.infer_shapes(model, data_prop=True).graph.value_info
-        self.volumes = {
-            value.name: Volume(*filter(None, dims[1:]))
-            for value in values
-            if len(dims := dims_of(value)) == 5
-            and all(dims[1:])
-            and value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
-            and value.name not in self._constants
-        }
-        self.batches = {
-            value.name: value.type.tensor_type.shape.dim[0].dim_param or None
-            for value in values
-            if value.name in self.volumes
-        }
+        self.volumes: dict[str, Volume] = {}
+        self.batches: dict[str, str | None] = {}
+        for value in shape_inference.infer_shapes(model, data_prop=True).graph.value_info:
+            sizes, tensor = dims_of(value)[1:], value.type.tensor_type
+            is_data = tensor.elem_type == TensorProto.FLOAT and value.name not in self._constants
+            if is_data and len(sizes) == 4 and all(sizes):
+                self.volumes[value.name] = Volume(*filter(None, sizes))
+                self.batches[value.name] = tensor.shape.dim[0].dim_param or None
         self.convolutions = {
             node.output[0]: found for node in self.nodes if (found := self._convolution(node))
         }
         self.sinking, self.marking = self._plan_zeroing()
-        self.needs = {name: Need(volume.height) for name, volume in self.volumes.items()}
+        self.needs = {name: PitchNeed(volume.height) for name, volume in self.volumes.items()}
         self._near_needs = dict(self.needs)
         for node in reversed(self.nodes):
-            self._hand_need_back(node)
+            self._propagate_need(node)
 
     @property
     def multiplications(self) -> int:
-        """For one clip, in the convolutions that can be rewritten."""
+        """How many one clip takes, in the convolutions that can be rewritten."""
         results = ((layer, self.volumes[name]) for name, layer in self.convolutions.items())
         return sum(layer.weights.size * v.frames * v.height * v.width for layer, v in results)
 
@@ -134,23 +140,25 @@ class Survey:
         is_known = node.op_type in _ONE_BY_ONE | _PAIRWISE
         return "elementwise" if is_known and scalars and alike else None
 
-    def own_need(self, node: onnx.NodeProto) -> Need:
-        """Of a convolution."""
+    def own_need(self, node: onnx.NodeProto) -> PitchNeed:
+        """The pitch that a convolution needs in its input."""
         layer = self.convolutions[node.output[0]]
-        return Need(self.volumes[node.input[0]].height + layer.rows_padded, layer.strides[0])
+        return PitchNeed(self.volumes[node.input[0]].height + layer.rows_padded, layer.strides[1])
 
-    def near_need(self, node: onnx.NodeProto) -> Need:
-        """Of a convolution and the next ones."""
+    def near_need(self, node: onnx.NodeProto) -> PitchNeed:
+        """The pitch that suits both a convolution and the next ones after it."""
         return self._need_with(node, self._near_needs[node.output[0]])
 
-    def _need_with(self, node: onnx.NodeProto, after: Need) -> Need:
+    def _need_with(self, node: onnx.NodeProto, after: PitchNeed) -> PitchNeed:
         own = self.own_need(node)
-        both = own.with_also(Need(own.multiple * after.least, own.multiple * after.multiple))
+        both = own.combine(PitchNeed(own.multiple * after.least, own.multiple * after.multiple))
         return both if own.multiple == 1 or both.pitch <= _WASTE * own.pitch else own
 
     def _plan_zeroing(self) -> tuple[set[str], set[str]]:
-        """The results of convolutions that only a ReLU reads, for a kernel that reaches across a
-        frame's edge. Then those from which marks would reach such a convolution unharmed.
+        """Find the convolutions whose spare rows can be zeroed for free (see `rewrite`).
+
+        The first set has those whose result only a ReLU reads, before a kernel that reaches across
+        a frame's edge. The second has those from which marks would reach the first unchanged.
         """
         reads = Counter(name for node in self.nodes for name in names_read_by(node))
         crossed, sinking, marking = set[str](), set[str](), set[str]()
@@ -166,16 +174,16 @@ class Survey:
                 marking.add(min(node.input, key=self.convolutions.__contains__))
         return sinking & self.convolutions.keys(), marking & self.convolutions.keys()
 
-    def _hand_need_back(self, node: onnx.NodeProto) -> None:
+    def _propagate_need(self, node: onnx.NodeProto) -> None:
         kind, result = self.kind_of(node), node.output[0]
         for name in node.input if kind else ():
             if name in self.volumes and kind == "convolution":
                 whole = self._need_with(node, self.needs[result])
-                self.needs[name] = self.needs[name].with_also(whole)
-                self._near_needs[name] = self._near_needs[name].with_also(self.own_need(node))
+                self.needs[name] = self.needs[name].combine(whole)
+                self._near_needs[name] = self._near_needs[name].combine(self.own_need(node))
             elif self.volumes.get(name) == self.volumes[result]:
-                self.needs[name] = self.needs[name].with_also(self.needs[result])
-                self._near_needs[name] = self._near_needs[name].with_also(self._near_needs[result])
+                self.needs[name] = self.needs[name].combine(self.needs[result])
+                self._near_needs[name] = self._near_needs[name].combine(self._near_needs[result])
 
     def _convolution(self, node: onnx.NodeProto) -> Convolution | None:
         if node.op_type != "Conv" or not {node.input[0], node.output[0]} <= self.volumes.keys():
@@ -186,15 +194,7 @@ class Survey:
             return None
         strides, dilations = stated.get("strides", [1] * 3), stated.get("dilations", [1] * 3)
         pads, groups = stated.get("pads", [0] * 6), stated.get("group", 1)
-        layer = Convolution(
-            weights,
-            bias,
-            groups,
-            (strides[1], strides[2]),
-            (dilations[0], dilations[1], dilations[2]),
-            pads[1],
-            (pads[2], pads[5]),
-        )
+        layer = Convolution(weights, bias, groups, strides, dilations, pads)
         is_centred = all(
             2 * pads[axis] == 2 * pads[axis + 3] == dilations[axis] * (weights.shape[axis + 2] - 1)
             for axis in (0, 1)
@@ -203,7 +203,3 @@ class Survey:
         is_plain = stated.get("auto_pad", b"NOTSET") == b"NOTSET" and strides[0] == 1
         can_pad = groups == 1 or layer.is_depthwise or in_blocks
         return layer if is_plain and is_centred and can_pad else None
-
-
-def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
