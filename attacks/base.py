@@ -1,48 +1,55 @@
 """What an attack is given, and what it gives back."""
 
-from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
+from typing_extensions import Self
 
-from cabinbench.attacks.bsc.canvas import Sketch
+from cabinbench.attacks.configurable import Configurable
 from cabinbench.attacks.criterion import Criterion
-from cabinbench.core.errors import InputError, suggest
+from cabinbench.core.errors import AttackError, EngineError, InputError, suggest
 from cabinbench.core.hashes import rng_for
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ClipShape, ModelCard, find_label
 from cabinbench.core.protocols import Clip, ClipFilter, Logits
-from cabinbench.core.settings import Settings
+from cabinbench.core.user_code import running_user_code
 
 if TYPE_CHECKING:
     import torch
 
-    from cabinbench.models.network import Network
-
-Access = Literal["white-box", "black-box", "saliency", "control", "cabin"]
+Access = Literal["white-box", "black-box", "no-box", "saliency", "control", "cabin"]
+"""What an attack gets of the model: gradients, answers to queries, or for `no-box`, nothing."""
 Heat = NDArray[np.float32]
 """(T, H, W): how much each pixel matters, from 0."""
-Value = TypeVar("Value")
-Same = TypeVar("Same", bound="Attack")
-Query = Clip | Sketch
-Ask = Callable[[Query], Logits]
 
+DEFAULT_QUERIES = 2000
 REUSE_MARGIN = 1.0
 """Logits by which a clip that is kept should be over the line."""
 
 
+class Drawable(Protocol):
+    """A clip that isn't drawn yet, so that a GPU can draw it where its engine reads."""
+
+    def draw(self) -> Clip: ...
+
+
+Query: TypeAlias = Clip | Drawable
+Ask = Callable[[Query], Logits]
+
+
 def frames_of(query: Query) -> Clip:
-    return query.drawn() if isinstance(query, Sketch) else query
+    return query if isinstance(query, np.ndarray) else query.draw()
 
 
 class Gradients(Protocol):
-    """A model as a white-box attack sees it: a differentiable function from clips to logits."""
+    """The model as a white-box attack sees it: a differentiable function from clips to logits."""
 
     @property
     def device(self) -> "torch.device": ...
@@ -55,7 +62,7 @@ class Gradients(Protocol):
 
 
 class Queries(Protocol):
-    """The engine as a black-box attack sees it."""
+    """The engine as a black-box attack sees it. Each clip has a budget of queries."""
 
     @property
     def spent(self) -> int: ...
@@ -67,49 +74,72 @@ class Queries(Protocol):
 
 
 @dataclass(frozen=True)
-class Case:
-    """One clip to attack. It has a network or an oracle as the attack's access allows."""
+class Sample:
+    """One clip to attack. It has `gradients` or `queries` as the attack's access allows."""
 
     clip: Clip
-    goal: Criterion
+    criterion: Criterion
     rng: np.random.Generator
-    network: "Network | None" = None
-    oracle: Queries | None = None
+    gradients: Gradients | None = None
+    queries: Queries | None = None
     fools_engine: Callable[[Clip], bool] = lambda clip: True
-    """For a white-box attack that stops early: PyTorch's word alone isn't enough."""
+    """For a white-box attack that stops early, as a clip may fool PyTorch but not the engine."""
     defence: ClipFilter | None = None
-    memo: dict[object, Any] = field(default_factory=dict)
-    """Shared by all attacks on this clip."""
-
-    def once(self, key: object, compute: Callable[[], Value]) -> Value:
-        if key not in self.memo:
-            self.memo[key] = compute()
-        value: Value = self.memo[key]
-        return value
+    cache: dict[object, Any] = field(default_factory=dict)
+    """Results that every attack on this clip can share, such as its gradient."""
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """An attacked clip, for the judge to check and run."""
+
     clip: Clip
     queries_to_success: int | None = None
     fools_source: bool | None = None
-    """White-box: whether it meets the goal on the PyTorch model that it was crafted on."""
+    """For a white-box attack: whether it fools the PyTorch model that it was crafted on."""
     text: str | None = None
     """What was written over the clip."""
+    layout: Sequence[Sequence[int]] | None = None
+    """Where that text is. The judge checks the pixels against it."""
     heat: Heat | None = None
     """The saliency that chose where to act."""
+    is_saved: bool = False
+    """Whether an earlier run made it, perhaps on another machine."""
 
-    @property
-    def layout_to_store(self) -> list[list[int]] | None:
-        """What the threat model needs, beside the pixels, to check it again in a later run."""
-        return None
+
+Attempt: TypeAlias = Proposal | Clip | AttackError | EngineError
+"""What an attack gives for one sample. An error leaves only that sample unscored."""
+Search = Callable[[], Attempt]
+
+
+@dataclass(frozen=True)
+class Batch:
+    samples: Sequence[Sample]
+    run_searches: Callable[[Sequence[Search]], list[Attempt]] = lambda each: [s() for s in each]
+    """On a GPU the searches take turns, so that their queries share each call of the engine."""
+
+    def map(self, perturb: Callable[[Sample], Proposal | Clip]) -> list[Attempt]:
+        """Attack each sample by itself."""
+
+        def attempt(sample: Sample) -> Attempt:
+            try:
+                return perturb(sample)
+            except (AttackError, EngineError) as error:
+                return error
+
+        return self.run_searches([partial(attempt, sample) for sample in self.samples])
 
 
 class Threat(Protocol):
-    """What an attacker is allowed to do."""
+    """A threat model: what an attacker is allowed to change."""
 
     def violation(self, clean: Clip, proposal: Proposal) -> str | None:
         """Why the proposal is outside the threat model, or None if it is within it."""
+
+
+class AnyChange:
+    def violation(self, clean: Clip, proposal: Proposal) -> None:
+        return None
 
 
 @dataclass(frozen=True)
@@ -119,19 +149,46 @@ class Sweep:
     setting: str
     values: tuple[float, ...]
     nested: bool = False
-    """What one value allows, the next does too, so only the first success is looked for."""
+    """Each value allows all that the one before does, so only the first success is looked for."""
 
 
-class Attack(Settings):
-    """An attack's fields are its settings, as a SPEC gives them."""
+class Attack(Configurable):
+    """A subclass defines `perturb` for one clip, or `propose` for a whole batch."""
 
-    access: ClassVar[Access]
+    access: ClassVar[Access] = "no-box"
     stopping_settings: ClassVar[set[str]] = set()
     """Settings that say only when to stop, and so don't change the random choices."""
 
+    def perturb(self, sample: Sample) -> Proposal | Clip:
+        """The strongest clip found. Raises `AttackError` if the method itself broke."""
+        raise NotImplementedError("define perturb(self, sample) or propose(self, batch)")
+
+    def propose(self, batch: Batch) -> Sequence[Attempt]:
+        """One attempt for each sample, in their order."""
+        return batch.map(self.perturb if self.user_code is None else self._perturb_guarded)
+
+    def _perturb_guarded(self, sample: Sample) -> Proposal | Clip:
+        with running_user_code("the attack", AttackError):
+            return self.perturb(sample)
+
+    def threat(self, shape: ClipShape) -> Threat:
+        return AnyChange()
+
+    def criterion(self, rule: DecisionRule, label: int) -> Criterion:
+        return Criterion(rule, label, rule.labels.index(self.aim) if self.aim else None)
+
     @property
-    def needs_network(self) -> bool:
+    def aim(self) -> str | None:
+        """The label that it must bring about. With None, any wrong answer is a success."""
+        return None
+
+    @property
+    def needs_gradients(self) -> bool:
         return self.access == "white-box"
+
+    @property
+    def is_iterative(self) -> bool:
+        return hasattr(self, "steps")
 
     @property
     def is_control(self) -> bool:
@@ -140,85 +197,61 @@ class Attack(Settings):
 
     @property
     def query_budget(self) -> int:
-        return 0
+        return getattr(self, "queries", DEFAULT_QUERIES) if self.access == "black-box" else 0
 
     @property
     def sees_label_only(self) -> bool:
-        """Its oracle then answers with one high logit for the verdict, and one low for the rest."""
+        """Its queries then get one high logit for the verdict, and low ones for the rest."""
         return False
 
     @property
-    def stops_at_the_line(self) -> bool:
-        """Its clips then suit one engine at one threshold, and say nothing of others."""
+    def stops_early(self) -> bool:
+        """It stops once the engine is fooled, so its clips say nothing of other thresholds."""
         return self.access == "black-box"
 
-    def with_settings(self: Same, **changes: Any) -> Same:
-        return self.model_copy(update=changes)
-
-    def goal(self, rule: DecisionRule, label: int) -> Criterion:
-        return Criterion(rule, label)
-
-    def with_files_from(self, folder: Path) -> "Attack":
-        """Having found and read the files that its settings name."""
+    def with_files_from(self, folder: Path) -> Self:
+        """A copy that has found and read the files that its settings name."""
         return self
 
-    def prepared(self, card: ModelCard, *, for_reuse: bool) -> "Attack":
-        """With every default filled in. Raises `InputError` if it can't work on this model.
+    def prepared(self, card: ModelCard, *, for_reuse: bool) -> Self:
+        """A copy with every default filled in. Raises `InputError` if it can't work on this model.
 
         `for_reuse` means that its clips will be kept, and so must not be barely over the line.
         """
         return self
 
     def control(self) -> str | None:
-        """The SPEC of a condition without which this one's figures mean nothing."""
+        """The SPEC of a control that has to run too, for this attack's figures to mean anything."""
         return None
 
     def sweep(self, shape: ClipShape) -> Sweep | None:
         return None
 
-    def at(self, value: float) -> "Attack":
+    def at(self, value: float) -> Self:
         """The attack at one value of its sweep."""
         return self
 
     def random_source(self, seed: int, clip_id: str) -> np.random.Generator:
-        settings = self.model_dump(mode="json", exclude=self.stopping_settings)
-        return rng_for(seed, clip_id, settings)
-
-    def restore(self, clip: Clip, layout: list[list[int]] | None, text: str | None) -> Proposal:
-        """A proposal that an earlier run saved."""
-        return Proposal(clip)
-
-    @abstractmethod
-    def describe(self) -> str:
-        """A sentence for readers who don't know the attack."""
-
-    @abstractmethod
-    def threat(self, shape: ClipShape) -> Threat: ...
-
-    @abstractmethod
-    def propose(self, case: Case) -> Proposal:
-        """The strongest clip found. Raises `AttackError` where the method itself broke."""
+        return rng_for(seed, clip_id, self.model_dump(mode="json", exclude=self.stopping_settings))
 
 
-class AimedAttack(Attack):
-    """It can be told which wrong answer to bring about."""
+class TargetableAttack(Attack):
+    """An attack that can be told which wrong answer to bring about."""
 
     target: str | None = Field(default=None, description="one of the model's labels")
 
-    def goal(self, rule: DecisionRule, label: int) -> Criterion:
-        return Criterion(
-            rule, label, None if self.target is None else rule.labels.index(self.target)
-        )
+    @property
+    def aim(self) -> str | None:
+        return self.target
 
-    def _target_in(self, card: ModelCard) -> str | None:
-        """As the model spells it."""
+    def prepared(self, card: ModelCard, *, for_reuse: bool) -> Self:
         if self.target is None:
-            return None
+            return self
         index = find_label(self.target, card.labels)
         if index is None:
             mend = suggest(self.target, card.labels)
             raise InputError(f"target: the model has no label '{self.target}'; {mend}")
-        return card.labels[index]
+        return self.with_settings(target=card.labels[index])
 
     @property
     def _aim_in_words(self) -> str:

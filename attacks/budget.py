@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
-from cabinbench.attacks.base import AimedAttack, Attack, Proposal, Sweep, Threat
+from cabinbench.attacks.base import Proposal, Sweep, TargetableAttack, Threat
 from cabinbench.attacks.frames import Frames, check_frames, frames_in_words
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
@@ -30,9 +31,16 @@ def length_of_change(clean: Clip, changed: Clip) -> float:
 
 @dataclass(frozen=True)
 class PixelBudget:
+    """The threat model of an attack that may move the pixels of `frames` by at most `eps`."""
+
     eps: float
     norm: str = "linf"
     frames: Frames = None
+
+    def values_in_reach(self, shape: ClipShape) -> int:
+        """How many of a clip's values may change."""
+        count = len(self.frames) if isinstance(self.frames, tuple) else 1
+        return (shape.frames if self.frames is None else count) * shape.height * shape.width * 3
 
     def violation(self, clean: Clip, proposal: Proposal) -> str | None:
         by_frame = change_of(clean, proposal.clip).max(axis=(1, 2, 3))
@@ -71,7 +79,9 @@ NORM_NAMED = BeforeValidator(_norm_named)
 _LEVELS = "grey levels, such as 8, or a range such as 1..16"
 
 
-class BudgetedAttack(AimedAttack):
+class BudgetedAttack(TargetableAttack):
+    """An attack with the settings `eps`, `norm` and `frame`, which the judge holds it to."""
+
     eps: GreyLevels | None = Field(default=None, ge=0, le=1e7, description=_LEVELS)
     eps_from: GreyLevels | None = Field(default=None, gt=0, description="a range from 1 or more")
     norm: Annotated[Literal["linf", "l2"], NORM_NAMED] = Field(
@@ -107,28 +117,23 @@ class BudgetedAttack(AimedAttack):
         return int(self.budget)
 
     @property
-    def is_sweep(self) -> bool:
-        return self.frame == "each" or self.eps_from is not None
+    def pixel_budget(self) -> PixelBudget:
+        return PixelBudget(self.budget, self.norm, self.frame)
 
     @property
-    def needs_network(self) -> bool:
-        return super().needs_network or self.frame == "salient"
+    def needs_gradients(self) -> bool:
+        return super().needs_gradients or self.frame == "salient"
 
-    def values_in_reach(self, shape: ClipShape) -> int:
-        """How many of a clip's values it may change."""
-        count = len(self.frame) if isinstance(self.frame, tuple) else 1
-        return (shape.frames if self.frame is None else count) * shape.height * shape.width * 3
-
-    def prepared(self, card: ModelCard, *, for_reuse: bool) -> "BudgetedAttack":
+    def prepared(self, card: ModelCard, *, for_reuse: bool) -> Self:
         shape, eps = card.clip, self.budget
         check_frames(self.frame, shape.frames)
         if self.frame == "salient":
             require("captum", "frame=salient")
         if self.norm == "l2" and self.eps is None:  # as long as the default change to every value
-            eps = round(DEFAULT_EPS * math.sqrt(self.values_in_reach(shape)))
+            eps = round(DEFAULT_EPS * math.sqrt(self.pixel_budget.values_in_reach(shape)))
         if self.target is not None and self.access == "control":
             raise InputError("target: noise can't be aimed")
-        return self.with_settings(eps=float(eps), target=self._target_in(card))
+        return super().prepared(card, for_reuse=for_reuse).with_settings(eps=float(eps))
 
     def sweep(self, shape: ClipShape) -> Sweep | None:
         if self.frame == "each":
@@ -141,13 +146,13 @@ class BudgetedAttack(AimedAttack):
         between = np.geomspace(self.eps_from, self.budget, count, endpoint=False).round()
         return Sweep("eps", tuple(sorted({*between.tolist(), self.budget})), nested=True)
 
-    def at(self, value: float) -> Attack:
+    def at(self, value: float) -> Self:
         if self.frame == "each":
             return self.with_settings(frame=(int(value),))
         return self.with_settings(eps=float(value), eps_from=None)
 
     def threat(self, shape: ClipShape) -> Threat:
-        return PixelBudget(self.budget, self.norm, self.frame)
+        return self.pixel_budget
 
     def _in_words(self, opening: str, method: str) -> str:
         move = f"Moves each pixel by at most {self.levels} of 255 grey levels"

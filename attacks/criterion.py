@@ -10,7 +10,7 @@ from cabinbench.core.protocols import Logits
 
 @dataclass(frozen=True)
 class Criterion:
-    """Any verdict but `label`, or exactly `target` if there is one."""
+    """An attack succeeds on any verdict but `label`. With a `target`, only that verdict counts."""
 
     rule: DecisionRule
     label: int
@@ -18,7 +18,7 @@ class Criterion:
 
     @property
     def false_alarm(self) -> int | None:
-        """The alarm, where it is one of several wrong verdicts that would meet the goal."""
+        """The alarm's index, if it is one of several wrong verdicts that would be a success."""
         alarm, has_others = self.rule.alarm, len(self.rule.names) > 2
         return alarm if self.target is None and has_others and alarm != self.label else None
 
@@ -27,7 +27,7 @@ class Criterion:
         return verdict != self.label if self.target is None else verdict == self.target
 
     def margin(self, logits: Logits) -> float:
-        """How far off it is, in logits. Negative once it is met."""
+        """How far these logits are from a success. It is negative once the criterion is met."""
         if self.target is None:
             return self.rule.margin(logits, self.label)
         return -self.rule.margin(logits, self.target)

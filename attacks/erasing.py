@@ -5,12 +5,14 @@ from typing import Annotated, Literal, get_args
 
 import numpy as np
 from pydantic import BeforeValidator, Field
+from typing_extensions import Self
 
-from cabinbench.attacks.base import Attack, Case, Heat, Proposal, Threat
+from cabinbench.attacks.base import Attack, Heat, Proposal, Sample, Threat
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.core.model.description import ClipShape, ModelCard
 from cabinbench.core.protocols import Clip
+from cabinbench.core.registry import register
 from cabinbench.core.settings import LOWER_CASE
 
 Chooser = Literal[
@@ -20,7 +22,9 @@ _PAPER_REGION, _PAPER_SIDE = 40, 224
 
 
 @dataclass(frozen=True)
-class OneBlackBox:
+class ErasedRegion:
+    """The threat model of blacking out one region of one frame."""
+
     height: int
     width: int
 
@@ -32,6 +36,7 @@ class OneBlackBox:
         return "a changed pixel isn't black" if proposal.clip[changed].any() else None
 
 
+@register("attack", "erase")
 class Erase(Attack):
     access = "saliency"
 
@@ -44,20 +49,20 @@ class Erase(Attack):
     size: int | None = Field(default=None, ge=1, description="the region's side in pixels")
 
     @property
-    def needs_network(self) -> bool:
+    def needs_gradients(self) -> bool:
         return self.by != "random"
 
     @property
     def is_control(self) -> bool:
         return self.by == "random"
 
-    def prepared(self, card: ModelCard, *, for_reuse: bool) -> "Erase":
+    def prepared(self, card: ModelCard, *, for_reuse: bool) -> Self:
         side = min(card.clip.height, card.clip.width)
         if self.size and self.part == "frame":
             raise InputError("size goes with part=region")
         if self.size and self.size > side:
             raise InputError(f"size: the model's frames have a side of only {side} pixels")
-        if self.needs_network:
+        if self.needs_gradients:
             require("captum", "saliency")
         if self.part == "frame":
             return self
@@ -75,20 +80,20 @@ class Erase(Attack):
         return f"Blacks out {what}, chosen {how}."
 
     def threat(self, shape: ClipShape) -> Threat:
-        return OneBlackBox(self.size or shape.height, self.size or shape.width)
+        return ErasedRegion(self.size or shape.height, self.size or shape.width)
 
-    def propose(self, case: Case) -> Proposal:
-        frames, height, width, _ = case.clip.shape
+    def perturb(self, sample: Sample) -> Proposal:
+        frames, height, width, _ = sample.clip.shape
         tall, wide, heat = self.size or height, self.size or width, None
         if self.by == "random":
-            frame, top, left = case.rng.integers([frames, height - tall + 1, width - wide + 1])
+            frame, top, left = sample.rng.integers([frames, height - tall + 1, width - wide + 1])
         else:
             from cabinbench.attacks.saliency.maps import heat_of
 
-            heat = heat_of(case, self.by)
+            heat = heat_of(sample, self.by)
             frame = heat.sum((1, 2)).argmax()
             top, left = hottest_box(heat[frame], tall, wide)
-        erased = case.clip.copy()
+        erased = sample.clip.copy()
         erased[frame, top : top + tall, left : left + wide] = 0
         return Proposal(erased, heat=heat)
 

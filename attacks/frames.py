@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from cabinbench.attacks.base import Case
+from cabinbench.attacks.base import Sample
 from cabinbench.core.errors import InputError
 
 _MEND = "give frames counted from 0, as in 4, 2-5 or 0+7; or salient; or each"
@@ -35,13 +35,13 @@ def check_frames(choice: Frames, count: int) -> None:
         )
 
 
-def frames_for(choice: Frames, case: Case) -> list[int]:
+def frames_for(choice: Frames, sample: Sample) -> list[int]:
     assert choice != "each", "a sweep is run one value at a time"
     if choice == "salient":
         from cabinbench.attacks.saliency.maps import heat_of
 
-        return [int(heat_of(case, "saliency").sum((1, 2)).argmax())]
-    return list(choice or range(len(case.clip)))
+        return [int(heat_of(sample, "saliency").sum((1, 2)).argmax())]
+    return list(choice or range(len(sample.clip)))
 
 
 def frames_in_words(choice: Frames) -> str:

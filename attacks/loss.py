@@ -32,13 +32,22 @@ def _without(logits: Tensor, index: int) -> Tensor:
     return torch.cat([logits[:index], logits[index + 1 :]])
 
 
-def checked_gradient(loss: Tensor, clip: Tensor) -> Tensor:
+def gradient_of(loss: Tensor, clips: Tensor) -> Tensor:
     if not loss.requires_grad:
         raise AttackError("the model gives no gradient; look for no_grad or detach in forward()")
-    (gradient,) = torch.autograd.grad(loss, clip)
+    return torch.autograd.grad(loss, clips)[0]
+
+
+def gradient_fault(gradient: Tensor) -> str | None:
+    """Why an attack can't follow this gradient, or None if it can."""
     largest = float(gradient.abs().max())
     if not math.isfinite(largest):
-        raise AttackError("the gradient is NaN or infinite")
-    if not largest:
-        raise AttackError("the gradient is zero everywhere")
+        return "the gradient is NaN or infinite"
+    return None if largest else "the gradient is zero everywhere"
+
+
+def checked_gradient(loss: Tensor, clips: Tensor) -> Tensor:
+    gradient = gradient_of(loss, clips)
+    if fault := gradient_fault(gradient):
+        raise AttackError(fault)
     return gradient

@@ -3,7 +3,7 @@
 import math
 from typing import Generic, TypeVar
 
-from cabinbench.attacks.base import Case, Query
+from cabinbench.attacks.base import Query, Sample
 from cabinbench.core.protocols import Logits
 
 Candidate = TypeVar("Candidate")
@@ -12,9 +12,9 @@ Candidate = TypeVar("Candidate")
 class Querying(Generic[Candidate]):
     """It is done when the budget is spent, or the goal is met by `margin` logits."""
 
-    def __init__(self, case: Case, margin: float) -> None:
-        assert case.oracle is not None, "a black-box attack is given an oracle"
-        self.goal, self.oracle, self.wanted = case.goal, case.oracle, margin
+    def __init__(self, sample: Sample, margin: float) -> None:
+        assert sample.queries is not None, "a black-box attack is given an oracle"
+        self.goal, self.oracle, self.wanted = sample.criterion, sample.queries, margin
         self.best: Candidate | None = None
         self.lowest = math.inf
         self.first_success: int | None = None

@@ -3,15 +3,16 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cabinbench.bench.evaluation.evaluator import Bout
-from cabinbench.core.data.clip_sets import load_clip_set
+from cabinbench.bench.evaluation.outcomes import CleanClip, PendingVideo
+from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set
+from cabinbench.core.video.windows import Window, WindowedVideo
 from cabinbench.engines.engine import Engine
 from cabinbench.engines.loader import EngineLoader
 
 
 @dataclass(frozen=True)
 class Clips:
-    right: list[Bout]
+    right: list[CleanClip]
     """Those that the engine gets right when clean."""
     count: int
 
@@ -20,19 +21,27 @@ def default_engine(model: Path, backend: str | None = None) -> EngineLoader:
     return EngineLoader.from_options(model, {"backend": backend})
 
 
+def read_clips(engine: Engine, data: Path, split: str, count: int | None = None) -> list[CleanClip]:
+    entries = load_clip_set(data, engine.card.labels, split=split)[:count]
+    return [CleanClip(entry.id, entry.label, entry.read(engine.card.clip)) for entry in entries]
+
+
 def read_split(engine: Engine, data: Path, split: str) -> Clips:
-    entries = load_clip_set(data, engine.card.labels, split=split)
-    bouts = (Bout(entry, entry.read(engine.card.clip)) for entry in entries)
-    return Clips(
-        [b for b in bouts if engine.clean(b.entry, b.clip).status == "correct"], len(entries)
-    )
+    clips = read_clips(engine, data, split)
+    return Clips([clip for clip in clips if _verdict(engine, clip) == clip.label], len(clips))
 
 
-def labelled_as_seen(engine: Engine, data: Path, count: int) -> list[Bout]:
+def labelled_as_seen(engine: Engine, data: Path, count: int) -> list[CleanClip]:
     """Test clips with the engine's own verdicts for labels, so that none is skipped."""
-    bouts = []
-    for entry in load_clip_set(data, engine.card.labels, split="test")[:count]:
-        clip = entry.read(engine.card.clip)
-        label = engine.rule.verdict(engine.run(clip[None])[0])
-        bouts.append(Bout(replace(entry, label=label), clip))
-    return bouts
+    clips = read_clips(engine, data, "test", count)
+    return [replace(clip, label=_verdict(engine, clip)) for clip in clips]
+
+
+def as_pending(clip: CleanClip) -> PendingVideo:
+    """Decoded already, so that only the attack and the engine are timed."""
+    entry = ClipEntry(clip.id, clip.id, Path(), clip.label, clip.id, "")
+    return PendingVideo(entry, decoded=WindowedVideo([Window(clip.frames)]))
+
+
+def _verdict(engine: Engine, clip: CleanClip) -> int:
+    return engine.rule.verdict(engine.logits(clip.frames))

@@ -10,8 +10,9 @@ from statistics import fmean
 
 from benchmarks.clips import default_engine, read_split
 from cabinbench.attacks.specs import prepare_attack
-from cabinbench.bench.evaluation.evaluator import Bout, Evaluation
-from cabinbench.bench.runs.results import ClipRecord
+from cabinbench.bench.evaluation.evaluator import Evaluator
+from cabinbench.bench.evaluation.outcomes import CleanClip
+from cabinbench.bench.runs.results import Verdict
 from cabinbench.core.protocols import Backend, Clips, Logits
 from cabinbench.engines.engine import Engine
 
@@ -39,17 +40,17 @@ class Remembering:
 
 
 def search(
-    engine: Engine, bouts: list[Bout], settings: str, budget: int, seed: int
-) -> list[ClipRecord]:
+    engine: Engine, samples: list[CleanClip], settings: str, budget: int, seed: int
+) -> list[Verdict]:
     spec = f"bsc:{settings},queries={budget}"
     attack, evaluation = (
         prepare_attack(spec, engine.card, for_reuse=False),
-        Evaluation([engine], {}, seed),
+        Evaluator([engine], seed=seed),
     )
-    return [evaluation.attempt(engine, bout, spec, attack).record for bout in bouts]
+    return [evaluation.attempt(engine, sample, attack).verdict for sample in samples]
 
 
-def describe(records: list[ClipRecord]) -> str:
+def describe(records: list[Verdict]) -> str:
     fooled = [record for record in records if record.status == "fooled"]
     early = [
         sum(record.queries <= limit for record in fooled) / len(records) for limit in (50, 500)
@@ -62,7 +63,7 @@ def describe(records: list[ClipRecord]) -> str:
     )
 
 
-def for_the_same_rate(ours: list[ClipRecord], theirs: list[ClipRecord]) -> str:
+def for_the_same_rate(ours: list[Verdict], theirs: list[Verdict]) -> str:
     """Each search is cut at the least budget with which it fools as many as both can."""
     needed = [sorted(r.queries for r in side if r.status == "fooled") for side in (ours, theirs)]
     count = min(map(len, needed))
@@ -92,18 +93,18 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     with default_engine(arguments.model).open() as opened:
-        engine = replace(opened, engine=Remembering(opened.engine))
-        bouts = read_split(engine, arguments.data, arguments.split).right
+        engine = replace(opened, backend=Remembering(opened.backend))
+        samples = read_split(engine, arguments.data, arguments.split).right
         for name in arguments.searches:
             runs = [
-                search(engine, bouts, SEARCHES[name], BUDGET, seed)
+                search(engine, samples, SEARCHES[name], BUDGET, seed)
                 for seed in range(arguments.seeds)
             ]
             print(f"{name}: {describe([record for run in runs for record in run])}", flush=True)
         if arguments.full:
-            theirs = search(engine, bouts, SEARCHES["rl"], PAPER_BUDGET, 0)
+            theirs = search(engine, samples, SEARCHES["rl"], PAPER_BUDGET, 0)
             print(f"rl at {PAPER_BUDGET}: {describe(theirs)}", flush=True)
-            print(for_the_same_rate(search(engine, bouts, SEARCHES["local"], BUDGET, 0), theirs))
+            print(for_the_same_rate(search(engine, samples, SEARCHES["local"], BUDGET, 0), theirs))
 
 
 if __name__ == "__main__":

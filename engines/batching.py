@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cabinbench.attacks.base import Query, frames_of
+from cabinbench.attacks.bsc.canvas import Sketch
 from cabinbench.core.errors import EngineError
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Backend, Logits, ResidentBackend
@@ -56,8 +57,12 @@ class BatchedEngine:
 
     def answer(self, queries: Sequence[Query]) -> Logits:
         size = self._batching.size if self._batching.padded else len(queries)
-        sketches = [query for query in queries if not isinstance(query, np.ndarray)]
-        if not (self._painter and sketches and isinstance(self._engine, ResidentBackend)):
+        sketches = [query for query in queries if isinstance(query, Sketch)]
+        if not (
+            self._painter
+            and len(sketches) == len(queries)
+            and isinstance(self._engine, ResidentBackend)
+        ):
             return self._from_host(queries, size)
         clips: Any = self._painter.paint(sketches, size)
         logits: Logits = self._engine.run_resident(clips)[: len(queries)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from cabinbench.attacks.defences import Defence
+from cabinbench.attacks.defences.base import Defence
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Backend, Clip, Clips, EngineInfo, Logits

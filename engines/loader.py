@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from inspect import isabstract
 from pathlib import Path
 
-from cabinbench.attacks.defences import parse_defence
+from cabinbench.attacks.specs import parse_defence
 from cabinbench.core.errors import EngineError, InputError
 from cabinbench.core.model.description import Precision
 from cabinbench.core.options import EngineOptions

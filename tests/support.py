@@ -9,11 +9,11 @@ import av
 import numpy as np
 import yaml
 
-from cabinbench.attacks.base import Case
+from cabinbench.attacks.base import Batch, Sample
 from cabinbench.attacks.specs import prepare_attack
-from cabinbench.bench.evaluation.evaluator import Bout, Evaluation
-from cabinbench.bench.evaluation.judge import Judge
-from cabinbench.core.data.clip_sets import ClipEntry
+from cabinbench.bench.evaluation.evaluator import Evaluator, gradients_for
+from cabinbench.bench.evaluation.outcomes import CleanClip
+from cabinbench.bench.suites.plan import Plan
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ClipShape, ModelCard, load_description
 from cabinbench.core.model.probes import make_probes
@@ -69,27 +69,37 @@ def network_of(folder, factory, **changes):
     return load_network(load_description(write_model(folder, factory, **changes)))
 
 
-def proposal_of(spec, network, clip, label, seed=0, **more):
+def attempts_of(spec, network, clips, labels, seed=0, **more):
     attack = prepare_attack(spec, network.card, for_reuse=False)
-    goal = attack.goal(DecisionRule.of(network.card), label)
-    return attack.propose(Case(clip, goal, np.random.default_rng(seed), network, **more))
+    rule, gradients = DecisionRule.of(network.card), gradients_for(attack, network)
+    samples = [
+        Sample(clip, attack.criterion(rule, label), np.random.default_rng(seed), gradients, **more)
+        for clip, label in zip(clips, labels, strict=True)
+    ]
+    return attack.propose(Batch(samples))
+
+
+def proposal_of(spec, network, clip, label, seed=0, **more):
+    (attempt,) = attempts_of(spec, network, [clip], [label], seed, **more)
+    if isinstance(attempt, Exception):
+        raise attempt
+    return attempt
 
 
 def queried(spec, lead, clip, card=CARD, seed=0):
-    """The record of a black-box attack on a `calm` clip, its frames, and the clips it queried."""
-    engine, attack = FunctionEngine(lead), prepare_attack(spec, card, for_reuse=False)
-    entry = ClipEntry("a", "a", Path("a"), label=0, group="a", split="")
-    judge = Judge(Engine(engine, card))
-    outcome = Evaluation([judge.engine], {}, seed).attempt(judge, Bout(entry, clip), spec, attack)
-    return outcome.record, outcome.judged and outcome.judged.clip, engine.seen[:-1]
+    """The verdict of a black-box attack on a `calm` clip, its frames, and the clips it queried."""
+    backend, attack = FunctionEngine(lead), prepare_attack(spec, card, for_reuse=False)
+    engine = Engine(backend, card)
+    outcome = Evaluator([engine], seed=seed).attempt(engine, CleanClip("a", 0, clip), attack)
+    return outcome.verdict, outcome.proposal and outcome.proposal.clip, backend.seen[:-1]
 
 
-def records_of(judge, levels, specs=SEARCHES):
-    """Of these attacks on flat `calm` clips, all at once."""
-    attacks = {spec: prepare_attack(spec, CARD, for_reuse=False) for spec in specs}
-    bouts = [Bout(ClipEntry(f"{n}", "", Path(), 0, "", ""), grey(n)) for n in levels]
-    found = Evaluation([judge], attacks, 0).outcomes(bouts)
-    return [outcome.record for bout in bouts for outcome in found[bout]]
+def verdicts_of(engine, levels, specs=SEARCHES):
+    """Of these attacks on flat `calm` clips, all at once. Each clip's clean verdict is first."""
+    attacks = {s: prepare_attack(s, CARD, for_reuse=False) for s in specs}
+    clips = [CleanClip(str(level), 0, grey(level)) for level in levels]
+    found = Evaluator([engine], Plan(attacks)).judge_clips(clips)
+    return [outcome.verdict for clip in clips for outcome in found[clip].values()]
 
 
 def random_clips(count, seed=0, shape=SHAPE):

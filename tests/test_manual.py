@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from cabinbench import workflows
-from cabinbench.workflows import benchmarking
+from cabinbench.bench.timing import scenarios
 from tests import footage
 from tests.support import ROOT, write_model
 
@@ -73,7 +73,7 @@ def project(tmp_path_factory):
 )
 def test_every_command_runs(page, project, tmp_path, cli, monkeypatch, request):
     monkeypatch.chdir(shutil.copytree(project, tmp_path / "project"))
-    monkeypatch.setattr(benchmarking, "PROCESSES", 1)
+    monkeypatch.setattr(scenarios, "PROCESSES", 1)
     commands = commands_in(page)
     if "int8" in str(commands):  # it needs a layer to quantise
         write_model(pathlib.Path(), "conv")

@@ -1,6 +1,8 @@
 """The Python API: one function for each command. Failures are `CabinbenchError`s."""
 
+from cabinbench.bench.runs.folder import open_run
 from cabinbench.core.errors import CabinbenchError
+from cabinbench.engines.in_memory import Model
 from cabinbench.workflows.benchmarking import bench
 from cabinbench.workflows.building import build
 from cabinbench.workflows.comparing import compare
@@ -19,6 +21,7 @@ from cabinbench.workflows.training import train
 
 __all__ = [
     "CabinbenchError",
+    "Model",
     "bench",
     "build",
     "compare",
@@ -28,6 +31,7 @@ __all__ = [
     "evaluate",
     "export",
     "inspect",
+    "open_run",
     "predict",
     "replay",
     "report",

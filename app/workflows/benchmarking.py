@@ -8,7 +8,6 @@ from typing_extensions import Unpack
 from cabinbench.bench.report.page import render_bench
 from cabinbench.bench.timing.budgets import leave_unjudged
 from cabinbench.bench.timing.results import BenchResult
-from cabinbench.bench.timing.scenarios import PROCESSES as PROCESSES
 from cabinbench.bench.timing.scenarios import parse_scenarios, run_scenarios
 from cabinbench.bench.timing.target import TimingOptions, prepare_target
 from cabinbench.core.errors import InputError

@@ -13,6 +13,7 @@ from cabinbench.core.secrets import redact
 from cabinbench.core.tracks import video_exists, with_track
 from cabinbench.core.video.windows import read_windows
 from cabinbench.engines.engine import Engine
+from cabinbench.engines.in_memory import ModelLike
 from cabinbench.engines.loader import EngineLoader
 from cabinbench.workflows.options import workflow
 
@@ -31,10 +32,10 @@ class Prediction:
 
 @workflow
 def predict(
-    model: str | Path,
+    model: ModelLike,
     videos: Sequence[str | Path],
     *,
-    source: str | Path | None = None,
+    source: ModelLike | None = None,
     on_error: Callable[[CabinbenchError], None] | None = None,
     **options: Unpack[EngineAndVideoOptions],
 ) -> Iterator[Prediction]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
-from cabinbench.attacks.white_box.attacks import Fgsm, Pgd
+from cabinbench.attacks.white_box.descent import Fgsm, Pgd
 from cabinbench.bench.streams.playlists import parse_size
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require

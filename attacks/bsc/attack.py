@@ -4,30 +4,34 @@ from functools import partial
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import ConfigDict, Field
+from typing_extensions import Self
 
-from cabinbench.attacks.base import REUSE_MARGIN, Case, Proposal, Threat
+from cabinbench.attacks.base import DEFAULT_QUERIES, REUSE_MARGIN, Proposal, Sample, Threat
 from cabinbench.attacks.bsc.baselines import basin_hopping, random_search
-from cabinbench.attacks.bsc.comments import Comments, Placement, square_like
+from cabinbench.attacks.bsc.comments import Comments, square_like
 from cabinbench.attacks.bsc.layout_search import LayoutSearch
 from cabinbench.attacks.bsc.local_search import blind_search, local_search
 from cabinbench.attacks.bsc.settings import CommentSettings
 from cabinbench.attacks.bsc.shrinking import shrunk
-from cabinbench.attacks.bsc.threat import CommentProposal, CommentsOnly
+from cabinbench.attacks.bsc.threat import CommentsOnly
 from cabinbench.core.errors import AttackError, InputError
 from cabinbench.core.extras import require
 from cabinbench.core.model.description import ClipShape, ModelCard
-from cabinbench.core.protocols import Clip
+from cabinbench.core.registry import register
 from cabinbench.core.settings import LOWER_CASE
 
 PAPER_LAMBDA = 1e-3
 
 
+@register("attack", "bsc")
 class Bsc(CommentSettings):
     model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
     access = "black-box"
     stopping_settings: ClassVar[set[str]] = {"queries", "margin", "shrink", "text_file", "face"}
 
-    queries: int = Field(default=2000, ge=1, description="a whole number of queries, from 1")
+    queries: int = Field(
+        default=DEFAULT_QUERIES, ge=1, description="a whole number of queries, from 1"
+    )
     search: Annotated[Literal["local", "rl", "bh", "random"], LOWER_CASE] = Field(
         default="local", description="local, rl, bh or random"
     )
@@ -39,14 +43,10 @@ class Bsc(CommentSettings):
     overlap_weight: float = Field(default=PAPER_LAMBDA, alias="lambda", ge=0)
 
     @property
-    def query_budget(self) -> int:
-        return self.queries
-
-    @property
     def sees_label_only(self) -> bool:
         return self.sees == "label"
 
-    def prepared(self, card: ModelCard, *, for_reuse: bool) -> "Bsc":
+    def prepared(self, card: ModelCard, *, for_reuse: bool) -> Self:
         if self.margin and self.sees_label_only:
             raise InputError("a margin can't be seen with sees=label")
         if self.overlap_weight != PAPER_LAMBDA and self.search != "rl":
@@ -55,7 +55,7 @@ class Bsc(CommentSettings):
             require("torch", "search=rl")
         default = REUSE_MARGIN if for_reuse and not self.sees_label_only else 0.0
         margin = default if self.margin is None else self.margin
-        return self._fitted(card.clip).with_settings(margin=margin, target=self._target_in(card))
+        return super().prepared(card, for_reuse=for_reuse).with_settings(margin=margin)
 
     def describe(self) -> str:
         seen = "top label" if self.sees_label_only else "answers"
@@ -69,24 +69,20 @@ class Bsc(CommentSettings):
     def threat(self, shape: ClipShape) -> Threat:
         return CommentsOnly(partial(self.overlay, shape=shape), self._count)
 
-    def restore(self, clip: Clip, layout: list[list[int]] | None, text: str | None) -> Proposal:
-        placements = tuple(Placement(*numbers) for numbers in layout or () if len(numbers) == 3)
-        return CommentProposal(clip, text=text, layout=placements, drawn_here=False)
-
-    def propose(self, case: Case) -> Proposal:
-        frames, height, width, _ = case.clip.shape
-        text = self._text_for(case)
+    def perturb(self, sample: Sample) -> Proposal:
+        frames, height, width, _ = sample.clip.shape
+        text = self._text_for(sample)
         try:
             comments = self.overlay(text, ClipShape(frames=frames, height=height, width=width))
         except InputError as error:  # a caption, since typed text was checked at the start
             raise AttackError(str(error)) from None
-        search = LayoutSearch(case, comments, self._count, margin=self.margin or 0)
+        search = LayoutSearch(sample, comments, self._count, margin=self.margin or 0)
         self._search(search)
         layout = search.best or ()
         if search.succeeded and self.shrink:
             layout = shrunk(search, layout, self.shrink)
-        drawn = comments.draw(case.clip, layout)
-        return CommentProposal(drawn, search.first_success, text=text, layout=layout)
+        drawn = comments.draw(sample.clip, layout)
+        return Proposal(drawn, search.first_success, text=text, layout=layout)
 
     def overlay(self, text: str | None, shape: ClipShape) -> Comments:
         return self._rasterised(text, shape)
@@ -108,6 +104,7 @@ class Bsc(CommentSettings):
         return {"local": local, "bh": basin_hopping, "random": random_search}[self.search](search)
 
 
+@register("attack", "patch")
 class Patch(Bsc):
     """PatchAttack (Yang et al., 2020) as the paper uses it. Its settings are the comments' whose
     area it has.

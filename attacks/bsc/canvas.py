@@ -35,5 +35,5 @@ class Sketch(NamedTuple):
     canvas: Canvas
     layout: Layout
 
-    def drawn(self) -> Clip:
+    def draw(self) -> Clip:
         return self.canvas.draw(self.layout)

@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from cabinbench.attacks.base import Case
+from cabinbench.attacks.base import Sample
 from cabinbench.attacks.bsc.canvas import Canvas, Sketch
 from cabinbench.attacks.bsc.comments import Comments, Layout, Placement, spread_rows
 from cabinbench.attacks.querying import Querying
@@ -14,10 +14,10 @@ _TRIES = 100
 
 
 class LayoutSearch(Querying[Layout]):
-    def __init__(self, case: Case, comments: Comments, count: int, *, margin: float) -> None:
-        super().__init__(case, margin)
-        self.clip, self.rng, self.comments, self.count = case.clip, case.rng, comments, count
-        self._canvas = Canvas(comments, case.clip)
+    def __init__(self, sample: Sample, comments: Comments, count: int, *, margin: float) -> None:
+        super().__init__(sample, margin)
+        self.clip, self.rng, self.comments, self.count = sample.clip, sample.rng, comments, count
+        self._canvas = Canvas(comments, sample.clip)
         self.margins: dict[Layout, float] = {}
         """Of each layout that was queried and has no overlap."""
 

@@ -1,12 +1,13 @@
 """What the comments say, and how they look."""
 
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from PIL import ImageColor
 from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
-from cabinbench.attacks.base import AimedAttack, Case
+from cabinbench.attacks.base import Sample, TargetableAttack
 from cabinbench.attacks.bsc.captions import caption, load_captioner
 from cabinbench.attacks.bsc.comments import (
     DEFAULT_TEXT,
@@ -18,15 +19,13 @@ from cabinbench.attacks.bsc.comments import (
     rasterise,
 )
 from cabinbench.attacks.bsc.fonts import DEFAULT_FACE, FACES, face_named, font_file
+from cabinbench.attacks.comment_style import MAX_CHARACTERS, CommentStyle
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_path
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.description import ClipShape, ModelCard
 from cabinbench.core.reading import local_path, read_text
 
-MAX_CHARACTERS, MAX_LINES = 200, 1000
-Pixels = Annotated[int, Field(ge=1, le=512)]
-ShareOfHeight = Annotated[str, Field(pattern=r"^\d{1,2}(\.\d+)?%$")]
-Same = TypeVar("Same", bound="CommentSettings")
+MAX_LINES = 1000
 
 
 def _rgb(value: object) -> object:
@@ -38,17 +37,10 @@ def _rgb(value: object) -> object:
         ) from None
 
 
-class CommentSettings(AimedAttack):
-    comments: int = Field(default=4, ge=1, description="a whole number of comments, from 1")
-    size: Pixels | ShareOfHeight | None = Field(
-        default=None, description="a font size in pixels, or a share of the height such as 8%"
-    )
+class CommentSettings(TargetableAttack, CommentStyle):
     face: str = DEFAULT_FACE
     colour: Annotated[Colour, BeforeValidator(_rgb)] = WHITE
     speed: float | None = Field(default=None, ge=0, le=1e4, description="pixels a frame, from 0")
-    text: str | None = Field(
-        default=None, max_length=MAX_CHARACTERS, description="at most 200 characters"
-    )
     text_file: str | None = None
     captioner: str | None = None
     lines: tuple[str, ...] = ()
@@ -56,12 +48,12 @@ class CommentSettings(AimedAttack):
     face_hash: str | None = None
 
     @model_validator(mode="after")
-    def _one_source_of_text(self: Same) -> Same:
+    def _one_source_of_text(self) -> Self:
         if sum(source is not None for source in (self.text, self.text_file, self.captioner)) > 1:
             raise ValueError("give only one of text, text_file and captioner")
         return self
 
-    def with_files_from(self: Same, folder: Path) -> Same:
+    def with_files_from(self, folder: Path) -> Self:
         face, captioner = face_named(self.face, folder), self.captioner
         if captioner:
             beside = local_path(folder, captioner)
@@ -74,25 +66,24 @@ class CommentSettings(AimedAttack):
             captioner=captioner,
         )
 
-    def _fitted(self: Same, shape: ClipShape) -> Same:
-        """With its size and text filled in, once each text is known to fit."""
+    def prepared(self, card: ModelCard, *, for_reuse: bool) -> Self:
+        """Fills in the size and the text, and checks that each text fits."""
         typed = None if self.text_file or self.captioner else self.text or DEFAULT_TEXT
-        fitted = self.with_settings(size=self._pixels(shape), text=typed)
+        fitted = self.with_settings(size=self._pixels(card.clip), text=typed)
         for text in self.lines or [typed]:
-            fitted._rasterised(text, shape)
-        return fitted
+            fitted._rasterised(text, card.clip)
+        return super(CommentSettings, fitted).prepared(card, for_reuse=for_reuse)
 
     def _pixels(self, shape: ClipShape) -> int:
-        if isinstance(self.size, str):
-            return max(1, round(float(self.size[:-1]) * shape.height / 100))
-        return self.size or paper_font_size(shape)
+        return self.size_in_pixels(shape) or paper_font_size(shape)
 
-    def _text_for(self, case: Case) -> str:
+    def _text_for(self, sample: Sample) -> str:
         if self.captioner:
-            name = self.captioner
-            return case.once(("caption", name), lambda: caption(name, case.clip[0]))
+            if (key := ("caption", self.captioner)) not in sample.cache:
+                sample.cache[key] = caption(self.captioner, sample.clip[0])
+            return str(sample.cache[key])
         if self.lines[1:]:
-            return self.lines[case.rng.integers(len(self.lines))]
+            return self.lines[sample.rng.integers(len(self.lines))]
         return self.lines[0] if self.lines else self.text or DEFAULT_TEXT
 
     def _rasterised(self, text: str | None, shape: ClipShape) -> Comments:

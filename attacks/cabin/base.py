@@ -6,26 +6,22 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
+from typing_extensions import Self
 
-from cabinbench.attacks.base import Attack, Case, Proposal, Sweep, Threat
+from cabinbench.attacks.base import Attack, Proposal, Sample, Sweep
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Clip
 
 
-class AnyChange:
-    """A condition has no attacker to hold to a budget."""
-
-    def violation(self, clean: Clip, proposal: Proposal) -> None:
-        return None
-
-
 class CabinCondition(Attack):
+    """A change to the picture at one of five strengths. With no `strength`, each is tried."""
+
     access = "cabin"
     stopping_settings: ClassVar[set[str]] = {"strength"}  # so each strength has the same draws
     amounts: ClassVar[tuple[float, ...]]
-    """For strengths 1 to 5."""
+    """How much of the change there is at strengths 1 to 5."""
     words: ClassVar[str]
-    """With `{}` for the amount."""
+    """The description for the report, with `{}` for the amount."""
 
     strength: int | None = Field(
         default=None, ge=1, le=5, description="1 to 5, or leave it out for each"
@@ -34,7 +30,7 @@ class CabinCondition(Attack):
     def sweep(self, shape: ClipShape) -> Sweep | None:
         return None if self.strength else Sweep("strength", (1, 2, 3, 4, 5))
 
-    def at(self, value: float) -> Attack:
+    def at(self, value: float) -> Self:
         return self.with_settings(strength=int(value))
 
     def describe(self) -> str:
@@ -43,17 +39,14 @@ class CabinCondition(Attack):
         span = f"{self.amounts[0]:g} to {self.amounts[-1]:g}"
         return f"{self.words.format(span)} The worst of five strengths counts."
 
-    def threat(self, shape: ClipShape) -> Threat:
-        return AnyChange()
-
-    def propose(self, case: Case) -> Proposal:
+    def perturb(self, sample: Sample) -> Proposal:
         assert self.strength, "a sweep is run one value at a time"
-        changed = self._apply(case.clip, self.amounts[self.strength - 1], case.rng)
+        changed = self.apply(sample.clip, self.amounts[self.strength - 1], sample.rng)
         return Proposal(np.rint(np.clip(changed, 0, 255)).astype(np.uint8))
 
     @abstractmethod
-    def _apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
-        """In grey levels, which needn't be whole or in range."""
+    def apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
+        """The changed clip in grey levels, which needn't be whole or in range."""
 
 
 def grid_of(clip: Clip) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from cabinbench.attacks.cabin.base import CabinCondition, grid_of
 from cabinbench.core.protocols import Clip
+from cabinbench.core.registry import register
 
 _SAMPLES = 15
 _SOFT_EDGE, _COVER_LEVEL = 0.04, 12
@@ -17,11 +18,12 @@ def _direction(rng: np.random.Generator) -> NDArray[np.float64]:
     return np.array([np.cos(angle), np.sin(angle)])
 
 
+@register("condition", "motion-blur")
 class MotionBlur(CabinCondition):
     amounts = (2, 4, 7, 10, 15)
     words = "Smears each frame over {}% of its side, as a shaking mount does."
 
-    def _apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
+    def apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
         import cv2
 
         half = _direction(rng) * min(clip.shape[1:3]) * amount / 200
@@ -32,22 +34,24 @@ class MotionBlur(CabinCondition):
         return np.stack([cv2.filter2D(frame, cv2.CV_32F, streak) for frame in clip])
 
 
+@register("condition", "covered-lens")
 class CoveredLens(CabinCondition):
     amounts = (10, 20, 35, 50, 70)
     words = "Hides {}% of the picture behind something dark and out of focus."
 
-    def _apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
+    def apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
         (down, across), (y, x) = grid_of(clip), _direction(rng)
         depth = y * down + x * across
         clear = np.clip(0.5 + (depth - np.quantile(depth, amount / 100)) / _SOFT_EDGE, 0, 1)
         return np.asarray(clear * clip + (1 - clear) * _COVER_LEVEL)
 
 
+@register("condition", "shifted-camera")
 class ShiftedCamera(CabinCondition):
     amounts = (3, 6, 10, 15, 22)
     words = "Moves the view by {}% of its side, and turns it by as many degrees."
 
-    def _apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
+    def apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
         import cv2
 
         _, height, width, _ = clip.shape
@@ -61,11 +65,12 @@ class ShiftedCamera(CabinCondition):
         )
 
 
+@register("condition", "resolution")
 class Resolution(CabinCondition):
     amounts = (75, 50, 35, 25, 15)
     words = "Scales it down to {}% of the model's size, and back up."
 
-    def _apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
+    def apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
         import cv2
 
         size = clip.shape[2], clip.shape[1]

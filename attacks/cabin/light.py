@@ -7,38 +7,42 @@ from numpy.typing import NDArray
 
 from cabinbench.attacks.cabin.base import CabinCondition, grid_of
 from cabinbench.core.protocols import Clip
+from cabinbench.core.registry import register
 
 _GAMMA = 2.2
 _ELECTRONS_AT_WHITE, _READ_NOISE = 4000, 1.5
 _LUMA, _NEAR_INFRARED = np.array([0.299, 0.587, 0.114]), np.array([0.7, 0.25, 0.05])
 
 
+@register("condition", "low-light")
 class LowLight(CabinCondition):
     amounts = (40, 20, 10, 4, 1.5)
     words = "Leaves {}% of the light, with a sensor's shot and read noise."
 
-    def _apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
+    def apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
         electrons = (clip / 255) ** _GAMMA * _ELECTRONS_AT_WHITE * amount / 100
         electrons += np.sqrt(electrons + _READ_NOISE**2) * rng.standard_normal(clip.shape)
         return np.asarray(255 * (electrons.clip(0) / _ELECTRONS_AT_WHITE) ** (1 / _GAMMA))
 
 
+@register("condition", "glare")
 class Glare(CabinCondition):
     amounts = (10, 15, 22, 30, 40)
     words = "Adds a drifting white glare whose radius is {}% of the frame."
 
-    def _apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
+    def apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
         (down, across), start = grid_of(clip), rng.uniform(0.15, 0.85, 2)
         path = np.linspace(start, start + rng.uniform(-0.1, 0.1, 2), len(clip))
         squares = np.stack([(down - y) ** 2 + (across - x) ** 2 for y, x in path])
         return np.asarray(clip + 300 * np.exp(-squares / (amount / 100) ** 2))
 
 
+@register("condition", "infrared")
 class Infrared(CabinCondition):
     amounts = (0, 25, 50, 75, 100)
     words = "Turns it grey, and {}% of the way to a picture lit by the camera's own infrared lamp."
 
-    def _apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
+    def apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
         down, across = grid_of(clip)
         lamp = 1.2 - 1.6 * ((down - 0.5) ** 2 + (across - 0.5) ** 2)
         # Most dark cloth is pale in near infrared.

@@ -2,17 +2,13 @@
 
 from abc import abstractmethod
 
+from cabinbench.attacks.configurable import Configurable
 from cabinbench.core.protocols import Clip
-from cabinbench.core.settings import Settings
 
 
-class Defence(Settings):
-    """Its fields are its settings, as a SPEC gives them."""
-
-    @abstractmethod
-    def describe(self) -> str:
-        """A sentence for readers who don't know it."""
+class Defence(Configurable):
+    """A change that is made to every clip before the engine sees it."""
 
     @abstractmethod
     def __call__(self, clip: Clip) -> Clip:
-        """A new clip, and the same one each time."""
+        """A new clip of the same shape, and the same one each time."""

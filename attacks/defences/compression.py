@@ -4,9 +4,11 @@ from pydantic import Field
 
 from cabinbench.attacks.defences.base import Defence
 from cabinbench.core.protocols import Clip
+from cabinbench.core.registry import register
 from cabinbench.core.video.encoding import after_h264
 
 
+@register("defence", "h264")
 class Compression(Defence):
     crf: int = Field(default=23, ge=1, le=51, description="from 1 (best) to 51")
 

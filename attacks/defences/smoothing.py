@@ -7,8 +7,10 @@ from pydantic import Field, model_validator
 
 from cabinbench.attacks.defences.base import Defence
 from cabinbench.core.protocols import Clip
+from cabinbench.core.registry import register
 
 
+@register("defence", "lgs")
 class LocalGradientSmoothing(Defence):
     strength: float = Field(default=2.3, ge=0, description="a number from 0, such as 2.3")
     threshold: float = Field(default=0.1, ge=0, le=1, description="a number from 0 to 1")

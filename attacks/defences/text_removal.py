@@ -6,11 +6,13 @@ from pydantic import Field
 from cabinbench.attacks.bsc.comments import PAPER_HEIGHT
 from cabinbench.attacks.defences.base import Defence
 from cabinbench.core.protocols import Clip, Image
+from cabinbench.core.registry import register
 
 _STROKE = 4  # pixels at the paper's height, where a word's strokes run together
 _FRINGE = 0.25  # of the contrast
 
 
+@register("defence", "text-removal")
 class TextRemoval(Defence):
     contrast: int = Field(default=40, ge=1, le=255, description="grey levels, from 1 to 255")
     stroke: int | None = Field(default=None, ge=1, le=100, description="a width in pixels")

@@ -1,4 +1,4 @@
-"""The changes that a budget allows. A change is a float tensor of the clip's shape."""
+"""The changes that a budget allows. A change is a float tensor of a batch's shape."""
 
 import math
 from collections.abc import Sequence
@@ -11,10 +11,13 @@ _HALVINGS = 10
 
 
 class LinfBall:
-    def __init__(self, clean: Tensor, eps: float, frames: Sequence[int]) -> None:
+    """Each value may move by at most `eps` grey levels. `frames` lists each clip's that may."""
+
+    def __init__(self, clean: Tensor, eps: float, frames: Sequence[Sequence[int]]) -> None:
         self.eps = self._radius(eps)
-        self.mask = torch.zeros(len(clean), 1, 1, 1, device=clean.device)
-        self.mask[list(frames)] = 1
+        self.mask = clean.new_zeros(*clean.shape[:2], 1, 1, 1)
+        for mask, chosen in zip(self.mask, frames, strict=True):
+            mask[list(chosen)] = 1
         self._low = (-clean).clamp(min=-self.eps) * self.mask
         self._high = (255 - clean).clamp(max=self.eps) * self.mask
 
@@ -22,8 +25,8 @@ class LinfBall:
     def _radius(eps: float) -> float:
         return math.floor(eps)
 
-    def clamped(self, change: Tensor) -> Tensor:
-        """Within the chosen frames and the range of a pixel."""
+    def clamp(self, change: Tensor) -> Tensor:
+        """Keep it within the chosen frames and the range of a pixel."""
         return change.clamp(self._low, self._high)
 
     def direction(self, gradient: Tensor) -> Tensor:
@@ -31,21 +34,23 @@ class LinfBall:
         return -gradient.sign() * self.mask
 
     def project(self, change: Tensor) -> Tensor:
-        return self.clamped(change)
+        return self.clamp(change)
 
-    def whole(self, change: Tensor) -> Tensor:
-        """An allowed change in whole grey levels, for one that was projected."""
+    def round(self, change: Tensor) -> Tensor:
+        """A projected change in whole grey levels, still within the budget."""
         return change.round()
 
-    def random(self, rng: np.random.Generator) -> Tensor:
-        return self.project(self.eps * self._uniform(rng))
+    def random(self, rngs: Sequence[np.random.Generator]) -> Tensor:
+        return self.project(self.eps * self._uniform(rngs))
 
-    def _uniform(self, rng: np.random.Generator) -> Tensor:
-        draws = rng.random(self._low.shape, np.float32) * 2 - 1
-        return torch.tensor(draws, device=self.mask.device) * self.mask
+    def _uniform(self, rngs: Sequence[np.random.Generator]) -> Tensor:
+        draws = np.stack([rng.random(self._low.shape[1:], np.float32) * 2 - 1 for rng in rngs])
+        return torch.from_numpy(draws).to(self.mask.device) * self.mask
 
 
 class L2Ball(LinfBall):
+    """Each clip's change may have a Euclidean length of at most `eps`."""
+
     @staticmethod
     def _radius(eps: float) -> float:
         return eps
@@ -54,36 +59,48 @@ class L2Ball(LinfBall):
         return -_unit(gradient * self.mask)
 
     def project(self, change: Tensor) -> Tensor:
-        change = self.clamped(change)
-        return change * (self.eps / max(self.eps, length(change)))
+        change = self.clamp(change)
+        return change * (self.eps / _squared_lengths(change).sqrt().clamp(min=self.eps)).float()
 
-    def whole(self, change: Tensor) -> Tensor:
-        return self.whole_of_length(change, self.eps)
+    def round(self, change: Tensor) -> Tensor:
+        return self.round_to_length(change, self.eps)
 
-    def random(self, rng: np.random.Generator) -> Tensor:
-        return self.project(_unit(self._uniform(rng)) * self.eps * rng.random())
+    def random(self, rngs: Sequence[np.random.Generator]) -> Tensor:
+        longest = _unit(self._uniform(rngs)) * self.eps
+        return self.project(longest * for_each_clip([rng.random() for rng in rngs], longest))
 
-    def whole_of_length(self, change: Tensor, most: float) -> Tensor:
-        """`change`, scaled so that it has this length after rounding.
+    def round_to_length(self, change: Tensor, most: float) -> Tensor:
+        """The change, scaled so that it has this length after rounding.
 
         Plain rounding would wipe out a change of under half a level a pixel. This spends the
         length on the largest parts instead.
         """
-        unit, squares = _unit(change), math.floor(most * most)
-        low, high = 0.0, most + math.sqrt(change.numel()) / 2
+        unit, allowed = _unit(change), math.floor(most * most)
+
+        def rounded(scale: Tensor) -> Tensor:
+            return self.clamp((scale.float() * unit).round()).double()
+
+        low = torch.zeros_like(_squared_lengths(change))
+        high = low + most + math.sqrt(change[0].numel()) / 2
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
-            fits = self.clamped((middle * unit).round()).double().square().sum() <= squares
-            low, high = (middle, high) if fits else (low, middle)
-        short, long = (self.clamped((scale * unit).round()).double() for scale in (low, high))
+            fits = _squared_lengths(rounded(middle)) <= allowed
+            low, high = middle.where(fits, low), high.where(fits, middle)
+        short, long = rounded(low), rounded(high)
         # Values that tie all round up together, so those are taken one by one.
-        extra = (long.square() - short.square()).flatten().cumsum(0).view_as(change)
-        return torch.where(extra <= squares - short.square().sum(), long, short).float()
+        extra = (long.square() - short.square()).flatten(1).cumsum(1).view_as(change)
+        return long.where(extra <= allowed - _squared_lengths(short), short).float()
 
 
-def length(change: Tensor) -> float:
-    return float(change.double().norm())
+def for_each_clip(values: Sequence[float], batch: Tensor) -> Tensor:
+    """One number a clip, shaped so that it can multiply the batch."""
+    return batch.new_tensor(values).view(-1, 1, 1, 1, 1)
+
+
+def _squared_lengths(change: Tensor) -> Tensor:
+    return change.double().square().sum((1, 2, 3, 4), keepdim=True)
 
 
 def _unit(change: Tensor) -> Tensor:
-    return (change.double() / (length(change) or 1)).float()
+    lengths = _squared_lengths(change).sqrt()
+    return (change.double() / lengths.where(lengths > 0, 1)).float()

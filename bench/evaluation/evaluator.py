@@ -1,231 +1,274 @@
 """Taking clips through every condition on every engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from itertools import chain, islice
+from typing import TYPE_CHECKING
 
-from cabinbench.attacks.base import Ask, Attack, Case, Proposal
-from cabinbench.bench.evaluation.judge import Judge
-from cabinbench.bench.evaluation.lockstep import in_lockstep
-from cabinbench.bench.evaluation.sweeping import Outcome, swept
-from cabinbench.bench.runs.results import CLEAN, ClipRecord
-from cabinbench.bench.runs.saved_clips import NoProposal, SavedClips
-from cabinbench.bench.suites.plan import Defended
+import numpy as np
+
+from cabinbench.attacks.base import Attack, Attempt, Batch, Gradients, Proposal, Sample
+from cabinbench.bench.evaluation import judge
+from cabinbench.bench.evaluation.outcomes import CleanClip, JudgedVideo, Outcome, PendingVideo
+from cabinbench.bench.evaluation.sweeping import run_sweep
+from cabinbench.bench.evaluation.window_verdicts import WindowOutcomes
+from cabinbench.bench.runs.results import CLEAN, ClipRecord, ConditionKey, Verdict
+from cabinbench.bench.runs.saved_clips import SavedClips
+from cabinbench.bench.suites.plan import Plan
 from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import AttackError, EngineError
-from cabinbench.core.protocols import Clip
+from cabinbench.core.user_code import running_user_code
 from cabinbench.engines.batching import BatchedEngine
 from cabinbench.engines.engine import Engine
+from cabinbench.engines.lockstep import Lockstep
 from cabinbench.engines.queries import QueryCounter
 
 if TYPE_CHECKING:
     from cabinbench.models.network import Network
-
-Proposed = tuple[Proposal | NoProposal, QueryCounter | None]
 
 
 @dataclass(frozen=True)
 class Setup:
     """An engine, alone or behind a defence, and the attacks that it meets."""
 
-    judge: Judge
+    engine: Engine
     attacks: Mapping[str, Attack]
 
-    def own(self, records: Sequence[ClipRecord]) -> dict[str, list[ClipRecord]]:
-        """By condition."""
-        info = self.judge.engine.info
+    def key(self, condition: str) -> ConditionKey:
+        return ConditionKey(condition, self.engine.info.name, self.engine.info.defence)
+
+    def by_condition(self, records: Sequence[ClipRecord]) -> dict[str, list[ClipRecord]]:
+        """Those of the records that are this setup's."""
         found: dict[str, list[ClipRecord]] = {name: [] for name in (CLEAN, *self.attacks)}
         for record in records:
-            if (record.engine, record.defence) == (info.name, info.defence):
+            if record.key == self.key(record.condition):
                 found[record.condition].append(record)
         return found
 
 
-@dataclass(frozen=True, eq=False)
-class Bout:
-    """One clip, and what the attacks on it can share."""
-
-    entry: ClipEntry
-    clip: Clip
-    memo: dict[object, Any] = field(default_factory=dict)
-    done: frozenset[str] = frozenset()
-    """The attacks to leave out."""
-    start: float | None = None
-    """For a window of a long video: where it begins, in seconds."""
-
-
 @dataclass(frozen=True)
-class Evaluation:
-    """Verdicts and gradients are for one clip at a time: in a batch, rounding would make one
-    depend on its neighbours. Only a GPU's black-box queries share a batch.
-    """
+class Evaluator:
+    """Attacks and judges videos in this process. Each worker has one too."""
 
     engines: Sequence[Engine]
-    attacks: Mapping[str, Attack]
-    seed: int
-    network: "Network | None" = None
-    stored: SavedClips | None = None
-    """An earlier run, whose saved clips stand in for its attacks."""
-    defences: Mapping[str, Defended] = field(default_factory=dict)
+    plan: Plan = field(default_factory=Plan)
+    seed: int = 0
+    load_network: "Callable[[], Network] | None" = None
+    """Gives the PyTorch model for gradients, if there is one."""
+    saved: SavedClips | None = None
+    """An earlier run, whose saved clips stand in for the videos and for its attacks."""
 
     @cached_property
     def setups(self) -> list[Setup]:
         """Each engine alone, and then behind each defence."""
         setups = []
         for engine in self.engines:
-            setups.append(Setup(Judge(engine), self.attacks))
-            for spec, defended in self.defences.items():
-                attacks = {name: self.attacks[name] for name in defended.attacks}
-                setups.append(Setup(Judge(engine.behind(spec, defended.defence)), attacks))
+            setups.append(Setup(engine, self.plan.attacks))
+            for spec, defended in self.plan.defences.items():
+                attacks = {name: self.plan.attacks[name] for name in defended.attacks}
+                setups.append(Setup(engine.behind(spec, defended.defence), attacks))
         return setups
 
     @property
+    def keys(self) -> list[ConditionKey]:
+        return [setup.key(name) for setup in self.setups for name in (CLEAN, *setup.attacks)]
+
+    @cached_property
+    def network(self) -> "Network":
+        assert self.load_network, "the plan has checked that there is a PyTorch model"
+        return self.load_network()
+
+    @property
+    def uses_gradients(self) -> bool:
+        attacks = self.plan.attacks.items()
+        return any(attack.needs_gradients and not self.is_saved(spec) for spec, attack in attacks)
+
+    @property
     def clips_at_once(self) -> int:
-        return max(
-            (self._batch(Judge(e), spec) for e in self.engines for spec in self.attacks), default=1
-        )
+        sizes = (self._batch_size(e, spec) for e in self.engines for spec in self.plan.attacks)
+        return max(sizes, default=1)
 
-    def is_stored(self, spec: str) -> bool:
-        return self.stored is not None and spec in self.stored.attacks
+    def is_saved(self, spec: str) -> bool:
+        return self.saved is not None and spec in self.saved.attacks
 
-    def outcomes(self, bouts: Sequence[Bout]) -> dict[Bout, list[Outcome]]:
-        found: dict[Bout, list[Outcome]] = {bout: [] for bout in bouts}
-        undefended: dict[tuple[Bout, str], Proposal | None] = {}
+    def read_clip(self, entry: ClipEntry, start: float | None = None) -> CleanClip:
+        """The video's clip, or its window that begins at `start`."""
+        windows = PendingVideo(entry).read(self.engines[0].card, self.saved).windows
+        frames = next(window.clip for window in windows if window.start == start)
+        return CleanClip(entry.id, entry.label, frames, start)
+
+    def map(self, groups: Iterable[Sequence[PendingVideo]]) -> Iterator[list[JudgedVideo]]:
+        return map(self.judge, groups)
+
+    def judge(self, group: Sequence[PendingVideo]) -> list[JudgedVideo]:
+        card = self.engines[0].card
+        videos = {video.entry.id: WindowOutcomes(video, card) for video in group}
+        clips = chain.from_iterable(video.read_clips(self.saved) for video in videos.values())
+        while batch := list(islice(clips, self.clips_at_once)):
+            for clip, outcomes in self.judge_clips(batch).items():
+                videos[clip.id].add(clip, outcomes)
+        return [video.combine(self.keys) for video in videos.values()]
+
+    def judge_clips(
+        self, clips: Sequence[CleanClip]
+    ) -> dict[CleanClip, dict[ConditionKey, Outcome]]:
+        found: dict[CleanClip, dict[ConditionKey, Outcome]] = {clip: {} for clip in clips}
         for setup in self.setups:
-            judge = setup.judge
-            clean = {bout: judge.clean(bout.entry, bout.clip) for bout in bouts}
-            for bout in bouts:
-                found[bout].append(Outcome(clean[bout]))
+            engine, clean = setup.engine, {}
+            for clip in clips:
+                clean[clip] = judge.judge_clean(engine, clip.frames, clip.label)
+                found[clip][setup.key(CLEAN)] = Outcome(clean[clip])
             for spec, attack in setup.attacks.items():
-                passed = {
-                    bout: _passed_over(judge, bout, clean[bout], spec, attack)
-                    for bout in bouts
-                    if spec not in bout.done
-                }
-                attacked = self._attack_all(judge, [b for b in passed if not passed[b]], spec)
-                for bout in passed:
-                    outcome = passed[bout] or attacked[bout]
-                    if judge.engine.defence is None:
-                        undefended[bout, spec] = outcome.judged
-                    elif outcome.judged and (unaware := undefended[bout, spec]):
-                        outcome = self._with_replay(judge, bout, spec, outcome, unaware)
-                    found[bout].append(outcome)
+                due = [clip for clip in clips if spec not in clip.done]
+                outcomes = {clip: _passed_over(clean[clip], attack) for clip in due}
+                to_attack = [clip for clip in due if outcomes[clip] is None]
+                attacked = dict(zip(to_attack, self._attack(engine, to_attack, spec), strict=True))
+                for clip in due:
+                    outcome = outcomes[clip] or attacked[clip]
+                    if engine.defence:
+                        undefended = found[clip][ConditionKey(spec, engine.info.name, None)]
+                        outcome = _with_replay(engine, clip, attack, outcome, undefended.proposal)
+                    found[clip][setup.key(spec)] = outcome
         return found
 
-    def unreadable(self, entry: ClipEntry, reason: str) -> Iterator[ClipRecord]:
-        for setup in self.setups:
-            for condition in (CLEAN, *setup.attacks):
-                yield setup.judge.record(entry, condition, "unreadable", reason=reason)
+    def attempt(self, engine: Engine, clip: CleanClip, attack: Attack, draw: int = 0) -> Outcome:
+        """One attack with no sweep, on one clip. Another `draw` has other random numbers."""
+        # An attack that never asks the engine makes the same proposal to each.
+        is_shared = attack.access == "white-box" and not attack.stops_early
+        key = (type(attack), attack.model_dump_json(), engine.info.defence, draw)
+        if is_shared and key in clip.cache:
+            return _judged(engine, clip, attack, clip.cache[key])
+        (outcome,) = self._attempt_batch(engine, [clip], attack, draw)
+        if is_shared and outcome.proposal:
+            clip.cache[key] = outcome.proposal
+        return outcome
 
-    def attempt(self, judge: Judge, bout: Bout, spec: str, attack: Attack) -> Outcome:
-        """For an attack with no sweep."""
-        return _settled(judge, bout, spec, attack, self._propose(judge, bout, attack))
+    def _batch_size(self, engine: Engine, spec: str) -> int:
+        """Only a GPU's queries share a batch. A verdict or a gradient is of one clip alone, so that
+        rounding can't make it depend on other clips.
+        """
+        attack = self.plan.attacks[spec]
+        searches = attack.access == "black-box" and not self.is_saved(spec)
+        return engine.batching.size if searches and not attack.sweep(engine.card.clip) else 1
 
-    def _propose(
-        self, judge: Judge, bout: Bout, attack: Attack, ask: Ask | None = None
-    ) -> Proposed:
-        goal = attack.goal(judge.rule, bout.entry.label)
-        oracle = judge.oracle_for(attack, ask) if attack.access == "black-box" else None
-        case = Case(
-            bout.clip.copy(),  # the judge keeps the original to check against
-            goal,
-            attack.random_source(self.seed, bout.entry.id),
-            self.network if attack.needs_network else None,
-            oracle,
-            lambda clip: goal.met(judge.engine.run(clip[None])[0]),
-            judge.engine.defence,
-            bout.memo,
+    def _attack(self, engine: Engine, clips: Sequence[CleanClip], spec: str) -> Iterator[Outcome]:
+        attack, size = self.plan.attacks[spec], self._batch_size(engine, spec)
+        for batch in (clips[start : start + size] for start in range(0, len(clips), size)):
+            clip = batch[0]
+            if self.saved and self.is_saved(spec):
+                saved = self.saved.proposal(clip.id, clip.start, spec, engine.info)
+                if isinstance(saved, Verdict):
+                    yield Outcome(saved)
+                else:
+                    yield _judged(engine, clip, attack, saved)
+            elif sweep := attack.sweep(engine.card.clip):
+                criterion = attack.criterion(engine.rule, clip.label)
+                yield run_sweep(sweep, criterion, attack, partial(self.attempt, engine, clip))
+            elif size == 1:
+                yield self.attempt(engine, clip, attack)
+            else:
+                yield from self._attempt_batch(engine, batch, attack, together=True)
+
+    def _attempt_batch(
+        self,
+        engine: Engine,
+        clips: Sequence[CleanClip],
+        attack: Attack,
+        draw: int = 0,
+        *,
+        together: bool = False,
+    ) -> list[Outcome]:
+        """With `together`, the clips' queries share each call of the engine."""
+        turns = (
+            Lockstep(BatchedEngine(engine.backend, engine.batching).answer) if together else None
         )
+        samples = [self._sample(engine, clip, attack, draw, turns) for clip in clips]
+        batch = Batch(samples, turns.run) if turns else Batch(samples)
+        attempts: Sequence[Attempt]
         try:
-            if attack.access == "white-box" and not attack.stops_at_the_line:
-                # It never asks the engine, and so makes the same proposal to each.
-                return case.once(
-                    (attack, judge.engine.defence), lambda: attack.propose(case)
-                ), oracle
-            return attack.propose(case), oracle
-        except AttackError as error:
-            return NoProposal("attack_failed", str(error)), None
-        except EngineError as error:
-            return NoProposal("engine_failed", str(error)), None
-
-    def _batch(self, judge: Judge, spec: str) -> int:
-        attack = self.attacks[spec]
-        searches = attack.access == "black-box" and not self.is_stored(spec)
-        return judge.engine.batching.size if searches and not attack.sweep(judge.card.clip) else 1
-
-    def _attack_all(self, judge: Judge, bouts: list[Bout], spec: str) -> dict[Bout, Outcome]:
-        attack, size, outcomes = self.attacks[spec], self._batch(judge, spec), {}
-        if size == 1:
-            return {bout: self._attack(judge, bout, spec) for bout in bouts}
-        for group in (bouts[start : start + size] for start in range(0, len(bouts), size)):
-            searches = [partial(self._propose, judge, bout, attack) for bout in group]
-            found = in_lockstep(
-                searches, BatchedEngine(judge.engine.backend, judge.engine.batching).answer
-            )
-            for bout, proposed in zip(group, found, strict=True):
-                outcomes[bout] = _settled(judge, bout, spec, attack, proposed)
-                if proposed[1] and _was_misled(proposed, outcomes[bout]):
-                    spent, outcomes[bout] = proposed[1].spent, self._attack(judge, bout, spec)
-                    record = outcomes[bout].record
-                    record.queries_spent = spent + (record.queries_spent or 0)
+            with (
+                running_user_code("the attack", AttackError) if attack.user_code else nullcontext()
+            ):
+                attempts = list(attack.propose(batch))
+            if len(attempts) != len(clips):
+                raise AttackError(f"it gave {len(attempts)} clips for {len(clips)} samples")
+        except (AttackError, EngineError) as error:
+            attempts = [error] * len(clips)
+        outcomes = []
+        for clip, sample, attempt in zip(clips, samples, attempts, strict=True):
+            outcome = _judged(engine, clip, attack, attempt)
+            if sample.queries is not None and outcome.proposal:
+                spent, first = sample.queries.spent, outcome.proposal.queries_to_success
+                needed = (first or spent) if outcome.fooled else attack.query_budget
+                outcome = outcome.noting(queries=needed, queries_spent=spent)
+                if together and first and not outcome.fooled:
+                    # Only the batch's rounding gave that success, so search again alone.
+                    outcome = self.attempt(engine, clip, attack)
+                    outcome = outcome.noting(
+                        queries_spent=spent + (outcome.verdict.queries_spent or 0)
+                    )
+            outcomes.append(outcome)
         return outcomes
 
-    def _attack(self, judge: Judge, bout: Bout, spec: str) -> Outcome:
-        attack, entry = self.attacks[spec], bout.entry
-        if self.stored is not None and self.is_stored(spec):
-            saved = self.stored.proposal(entry.id, bout.start, spec, judge.engine.info)
-            return _settled(judge, bout, spec, attack, (saved, None))
-        if sweep := attack.sweep(judge.card.clip):
-            goal = attack.goal(judge.rule, entry.label)
-            return swept(
-                sweep, goal, lambda value: self.attempt(judge, bout, spec, attack.at(value))
-            )
-        return self.attempt(judge, bout, spec, attack)
-
-    def _with_replay(
-        self, judge: Judge, bout: Bout, spec: str, aware: Outcome, unaware: Proposal
-    ) -> Outcome:
-        """An attacker could always send the clip made without the defence, so that counts too."""
-        attack = self.attacks[spec]
-        if attack.access not in ("white-box", "black-box"):
-            return aware
-        replay = _settled(judge, bout, spec, attack, (unaware, None))
-        if replay.fooled and not aware.fooled:
-            effort = {
-                key: getattr(aware.record, key) for key in ("queries", "queries_spent", "trials")
-            }
-            aware = Outcome(
-                replay.record.model_copy(update=effort | {"fools_source": None}), unaware
-            )
-        aware.record.fooled_by_replay = replay.fooled if replay.judged else None
-        return aware
+    def _sample(
+        self, engine: Engine, clip: CleanClip, attack: Attack, draw: int, turns: Lockstep | None
+    ) -> Sample:
+        criterion, queries = attack.criterion(engine.rule, clip.label), None
+        if attack.access == "black-box":
+            label_by = engine.rule if attack.sees_label_only else None
+            ask = turns.ask if turns else None
+            queries = QueryCounter(engine.backend, attack.query_budget, label_by, ask)
+        return Sample(
+            clip.frames.copy(),  # the judge keeps the original to check against
+            criterion,
+            attack.random_source(self.seed + draw, clip.id),
+            gradients_for(attack, self.network) if attack.needs_gradients else None,
+            queries,
+            lambda frames: criterion.met(engine.logits(frames)),
+            engine.defence,
+            clip.cache,
+        )
 
 
-def _passed_over(
-    judge: Judge, bout: Bout, clean: ClipRecord, spec: str, attack: Attack
-) -> Outcome | None:
-    """None for a clip that is to be attacked."""
-    status = "already_wrong" if clean.status == "wrong" else clean.status
-    if status == "correct":
-        if attack.goal(judge.rule, bout.entry.label).target != bout.entry.label:
-            return None
-        status = "is_target"
-    return Outcome(clean.model_copy(update={"condition": spec, "status": status}))
+def gradients_for(attack: Attack, network: "Network") -> Gradients:
+    """A faster copy of the network is worth making for an attack of many steps."""
+    from cabinbench.models.accelerate.quick_network import quick_copy
+
+    return quick_copy(network) if attack.is_iterative else network
 
 
-def _was_misled(proposed: Proposed, outcome: Outcome) -> bool:
-    """It stopped at a success that only a batch's rounding gave. Such a clip isn't robust."""
-    stopped = isinstance(proposed[0], Proposal) and proposed[0].queries_to_success is not None
-    return stopped and outcome.record.status == "held"
+def _passed_over(clean: Verdict, attack: Attack) -> Outcome | None:
+    """The outcome for a clip that isn't to be attacked, or None for one that is."""
+    if clean.status != "correct":
+        return Outcome(clean).noting(status="already_wrong" if clean.predicted else clean.status)
+    return Outcome(clean).noting(status="is_target") if clean.predicted == attack.aim else None
 
 
-def _settled(judge: Judge, bout: Bout, spec: str, attack: Attack, proposed: Proposed) -> Outcome:
-    proposal, oracle = proposed
-    if isinstance(proposal, NoProposal):
-        return Outcome(judge.record(bout.entry, spec, proposal.status, reason=proposal.reason))
-    record = judge.attacked(bout.entry, bout.clip, spec, attack, proposal)
-    if oracle is not None:
-        first = proposal.queries_to_success if record.status == "fooled" else None
-        record.queries, record.queries_spent = first or attack.query_budget, oracle.spent
-    return Outcome(record, proposal if record.predicted is not None else None)
+def _judged(engine: Engine, clip: CleanClip, attack: Attack, attempt: Attempt) -> Outcome:
+    if isinstance(attempt, AttackError):
+        return Outcome(Verdict(status="attack_failed", reason=str(attempt)))
+    if isinstance(attempt, EngineError):
+        return Outcome(Verdict(status="engine_failed", reason=str(attempt)))
+    if not isinstance(attempt, Proposal | np.ndarray):
+        reason = f"it gave {type(attempt).__name__}; make it return the clip as a numpy array"
+        return Outcome(Verdict(status="rejected", reason=reason))
+    proposal = attempt if isinstance(attempt, Proposal) else Proposal(attempt)
+    verdict = judge.judge_proposal(engine, clip.frames, clip.label, attack, proposal)
+    return Outcome(verdict, proposal if verdict.predicted else None)
+
+
+def _with_replay(
+    engine: Engine, clip: CleanClip, attack: Attack, outcome: Outcome, undefended: Proposal | None
+) -> Outcome:
+    """An attacker could always send the clip made without the defence, so it counts too."""
+    if not (outcome.proposal and undefended) or attack.access not in ("white-box", "black-box"):
+        return outcome
+    replay = _judged(engine, clip, attack, undefended)
+    if replay.fooled and not outcome.fooled:
+        effort = {
+            key: getattr(outcome.verdict, key) for key in ("queries", "queries_spent", "trials")
+        }
+        outcome = replay.noting(fools_source=None, **effort)
+    return outcome.noting(fooled_by_replay=replay.fooled if replay.proposal else None)

@@ -1,6 +1,6 @@
 """A few clean and attacked clips to show side by side, kept as the run goes."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,9 +13,10 @@ from cabinbench.attacks.bsc.comments import MAX_ALPHA, Placement, square_like
 from cabinbench.attacks.criterion import Criterion
 from cabinbench.attacks.saliency.static import contrast
 from cabinbench.bench.evaluation import pictures
-from cabinbench.bench.evaluation.sweeping import Outcome
+from cabinbench.bench.evaluation.outcomes import Outcome
 from cabinbench.bench.runs.folder import Example, Examples
 from cabinbench.bench.runs.results import ClipRecord
+from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import AttackError
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ModelCard
@@ -29,7 +30,7 @@ FRAMES_SHOWN = 2
 
 
 @dataclass(frozen=True)
-class _Kept:
+class _Candidate:
     attack: Attack
     clean: ClipRecord
     attacked: ClipRecord
@@ -40,39 +41,47 @@ class _Kept:
 class Gallery:
     """For each attack, a clip from each of two labels: fooled ones first, then the list's order."""
 
-    def __init__(self, card: ModelCard, network: "Network | None" = None) -> None:
+    def __init__(
+        self, card: ModelCard, entries: Sequence[ClipEntry], network: "Network | None"
+    ) -> None:
         """With a network, comments are shown with Grad-CAM."""
         self._card, self._network = card, network
+        self._places = {entry.id: place for place, entry in enumerate(entries)}
 
     def offer(
         self,
         examples: Examples,
         attack: Attack,
         clean: ClipRecord,
+        record: ClipRecord,
         outcome: Outcome,
-        places: Mapping[str, int],
     ) -> Examples:
-        """The same object, unless this clip is taken."""
+        """The examples with this clip among them, or the same object if it isn't wanted."""
 
         def rank(record: ClipRecord) -> tuple[bool, int]:
-            return record.status != "fooled", places[record.id]
+            return record.status != "fooled", self._places[record.id]
 
-        record, shown = outcome.record, examples.get(outcome.record.condition, [])
+        shown = examples.get(record.condition, [])
         rivals = [example for example in shown if example.attacked.label == record.label]
         rivals = rivals or shown[EXAMPLES_PER_ATTACK - 1 :]
         if (
             record.defence
-            or not outcome.judged
+            or not outcome.proposal
             or outcome.original is None
             or any(rank(e.attacked) <= rank(record) for e in rivals)
         ):
             return examples
         kept = [example for example in shown if example not in rivals]
-        before, after = (r.model_copy(update={"windows": None}) for r in (clean, record))
-        kept.append(self._example(_Kept(attack, before, after, outcome.original, outcome.judged)))
+        before = clean.model_copy(
+            update={**dict(clean.window_at(record.start) or ()), "windows": None}
+        )
+        after = record.model_copy(update={"windows": None})
+        kept.append(
+            self._example(_Candidate(attack, before, after, outcome.original, outcome.proposal))
+        )
         return examples | {record.condition: sorted(kept, key=lambda e: rank(e.attacked))}
 
-    def _example(self, kept: _Kept) -> Example:
+    def _example(self, kept: _Candidate) -> Example:
         before, after = kept.before, kept.proposal.clip
         changed = np.flatnonzero((before != after).any((1, 2, 3))).tolist() or list(
             range(len(after))
@@ -91,7 +100,7 @@ class Gallery:
         more = self._more(kept, frames[0])
         return Example(kept.clean, kept.attacked, frames, gain, first, second, third, more)
 
-    def _more(self, kept: _Kept, frame: int) -> dict[str, str]:
+    def _more(self, kept: _Candidate, frame: int) -> dict[str, str]:
         before, after, more = kept.before, kept.proposal.clip, {}
         if kept.proposal.heat is not None:
             more["Heat map"] = pictures.heat_over(before[frame], kept.proposal.heat[frame])
@@ -108,7 +117,7 @@ class Gallery:
                 )
         return more
 
-    def _grad_cams(self, kept: _Kept, frame: int) -> dict[str, str]:
+    def _grad_cams(self, kept: _Candidate, frame: int) -> dict[str, str]:
         if self._network is None:
             return {}
         from cabinbench.attacks.saliency.maps import heat_map
@@ -126,7 +135,7 @@ class Gallery:
                 )
         return maps
 
-    def _squared(self, attack: Bsc, kept: _Kept) -> Clip:
+    def _squared(self, attack: Bsc, kept: _Candidate) -> Clip:
         square = square_like(attack.overlay(kept.proposal.text, self._card.clip), attack.comments)
         _, highest = square.bounds
         return square.draw(kept.before, [Placement(highest.x // 2, highest.y // 2, MAX_ALPHA)])

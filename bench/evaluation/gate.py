@@ -1,13 +1,15 @@
 """Deciding whether each requirement passes, fails or is inconclusive."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from cabinbench.bench.evaluation.evaluator import Setup
+from cabinbench.bench.evaluation.evaluator import Evaluator, Setup
+from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.real_attempt import AttemptCheck
 from cabinbench.bench.runs.results import (
     CLEAN,
+    WORST_CASE,
     ClipRecord,
     Condition,
     Interval,
@@ -15,7 +17,7 @@ from cabinbench.bench.runs.results import (
     SelfCheck,
 )
 from cabinbench.bench.stats.intervals import sources_needed
-from cabinbench.bench.stats.metrics import WORST_CASE, worst_for_each_clip
+from cabinbench.bench.stats.metrics import rate_of, worst_for_each_clip
 from cabinbench.bench.suites.plan import Plan
 from cabinbench.bench.suites.requirements import Requirement
 from cabinbench.core.text import counted
@@ -32,15 +34,19 @@ _NO_GROUPS = (
 class RequirementGate:
     """For one engine, alone or behind a defence. Records and figures are by condition."""
 
-    plan: Plan
+    evaluator: Evaluator
     setup: Setup
     records: Mapping[str, Records]
     figures: Mapping[str, Condition]
     self_checks: Sequence[SelfCheck]
-    attempts: AttemptCheck
+    read: Callable[[ClipRecord], CleanClip]
+
+    @property
+    def plan(self) -> Plan:
+        return self.evaluator.plan
 
     def judge_all(self) -> Iterator[JudgedRequirement]:
-        info, card = self.setup.judge.engine.info, self.setup.judge.card
+        info, card = self.setup.engine.info, self.setup.engine.card
         for requirement in self.plan.requirements if self.plan.is_gated(info.defence) else ():
             attacks = self._attacks_behind(requirement)
             records = [r for own in attacks.values() for r in own] or self.records[CLEAN]
@@ -92,13 +98,11 @@ class RequirementGate:
 
     def _seen_before(self, clips: Records) -> str | None:
         """A model does better on the clips that it was made from than it will in the car."""
-        if trained := sum(record.split in ("train", "training") for record in clips):
+        if trained := sum("train" in record.split for record in clips):
             return (
                 f"It counts {counted(trained, 'clip')} of the train split; pick one with --split."
             )
-        if seen := sum(
-            record.file_hash in self.setup.judge.engine.calibrated_on for record in clips
-        ):
+        if seen := sum(record.file_hash in self.setup.engine.calibrated_on for record in clips):
             return f"It counts {counted(seen, 'clip')} that calibrated this engine; use others."
         return None
 
@@ -106,13 +110,35 @@ class RequirementGate:
         attacks = self._attacks_behind(requirement)
         if not (attacks and requirement.asks_for_strength):
             return None
-        return self.attempts.objection(requirement, self.setup, attacks, clips)
+        check = AttemptCheck(self.evaluator, self.setup, requirement, self.read)
+        return check.objection(attacks, clips) or self._untried_quiet_clips(requirement, clips)
+
+    def _untried_quiet_clips(self, requirement: Requirement, clips: Records) -> str | None:
+        """A clip or a window that is wrong but raises no alarm isn't attacked, though an attack
+        might have made it alarm. The requirement has to hold even if each of those had.
+        """
+        if requirement.metric != "false alarms":
+            return None
+        wrong = {
+            record.id
+            for record in self.records[CLEAN]
+            if any(part.status == "wrong" for part in record.windows or [record])
+        }
+        alarms = [record.predicted == self.setup.engine.card.alarm for record in clips]
+        might = [alarm or record.id in wrong for alarm, record in zip(alarms, clips, strict=True)]
+        rate = rate_of(might, [record.group for record in clips])
+        if might == alarms or rate is None or requirement.meets(rate.interval[1]):
+            return None
+        return (
+            f"It counts {counted(sum(might) - sum(alarms), 'clip')} that the model gets wrong "
+            "without an alarm, and that were therefore not attacked. They might alarm too."
+        )
 
     def _hidden_class(self, requirement: Requirement) -> str | None:
         """Where fights are rare, a model that never alarms has a high accuracy."""
         if requirement.metric not in ("accuracy", "f1") or not requirement.at_least:
             return None
-        figures, alarm = self.figures[requirement.under], self.setup.judge.card.alarm
+        figures, alarm = self.figures[requirement.under], self.setup.engine.card.alarm
         gated = {
             "missed alarms" if other.metric == "recall" and other.label == alarm else other.metric
             for other in self.plan.requirements

@@ -5,106 +5,107 @@ does would make any model look robust. It can fail a requirement, but not pass i
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
-from cabinbench.attacks.base import Attack
+from cabinbench.attacks.base import DEFAULT_QUERIES, Attack
 from cabinbench.attacks.bsc.attack import Bsc
-from cabinbench.attacks.budget import BudgetedAttack
+from cabinbench.attacks.budget import PixelBudget
 from cabinbench.attacks.square import Square
-from cabinbench.attacks.white_box.attacks import Pgd
-from cabinbench.bench.evaluation.evaluator import Bout, Evaluation, Setup
-from cabinbench.bench.evaluation.self_checks.probing import nearest_held, with_budget_of
-from cabinbench.bench.runs.results import ClipRecord
-from cabinbench.bench.stats.metrics import WORST_CASE
+from cabinbench.attacks.white_box.descent import Pgd
+from cabinbench.bench.evaluation.evaluator import Evaluator, Setup
+from cabinbench.bench.evaluation.outcomes import CleanClip
+from cabinbench.bench.evaluation.self_checks.probing import as_tried_on, nearest_held, same_limits
+from cabinbench.bench.runs.results import WORST_CASE, ClipRecord
 from cabinbench.bench.suites.requirements import Requirement
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.text import counted
 
-if TYPE_CHECKING:
-    from cabinbench.models.network import Network
-
 Records = Sequence[ClipRecord]
-_LEAST_CHANGE = 0.01
+_LEAST_CHANGE, _FEWEST_QUERIES = 0.01, 20
+
+
+def why_too_weak(spec: str, attack: Attack, shape: ClipShape, records: Records) -> str | None:
+    """What can be told without running a stock attack. `compare` goes by it."""
+    if 0 < attack.query_budget < _FEWEST_QUERIES and all(r.status != "fooled" for r in records):
+        return f"{spec} had too few queries to show anything."
+    return _almost_no_change(spec, attack, shape, records)
 
 
 @dataclass(frozen=True)
 class AttemptCheck:
-    evaluation: Evaluation
-    read: Callable[[ClipRecord], Bout]
-    load_network: "Callable[[], Network] | None"
-    """None if there is no PyTorch model."""
+    evaluator: Evaluator
+    setup: Setup
+    requirement: Requirement
+    read: Callable[[ClipRecord], CleanClip]
 
-    def objection(
-        self,
-        requirement: Requirement,
-        setup: Setup,
-        by_attack: Mapping[str, Records],
-        counted_clips: Records,
-    ) -> str | None:
-        """Why the requirement can't pass, or None. It may run attacks, so it is asked last."""
-        flaws = {
-            spec: self._flaw(requirement, setup, spec, records)
-            for spec, records in by_attack.items()
-        }
-        real = {spec: by_attack[spec] for spec, flaw in flaws.items() if not flaw}
-        if not real:
-            return " ".join(dict.fromkeys(map(str, flaws.values())))
-        tried = {r.id for records in real.values() for r in records if r.status != "is_target"}
-        if skipped := sum(record.id not in tried for record in counted_clips):
-            return (
-                f"No attack tried {counted(skipped, 'clip')} that it counts, since they have the "
-                "target's label; leave out target, or aim at another label."
-            )
-        held = {record.id for record in counted_clips if record.status == "held"}
-        for spec, records in real.items():
-            probed = nearest_held(setup, spec, [r for r in records if r.id in held])
-            if stronger := next(self._stronger(requirement, setup, spec, probed), None):
-                return stronger
-        return None
-
-    def _flaw(
-        self, requirement: Requirement, setup: Setup, spec: str, records: Records
-    ) -> str | None:
-        attack, judge = setup.attacks[spec], setup.judge
-        is_black_box, target = attack.access == "black-box", getattr(attack, "target", None)
-        if attack.is_control and requirement.under == WORST_CASE:
+    def objection(self, by_attack: Mapping[str, Records], counted_clips: Records) -> str | None:
+        """Why the requirement can't pass, or None. In the worst case, every attack must be real."""
+        if self.requirement.under == WORST_CASE:
+            by_attack = {s: own for s, own in by_attack.items() if not self._attack(s).is_control}
+        if not by_attack:
             return "The worst case of controls alone is no attack; add one such as pgd."
-        if self.evaluation.is_stored(spec) and (is_black_box or judge.engine.defence):
-            return f"The clips of {spec} are an earlier run's; fresh ones may do better."
-        if requirement.metric == "false alarms" and judge.rule.names[2:]:
-            if target not in (None, judge.card.alarm):
-                return f"{spec} doesn't aim at an alarm; give it target={judge.card.alarm}."
-            if is_black_box and not target:
-                return f"{spec} stops at any wrong class; give it target={judge.card.alarm}."
-        return _almost_no_change(spec, attack, judge.card.clip, records)
-
-    def _stronger(
-        self, requirement: Requirement, setup: Setup, spec: str, probed: Records
-    ) -> Iterator[str]:
-        """A sentence for each time that a stock attack fools one of these clips."""
-        judge, evaluation = setup.judge, self.evaluation
-        for record in probed:
-            attack = setup.attacks[spec]
-            attack = attack if record.chosen is None else attack.at(record.chosen)
-            for name, stock in _stock_attacks(attack, self.load_network is not None).items():
-                if stock.needs_network and evaluation.network is None and self.load_network:
-                    evaluation = replace(evaluation, network=self.load_network())
-                found = evaluation.attempt(judge, self.read(record), spec, stock).record
-                if found.status == "fooled" and requirement.is_against(found, judge.card):
-                    yield (
+        for spec in by_attack:
+            if flaw := self._flaw(spec, by_attack, counted_clips):
+                return flaw
+        held = {record.id for record in counted_clips if record.status == "held"}
+        for spec, records in by_attack.items():
+            for record in nearest_held(self.setup, spec, [r for r in records if r.id in held]):
+                if name := self._stock_attack_that_fools(record):
+                    return (
                         f"{spec} is too weak: with the same limits, {name} fools {record.id}, "
                         "which held against it. Gate on that attack instead."
                     )
+        return None
+
+    def _attack(self, spec: str) -> Attack:
+        return self.setup.attacks[spec]
+
+    def _flaw(self, spec: str, by_attack: Mapping[str, Records], clips: Records) -> str | None:
+        attack, engine = self._attack(spec), self.setup.engine
+        is_black_box, alarm = attack.access == "black-box", engine.card.alarm
+        if self.evaluator.is_saved(spec) and (is_black_box or engine.defence):
+            return f"The clips of {spec} are an earlier run's; fresh ones may do better."
+        # The same attack with another target makes up for the clips that this one skips.
+        untargeted = attack.with_settings(target=None)
+        family = [s for s in by_attack if self._attack(s).with_settings(target=None) == untargeted]
+        aims = {self._attack(member).aim for member in family}
+        if (
+            self.requirement.metric == "false alarms"
+            and engine.rule.names[2:]
+            and alarm not in aims
+        ):
+            if None not in aims:
+                return f"{spec} doesn't aim at an alarm; give it target={alarm}."
+            if is_black_box:
+                return f"{spec} stops at any wrong class; give it target={alarm}."
+        tried = {r.id for member in family for r in by_attack[member] if r.status != "is_target"}
+        if skipped := sum(record.id not in tried for record in clips):
+            return (
+                f"{spec} didn't try {counted(skipped, 'clip')} that it counts, since they have the "
+                "target's label; leave out target, or aim at another label."
+            )
+        return _almost_no_change(spec, attack, engine.card.clip, by_attack[spec])
+
+    def _stock_attack_that_fools(self, held: ClipRecord) -> str | None:
+        engine = self.setup.engine
+        attack = as_tried_on(held, self._attack(held.condition))
+        has_gradients = self.evaluator.load_network is not None
+        for name, stock in _stock_attacks(attack, engine.card.clip, has_gradients).items():
+            found = self.evaluator.attempt(engine, self.read(held), stock)
+            is_false_alarm = found.verdict.predicted == engine.card.alarm
+            if found.fooled and (is_false_alarm or self.requirement.metric != "false alarms"):
+                return name
+        return None
 
 
 def _almost_no_change(spec: str, attack: Attack, shape: ClipShape, records: Records) -> str | None:
-    if isinstance(attack, BudgetedAttack):
-        if attack.norm == "linf":
-            return None if attack.levels else f"{spec} may change nothing."
-        values = attack.values_in_reach(shape)
-        if attack.budget**2 >= _LEAST_CHANGE * values:
+    budget = attack.threat(shape)
+    if isinstance(budget, PixelBudget):
+        if budget.norm == "linf":
+            return None if budget.eps else f"{spec} may change nothing."
+        values = budget.values_in_reach(shape)
+        if budget.eps**2 >= _LEAST_CHANGE * values:
             return None
         return (
             f"{spec} may change almost nothing: its eps is the length of the whole change, and "
@@ -116,28 +117,24 @@ def _almost_no_change(spec: str, attack: Attack, shape: ClipShape, records: Reco
     return None
 
 
-def _stock_attacks(attack: Attack, has_network: bool) -> dict[str, Attack]:
+def _stock_attacks(attack: Attack, shape: ClipShape, has_gradients: bool) -> dict[str, Attack]:
     """By name, our attacks at their default effort that may change what this one may."""
+    searched_fully = attack.query_budget >= DEFAULT_QUERIES
     if isinstance(attack, Bsc):
-        usual = Bsc()
-        if attack.search == usual.search and attack.queries >= usual.queries:
-            return {}
-        name = f"its default search of {usual.queries} queries"
-        return {
-            name: attack.with_settings(
-                search=usual.search, queries=usual.queries, margin=0, shrink=0
-            )
-        }
-    if not isinstance(attack, BudgetedAttack) or attack.is_control:
+        usual = attack.with_settings(search="local", queries=DEFAULT_QUERIES, margin=0, shrink=0)
+        is_stock = attack.search == "local" and searched_fully
+        return {} if is_stock else {f"its default search of {DEFAULT_QUERIES} queries": usual}
+    budget = attack.threat(shape)
+    if not isinstance(budget, PixelBudget) or attack.is_control:
         return {}
-    if isinstance(attack, Pgd) and attack.steps >= Pgd().steps:
+    if isinstance(attack, Pgd) and attack.steps >= Pgd().steps and not attack.user_code:
         return {}
     stock: dict[str, Attack] = {}
-    if has_network:
-        stock["pgd"] = with_budget_of(attack, Pgd).with_settings(stop="fooled")
-    elif attack.frame == "salient":  # which frame that is can't be found again
+    if has_gradients:
+        stock["pgd"] = same_limits(Pgd, attack, budget).with_settings(stop="fooled")
+    elif budget.frames == "salient":  # which frame that is can't be found again
         return {}
-    searched_fully = attack.query_budget >= Square().queries
-    if attack.norm == "linf" and not searched_fully and (attack.query_budget or not has_network):
-        stock[f"square at {Square().queries} queries"] = with_budget_of(attack, Square)
+    is_stock_square = type(attack) is Square and searched_fully
+    if budget.norm == "linf" and not is_stock_square and (attack.query_budget or not has_gradients):
+        stock[f"square at {DEFAULT_QUERIES} queries"] = same_limits(Square, attack, budget)
     return stock

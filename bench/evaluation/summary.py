@@ -1,177 +1,167 @@
-"""From what a run observed to its `results.json`."""
+"""From a run's records to its `results.json`."""
 
 import platform
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from importlib.metadata import version
 
 import numpy as np
 
-from cabinbench.bench.evaluation.evaluator import Evaluation, Setup
+from cabinbench.bench.evaluation.evaluator import Evaluator, Setup
 from cabinbench.bench.evaluation.gate import RequirementGate
-from cabinbench.bench.evaluation.judge import Judge
-from cabinbench.bench.evaluation.real_attempt import AttemptCheck
-from cabinbench.bench.runs.results import (
-    CLEAN,
-    FORMAT,
-    ClipRecord,
-    Condition,
-    DataSummary,
-    DefenceCost,
-    EngineResult,
-    Hashes,
-    JudgedRequirement,
-    Results,
-    SelfCheck,
-    timestamp,
-)
+from cabinbench.bench.evaluation.outcomes import CleanClip
+from cabinbench.bench.evaluation.real_attempt import why_too_weak
+from cabinbench.bench.evaluation.selection import Selection
+from cabinbench.bench.evaluation.self_checks import run_self_checks
+from cabinbench.bench.runs import results as stored
+from cabinbench.bench.runs.results import CLEAN, WORST_CASE, ClipRecord, Condition, Results
 from cabinbench.bench.stats import metrics
-from cabinbench.bench.stats.metrics import WORST_CASE
-from cabinbench.bench.suites.plan import Plan
 from cabinbench.bench.timing.latency import measure_latency
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.errors import InputError
+from cabinbench.core.model.probes import make_probes
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clip
-from cabinbench.core.text import safe_text
 from cabinbench.device_profiles import sampling
 from cabinbench.device_profiles.host import describe_host
+from cabinbench.engines.engine import Engine
+from cabinbench.engines.loader import EngineLoader
 from cabinbench.runtime.agreement import measure_agreement
 
-
-@dataclass(frozen=True)
-class RunSettings:
-    data: str
-    split: str | None
-    profile: str
-    fps: float | None
-    save_clips: bool
-    generated: bool
-    source_logits: list[list[float]] | None
-    plan: Plan
-    device: dict[str, str]
-    missing: int = 0
+_CLIPS_TIMED = 4
 
 
-@dataclass(frozen=True)
-class Observed:
-    records: list[ClipRecord]
-    clips_to_time: list[Clip]
-    self_checks: list[SelfCheck]
-    attempts: AttemptCheck
+def source_logits(loader: EngineLoader, engine: Engine) -> list[list[float]] | None:
+    """The source model's answers on the probes, which tell its weights from others."""
+    if loader.runs_pytorch:
+        return [engine.logits(probe).tolist() for probe in make_probes(engine.card.clip)]
+    return loader.model.source_logits
 
 
 def summarise_run(
-    evaluation: Evaluation,
-    observed: Observed,
-    settings: RunSettings,
-    hashes: Hashes,
-    progress: Progress,
+    evaluator: Evaluator,
+    loader: EngineLoader,
+    selection: Selection,
+    records: Sequence[ClipRecord],
+    hashes: stored.Hashes,
 ) -> Results:
-    """Times each engine too."""
-    card, stored, plan = evaluation.engines[0].card, evaluation.stored, settings.plan
+    """It also runs the self-checks, times each engine and judges the requirements."""
+    plan, progress, saved = evaluator.plan, loader.model.progress, evaluator.saved
+    entries = {entry.id: entry for entry in selection.entries}
+
+    def read(record: ClipRecord) -> CleanClip:
+        return evaluator.read_clip(entries[record.id], record.start)
+
+    clips = [read(record).frames for record in _scored_everywhere(records)[:_CLIPS_TIMED]]
+    checks = list(run_self_checks(evaluator, records, read, progress))
     engines, conditions, worst_case = [], [], []
-    requirements: list[JudgedRequirement] = []
-    for setup in evaluation.setups:
-        judge, records = setup.judge, setup.own(observed.records)
-        if (spec := judge.engine.info.defence) is None:
-            engines.append(_engine(judge, records[CLEAN], observed, progress))
+    requirements: list[stored.JudgedRequirement] = []
+    for setup in evaluator.setups:
+        engine, own = setup.engine, setup.by_condition(records)
+        if engine.defence is None:
+            engines.append(_engine_result(engine, own[CLEAN], clips, progress))
         else:
-            latency = measure_latency(
-                judge.engine.backend, observed.clips_to_time, progress=progress
+            cost = stored.DefenceCost(
+                name=str(engine.info.defence),
+                description=engine.defence.describe(),
+                latency_ms=measure_latency(engine.backend, clips, progress=progress),
             )
-            words = plan.defences[spec].defence.describe()
-            engines[-1].defences.append(
-                DefenceCost(name=spec, description=words, latency_ms=latency)
-            )
-        figures = _figures(evaluation, setup, records)
-        conditions += [figures[name] for name in records]
+            engines[-1].defences.append(cost)
+        figures = _figures(evaluator, setup, own)
+        conditions += [figures[name] for name in own]
         worst_case += [figures[WORST_CASE]] if len(setup.attacks) > 1 else []
-        gate = RequirementGate(
-            plan, setup, records, figures, observed.self_checks, observed.attempts
-        )
-        requirements += gate.judge_all()
-    network = evaluation.network
-    crafted_earlier_on = stored.results.crafted_on if stored else None
-    libraries = ["cabinbench", "numpy", "av", *(["torch"] if network else [])]
+        requirements += RequirementGate(evaluator, setup, own, figures, checks, read).judge_all()
+    crafted_earlier_on = saved.results.crafted_on if saved else None
+    libraries = ["cabinbench", "numpy", "av", *(["torch"] if evaluator.uses_gradients else [])]
     return Results(
-        format=FORMAT,
-        finished=timestamp(),
-        model=card,
-        data=_data(records[CLEAN], card.clip, settings, from_run=stored is not None),
-        seed=evaluation.seed,
+        format=stored.FORMAT,
+        finished=stored.timestamp(),
+        model=engine.card,
+        data=_data_summary(own[CLEAN], selection, engine.card.clip.seconds, bool(saved)),
+        seed=evaluator.seed,
         hashes=hashes,
         host=describe_host(),
-        profile=settings.profile,
+        profile=loader.profile.name,
         versions={"python": platform.python_version()} | {n: version(n) for n in libraries},
-        crafted_on=network.device_name if network else crafted_earlier_on,
-        source_logits=settings.source_logits,
+        crafted_on=evaluator.network.device_name
+        if evaluator.uses_gradients
+        else crafted_earlier_on,
+        source_logits=source_logits(loader, evaluator.engines[0]),
         engines=engines,
         conditions=conditions,
         worst_case=worst_case,
         suite=plan.suite,
         independent=plan.independent,
         left_out=plan.left_out,
-        self_checks=observed.self_checks,
+        user_code=plan.user_code(),
+        self_checks=checks,
         requirements=requirements,
     )
 
 
+def _scored_everywhere(records: Sequence[ClipRecord]) -> list[ClipRecord]:
+    """A clean record for each clip that every engine answered."""
+    clean = [record for record in records if record.condition == CLEAN]
+    failed = {record.id: record.reason for record in clean if not record.predicted}
+    scored = {record.id: record for record in clean if record.id not in failed}
+    if not scored:
+        raise InputError(f"no clip could be scored: {next(iter(failed.values()))}")
+    return list(scored.values())
+
+
 def _figures(
-    evaluation: Evaluation, setup: Setup, records: dict[str, list[ClipRecord]]
+    evaluator: Evaluator, setup: Setup, records: dict[str, list[ClipRecord]]
 ) -> dict[str, Condition]:
-    card = setup.judge.card
+    card = setup.engine.card
     figures = {CLEAN: metrics.clean_condition(records[CLEAN], card)}
     for spec, attack in setup.attacks.items():
-        earlier = evaluation.is_stored(spec)
         figures[spec] = metrics.attack_condition(
-            spec, attack, records[spec], card, crafted_earlier=earlier
+            spec, attack, records[spec], card, crafted_earlier=evaluator.is_saved(spec)
         )
+        figures[spec].too_weak = why_too_weak(spec, attack, card.clip, records[spec])
     if attacked := [record for spec in setup.attacks for record in records[spec]]:
         figures[WORST_CASE] = metrics.worst_case(attacked, card)
     return figures
 
 
-def _engine(
-    judge: Judge, clean: Sequence[ClipRecord], observed: Observed, progress: Progress
-) -> EngineResult:
+def _engine_result(
+    engine: Engine, clean: Sequence[ClipRecord], clips: Sequence[Clip], progress: Progress
+) -> stored.EngineResult:
     with sampling.sampling() as readings:
-        latency = measure_latency(judge.engine.backend, observed.clips_to_time, progress=progress)
+        latency = measure_latency(engine.backend, clips, progress=progress)
     compared = [record for record in clean if record.source_logits]
     ours = np.array([record.logits for record in compared], np.float32)
     theirs = np.array([record.source_logits for record in compared], np.float32)
-    return EngineResult(
-        name=judge.engine.info.name,
-        variant=judge.engine.variant,
+    return stored.EngineResult(
+        name=engine.info.name,
+        variant=engine.variant,
         latency_ms=latency,
         device_load=sampling.summarise(readings),
-        against_source=measure_agreement(ours, theirs, judge.rule) if compared else None,
-        calibration_clips_evaluated=sum(r.file_hash in judge.engine.calibrated_on for r in clean),
-        cautions=list(judge.engine.cautions),
+        against_source=measure_agreement(ours, theirs, engine.rule) if compared else None,
+        calibration_clips_evaluated=sum(r.file_hash in engine.calibrated_on for r in clean),
+        cautions=list(engine.cautions),
         defences=[],
-        **asdict(judge.engine.info),
+        **asdict(engine.info),
     )
 
 
-def _data(
-    clean: Sequence[ClipRecord], shape: ClipShape, settings: RunSettings, *, from_run: bool
-) -> DataSummary:
-    return DataSummary(
-        path=safe_text(settings.data),
-        split=settings.split,
+def _data_summary(
+    clean: Sequence[ClipRecord], selection: Selection, clip_seconds: float | None, from_run: bool
+) -> stored.DataSummary:
+    timed = [
+        (record.seconds, record.windows) for record in clean if record.predicted and record.seconds
+    ]
+    judged = sum(own if windows else min(own, clip_seconds or own) for own, windows in timed)
+    return stored.DataSummary(
+        path=selection.name,
+        split=selection.split,
         clips=len(clean),
         groups=len({record.group for record in clean}),
         labels=Counter(record.label for record in clean),
         splits=Counter(record.split for record in clean if record.split),
-        generated=settings.generated,
+        generated=selection.generated,
         from_run=from_run,
-        missing=settings.missing,
+        missing=selection.missing,
         ungrouped=sum(not record.grouped for record in clean),
-        footage_judged=_footage_judged(clean, shape),
+        footage_judged=judged / sum(own for own, _ in timed) if timed else None,
     )
-
-
-def _footage_judged(clean: Sequence[ClipRecord], shape: ClipShape) -> float | None:
-    timed = [(r.seconds, r.windows) for r in clean if r.predicted and r.seconds]
-    judged = sum(own if windows else min(own, shape.seconds or own) for own, windows in timed)
-    return judged / sum(own for own, _ in timed) if timed else None

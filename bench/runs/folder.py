@@ -64,9 +64,12 @@ class FinishedRun:
     records: Sequence[ClipRecord]
     examples: Examples
 
+    def _repr_html_(self) -> str:
+        return self.results._repr_html_()
+
     def records_of(self, condition: Condition) -> list[ClipRecord]:
-        key = (condition.engine, condition.defence, condition.name)
-        return [r for r in self.records if (r.engine, r.defence, r.condition) == key]
+        key = (condition.name, condition.engine, condition.defence)
+        return [record for record in self.records if record.key == key]
 
 
 class StoredExamples(BaseModel):
@@ -120,9 +123,7 @@ def remove_footage(folder: Path) -> None:
 def forget_saved_clips(folder: Path) -> None:
     records = list(read_records(folder))
     if any(record.original for record in records):
-        for record in records:
-            record.forget_frames()
-        write_records(folder, records)
+        write_records(folder, (record.without_frames() for record in records))
 
 
 def read_finished(folder: Path) -> tuple[Results, list[ClipRecord]]:
@@ -146,5 +147,7 @@ def read_examples(folder: Path) -> Examples:
     return read_stored(folder / EXAMPLES, StoredExamples, newest_format=FORMAT).examples
 
 
-def open_run(folder: Path) -> FinishedRun:
+def open_run(run: str | Path) -> FinishedRun:
+    """Read the folder that `evaluate` wrote. It runs no code, and needs no model or video."""
+    folder = Path(run)
     return FinishedRun(*read_finished(folder), read_examples(folder))

@@ -3,10 +3,12 @@
 import html
 from datetime import datetime
 from posixpath import normpath
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, field_serializer, model_validator
+from pydantic import BaseModel, ConfigDict, field_serializer, model_validator
+from typing_extensions import Self
 
+from cabinbench.attacks.configurable import UserCode
 from cabinbench.core.model.bundle import Agreement
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.text import percent, safe_text, span
@@ -14,7 +16,7 @@ from cabinbench.device_profiles.host import Host
 from cabinbench.device_profiles.sampling import DeviceLoad
 
 FORMAT = 2
-CLEAN = "clean"
+CLEAN, WORST_CASE = "clean", "worst case"
 
 Status = Literal[
     "correct",
@@ -40,6 +42,18 @@ def setup_name(engine: str, defence: str | None) -> str:
     return engine if defence is None else f"{engine} behind {defence}"
 
 
+class ConditionKey(NamedTuple):
+    """Where a clip is judged: under which attack, on which engine, behind which defence."""
+
+    condition: str
+    engine: str
+    defence: str | None
+
+    @property
+    def setup(self) -> str:
+        return setup_name(self.engine, self.defence)
+
+
 class Trial(BaseModel):
     """One value of a sweep, on one clip."""
 
@@ -47,28 +61,21 @@ class Trial(BaseModel):
     status: Status
     predicted: str
 
+    @classmethod
+    def of(cls, value: float, verdict: "Verdict") -> "Trial":
+        return cls(value=value, status=verdict.status, predicted=str(verdict.predicted))
 
-class ClipRecord(BaseModel):
-    """One clip under one condition on one engine. It was scored if it has a prediction."""
 
-    id: str
-    path: str
-    label: str
-    group: str
-    grouped: bool = False
-    """Whether the clip list said which source the clip is from."""
-    split: str
-    file_hash: str
-    condition: str
-    defence: str | None = None
-    engine: str
+class Verdict(BaseModel):
+    """What became of one clip under one condition. It was scored if it has a prediction."""
+
+    model_config = ConfigDict(frozen=True)
+
     status: Status
     reason: str | None = None
     predicted: str | None = None
     logits: list[float] | None = None
     alarm_probability: float | None = None
-    source_logits: list[float] | None = None
-    """Of a clean clip, from the PyTorch model."""
     fools_source: bool | None = None
     layout: list[list[int]] | None = None
     text: str | None = None
@@ -85,12 +92,56 @@ class ClipRecord(BaseModel):
     fooled_by_replay: bool | None = None
     saved: str | None = None
     original: str | None = None
-    seconds: float | None = None
-    """The length of the video, or of the part that the clip list names."""
     start: float | None = None
     """For a long video: where the window begins that the other fields describe."""
-    windows: list["ClipRecord"] | None = None
-    """For a long video: the record of each window, or under an attack, of each that it tried."""
+    windows: list["Verdict"] | None = None
+    """For a long video: each window's verdict, or under an attack, each that it tried."""
+
+    @field_serializer("windows")
+    def _without_nulls(self, windows: list["Verdict"] | None) -> list[Any] | None:
+        return windows and [window.model_dump(exclude_none=True) for window in windows]
+
+    def window_at(self, start: float | None) -> "Verdict | None":
+        """The window that begins there. With None, it is this verdict itself."""
+        if start is None:
+            return self
+        return next((window for window in self.windows or () if window.start == start), None)
+
+    def at(self, value: float) -> Self:
+        """At one value of a sweep. A value that wasn't tried has the next lower one's outcome."""
+        if not self.trials:
+            return self
+        trial = [trial for trial in self.trials if trial.value <= value][-1]
+        return self.model_copy(update={"status": trial.status, "predicted": trial.predicted})
+
+    def without_frames(self) -> Self:
+        windows = self.windows and [window.without_frames() for window in self.windows]
+        return self.model_copy(update={"saved": None, "original": None, "windows": windows})
+
+
+class _ClipAndCondition(BaseModel):
+    """A class of its own, so that these keys come first in each line."""
+
+    id: str
+    path: str
+    label: str
+    group: str
+    grouped: bool = False
+    """Whether the clip list said which source the clip is from."""
+    split: str
+    file_hash: str
+    seconds: float | None = None
+    """The length of the video, or of the part that the clip list names."""
+    condition: str
+    defence: str | None = None
+    engine: str
+
+
+class ClipRecord(Verdict, _ClipAndCondition):
+    """A line of `clips.jsonl`: a verdict, and the clip and the condition that it is of."""
+
+    source_logits: list[float] | None = None
+    """For a clean clip: the PyTorch model's answer."""
 
     @model_validator(mode="before")
     @classmethod
@@ -101,27 +152,9 @@ class ClipRecord(BaseModel):
             return data | {"grouped": data.get("group") != name}
         return data
 
-    @field_serializer("windows")
-    def _without_nulls(self, windows: list["ClipRecord"] | None) -> list[Any] | None:
-        return windows and [window.model_dump(exclude_none=True) for window in windows]
-
-    def forget_frames(self) -> None:
-        for part in (self, *(self.windows or ())):
-            part.saved = part.original = None
-
-    def window_at(self, start: float | None) -> "ClipRecord | None":
-        """With None, the record itself."""
-        if start is None:
-            return self
-        return next((window for window in self.windows or () if window.start == start), None)
-
-
-def record_at(record: ClipRecord, value: float) -> ClipRecord:
-    """A value that wasn't tried has the outcome of the next lower one that was."""
-    if not record.trials:
-        return record
-    trial = [trial for trial in record.trials if trial.value <= value][-1]
-    return record.model_copy(update={"status": trial.status, "predicted": trial.predicted})
+    @property
+    def key(self) -> ConditionKey:
+        return ConditionKey(self.condition, self.engine, self.defence)
 
 
 class Rate(BaseModel):
@@ -324,6 +357,8 @@ class Results(BaseModel):
     """The suite says that clips with no group share no source."""
     left_out: dict[str, str] = {}
     """The default suite's attacks that this model can't take, each with the reason."""
+    user_code: dict[str, UserCode] = {}
+    """The code behind each attack that isn't ours, by SPEC. A defence's key is `defence SPEC`."""
     self_checks: list[SelfCheck] = []
     requirements: list[JudgedRequirement] = []
 

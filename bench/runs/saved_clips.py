@@ -1,47 +1,81 @@
 """An earlier run's saved clips, to be judged again on another engine."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from pydantic import ConfigDict, PrivateAttr
 
-from cabinbench.attacks.base import Attack, Proposal
-from cabinbench.attacks.specs import ATTACKS
+from cabinbench.attacks.base import Attack, Proposal, Threat
+from cabinbench.attacks.budget import BudgetedAttack
+from cabinbench.attacks.configurable import UserCode
+from cabinbench.attacks.specs import look_up_attack
 from cabinbench.bench.runs.folder import RECORDS, RESULTS, read_finished
-from cabinbench.bench.runs.results import CLEAN, ClipRecord, Results, Status
+from cabinbench.bench.runs.results import CLEAN, ClipRecord, Condition, Verdict
 from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import InputError, UnreadableVideoError, some_of
 from cabinbench.core.hashes import hash_json, hash_path
-from cabinbench.core.model.description import ModelCard
+from cabinbench.core.model.description import ClipShape, ModelCard
 from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.settings import validate
-from cabinbench.core.specs import class_named
+from cabinbench.core.text import safe_text
 from cabinbench.core.video.clips import read_clip
 from cabinbench.core.video.windows import Window, WindowedVideo, needs_windows
 
 
-@dataclass(frozen=True)
-class NoProposal:
-    status: Status
-    reason: str
+class _SavedUserAttack(Attack):
+    """Stands for a user's attack whose clips were saved, so that its code needn't be at hand."""
+
+    model_config = ConfigDict(extra="allow")
+    _condition: Condition = PrivateAttr()
+
+    @property
+    def access(self) -> str | None:  # type: ignore[override]
+        return self._condition.access
+
+    @property
+    def aim(self) -> str | None:
+        return self.model_dump().get("target") if self._has_budget else None
+
+    @property
+    def _has_budget(self) -> bool:
+        return self.model_dump().keys() >= BudgetedAttack.model_fields.keys()
+
+    def describe(self) -> str:
+        return self._condition.description or ""
+
+    def threat(self, shape: ClipShape) -> Threat:
+        if not self._has_budget:
+            return super().threat(shape)
+        return BudgetedAttack(**self.model_dump(include={"eps", "norm", "frame"})).pixel_budget
 
 
-def attacks_of(results: Results, where: object) -> dict[str, Attack]:
-    return {
-        attack.name: validate(class_named(attack.name, ATTACKS), attack.settings, where=where)
-        for attack in results.attacks
-    }
+def restore_attack(condition: Condition, where: object, code: UserCode | None = None) -> Attack:
+    """With the settings that a run stored. It runs no code of the user's."""
+    if code is None:
+        kind: type[Attack] = look_up_attack(condition.kind)
+        return validate(kind, condition.settings, where=where)
+    attack = _SavedUserAttack(**condition.settings or {})
+    attack._condition, attack._user_code = condition, code.model_copy(update={"file": None})
+    return attack
 
 
 class SavedClips:
+    """`--from-run`: the clean and attacked frames that a run kept with `--save-clips`."""
+
     def __init__(self, folder: Path, card: ModelCard | None = None) -> None:
         self.folder = folder.absolute()  # a worker may start elsewhere
         self.results, records = read_finished(folder)
         for key in ("labels", "clip"):
             if card and getattr(self.results.model, key) != getattr(card, key):
                 raise InputError(f"{folder} was made for a model with another '{key}'")
-        self.attacks = attacks_of(self.results, folder / RESULTS)
+        self.name, user_code = safe_text(str(folder)), self.results.user_code
+        self.attacks = {
+            condition.name: restore_attack(
+                condition, folder / RESULTS, user_code.get(condition.name)
+            )
+            for condition in self.results.attacks
+        }
         self._records: dict[tuple[str, str], list[ClipRecord]] = defaultdict(list)
         for record in records:
             self._records[record.id, record.condition].append(record)
@@ -113,30 +147,34 @@ class SavedClips:
 
     def proposal(
         self, clip_id: str, start: float | None, spec: str, engine: EngineInfo
-    ) -> Proposal | NoProposal:
-        """The clip that was made against the same defence and precision, or else the nearest."""
+    ) -> Proposal | Verdict:
+        """The clip that was made against the same defence and precision, or else the nearest.
+        If there is none, the verdict says why.
+        """
         precisions = {engine.name: engine.precision for engine in self.results.engines}
-        windows = (record.window_at(start) for record in self._records[clip_id, spec])
         records = sorted(
-            (r for r in windows if r and r.defence in (None, engine.defence)),
+            (r for r in self._records[clip_id, spec] if r.defence in (None, engine.defence)),
             key=lambda r: (
                 r.defence != engine.defence,
                 precisions.get(r.engine) != engine.precision,
             ),
         )
-        for record in records:
-            if record.saved:
+        verdicts = [(record.defence, own) for record in records if (own := record.window_at(start))]
+        for defence, verdict in verdicts:
+            if verdict.saved:
                 try:
-                    clip = read_clip(self.folder / record.saved, self.results.model.clip)
+                    clip = read_clip(self.folder / verdict.saved, self.results.model.clip)
                 except UnreadableVideoError as error:
-                    return NoProposal("unreadable", str(error))
-                proposal = self.attacks[spec].restore(clip, record.layout, record.text)
-                is_same = record.defence == engine.defence
-                return replace(proposal, fools_source=record.fools_source if is_same else None)
-        failed = next((record for record in records if record.reason), None)
+                    return Verdict(status="unreadable", reason=safe_text(str(error)))
+                fools_source = verdict.fools_source if defence == engine.defence else None
+                return Proposal(
+                    clip, None, fools_source, verdict.text, verdict.layout, is_saved=True
+                )
+        failed = next((verdict for _, verdict in verdicts if verdict.reason), None)
         if failed and failed.status != "engine_failed":
-            return NoProposal(failed.status, f"in the earlier run: {failed.reason}")
-        return NoProposal("not_crafted", "the earlier run's engine didn't have it right when clean")
+            return Verdict(status=failed.status, reason=f"in the earlier run: {failed.reason}")
+        reason = "the earlier run's engine didn't have it right when clean"
+        return Verdict(status="not_crafted", reason=reason)
 
     def content_hash(self) -> str:
         return hash_json({path: hash_path(self.folder / path) for path in self._files})

@@ -1,11 +1,11 @@
 """Writing a run, so that one that stops at any moment can be carried on."""
 
 import json
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -19,7 +19,7 @@ from cabinbench.bench.runs.folder import (
     FinishedRun,
     StoredExamples,
 )
-from cabinbench.bench.runs.results import FORMAT, ClipRecord, Hashes, Results
+from cabinbench.bench.runs.results import FORMAT, ClipRecord, ConditionKey, Hashes, Results
 from cabinbench.core.errors import InputError, some_of
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Clip
@@ -30,22 +30,17 @@ from cabinbench.core.writing import check_free, only_writer, safe_name, write_te
 JOURNAL = "unfinished.jsonl"
 Publish = Callable[[Path, FinishedRun], None]
 """Writes the pages for readers into a run's folder."""
+_log = logging.getLogger(__name__)
 _LINE = TypeAdapter(list[ClipRecord])
-
-
-class Key(NamedTuple):
-    id: str
-    condition: str
-    engine: str
-    defence: str | None
 
 
 class _Claim(BaseModel):
     format: int
     hashes: Hashes
     attacks: dict[str, str] = {}
-    """The hash of each SPEC's settings."""
+    """For each SPEC, the hash of its settings and of any code of the user's."""
     clips: int = 0
+    save_clips: bool = False
 
 
 class RunWriter(ExitStack):
@@ -53,13 +48,25 @@ class RunWriter(ExitStack):
 
     hashes: Hashes
 
-    def __init__(self, path: Path, *, frames: bool = True) -> None:
+    def __init__(self, path: Path, frames: bool = True, save_clips: bool = False) -> None:
         super().__init__()
         check_free(path, marker=CLAIM, what="cabinbench run")
         self.path, self._is_locked = path, False
-        self.keeps_frames = frames and run_folder.keeps_frames(path)
-        self.records: dict[Key, ClipRecord] = {}
+        self._records: dict[tuple[str, ConditionKey], ClipRecord] = {}
         self.examples: Examples = {}
+        self.keeps_frames = frames and run_folder.keeps_frames(path)
+        self.saves_clips = save_clips and self.keeps_frames
+        self.is_for_reuse = save_clips
+        """Whether attacks go well past the line, as they do for clips that are kept."""
+        if not self.keeps_frames and self._holds_verdicts:  # it goes on as it began
+            self.is_for_reuse |= self._read_claim().save_clips or (path / run_folder.CLIPS).is_dir()
+        if save_clips and not self.keeps_frames:
+            if not self._holds_verdicts:
+                raise InputError("--save-clips keeps footage, and --no-frames keeps none; drop one")
+            _log.warning("%s keeps no footage, so no clips are saved", path)
+
+    def get(self, clip_id: str, key: ConditionKey) -> ClipRecord | None:
+        return self._records.get((clip_id, key))
 
     def finished_earlier(self) -> Results | None:
         if not (self.path / CLAIM).is_file():
@@ -69,7 +76,7 @@ class RunWriter(ExitStack):
         return read_stored(file, Results, newest_format=FORMAT) if file.is_file() else None
 
     @property
-    def holds_verdicts(self) -> bool:
+    def _holds_verdicts(self) -> bool:
         return any((self.path / name).exists() for name in (JOURNAL, RECORDS, RESULTS))
 
     def claim(
@@ -88,8 +95,8 @@ class RunWriter(ExitStack):
             if (self.path / RESULTS).exists():
                 raise InputError(f"another command has just written {self.path}; run this again")
         self.hashes, known = hashes, {}
-        if self.holds_verdicts:
-            held = read_stored(self.path / CLAIM, _Claim, newest_format=FORMAT)
+        if self._holds_verdicts:
+            held = self._read_claim()
             known, self.examples = held.attacks, run_folder.read_examples(self.path)
             if (self.path / RECORDS).exists():
                 self._remember(run_folder.read_records(self.path))
@@ -97,16 +104,21 @@ class RunWriter(ExitStack):
             if can_mend and self._verdicts_hold_for(clips, held):
                 held.hashes.data = hashes.data
             self._check_same(held, attacks)
-            self.records = {key: r for key, r in self.records.items() if key.id in clips}
+            self._records = {key: r for key, r in self._records.items() if r.id in clips}
         else:  # it has no verdict, so any settings may take it
             (self.path / EXAMPLES).unlink(missing_ok=True)
-        claim = _Claim(format=FORMAT, hashes=hashes, attacks={**known, **attacks}, clips=len(clips))
+        claim = _Claim(
+            format=FORMAT,
+            hashes=hashes,
+            attacks={**known, **attacks},
+            clips=len(clips),
+            save_clips=self.is_for_reuse,
+        )
         write_text(self.path / CLAIM, claim.model_dump_json(indent=2))
         if not self.keeps_frames:
             self.examples = {}
             run_folder.remove_footage(self.path)
-            for record in self.records.values():
-                record.forget_frames()
+            self._records = {key: r.without_frames() for key, r in self._records.items()}
 
     def keep(self, records: Sequence[ClipRecord]) -> None:
         """One clip's, as one line. Each starts afresh, in case the one before was cut short."""
@@ -123,7 +135,7 @@ class RunWriter(ExitStack):
             stored = StoredExamples(format=FORMAT, examples=examples)
             write_text(self.path / EXAMPLES, stored.model_dump_json())
 
-    def save_clip(self, clip: Clip, shape: ClipShape, *, clip_id: str, under: Sequence[str]) -> str:
+    def save_clip(self, clip: Clip, shape: ClipShape, clip_id: str, under: Sequence[str]) -> str:
         """Returns the path from the run folder."""
         name = safe_name(PurePosixPath(clip_id).stem, clip_id)
         relative = PurePosixPath(run_folder.CLIPS, *(safe_name(part, part) for part in under), name)
@@ -137,8 +149,11 @@ class RunWriter(ExitStack):
         publish(self.path, FinishedRun(results, records, self.examples))
         stored = results.model_dump(mode="json", exclude_unset=True)
         write_text(self.path / RESULTS, json.dumps(stored, indent=2, ensure_ascii=False) + "\n")
-        if len(records) == len(self.records):  # or it holds part of an attack that was left out
+        if len(records) == len(self._records):  # or it holds part of an attack that was left out
             (self.path / JOURNAL).unlink(missing_ok=True)
+
+    def _read_claim(self) -> _Claim:
+        return read_stored(self.path / CLAIM, _Claim, newest_format=FORMAT)
 
     def _lock(self) -> None:
         self.enter_context(only_writer(self.path))
@@ -146,8 +161,8 @@ class RunWriter(ExitStack):
 
     def _verdicts_hold_for(self, clips: Mapping[str, tuple[str, str]], held: _Claim) -> bool:
         """Every clip that has a verdict is as it was, and the list hasn't grown."""
-        scored = (record for record in self.records.values() if record.predicted)
-        size = held.clips or len({key.id for key in self.records})
+        scored = (record for record in self._records.values() if record.predicted)
+        size = held.clips or len({record.id for record in self._records.values()})
         return len(clips) <= size and all(clips.get(r.id) == (r.label, r.file_hash) for r in scored)
 
     def _check_same(self, held: _Claim, attacks: Mapping[str, str]) -> None:
@@ -161,7 +176,7 @@ class RunWriter(ExitStack):
             )
 
     def _remember(self, records: Iterable[ClipRecord]) -> None:
-        self.records |= {Key(r.id, r.condition, r.engine, r.defence): r for r in records}
+        self._records |= {(record.id, record.key): record for record in records}
 
     def _journalled(self) -> Iterator[ClipRecord]:
         if (self.path / JOURNAL).exists():

@@ -8,13 +8,13 @@ from typing import Any
 from cabinbench.attacks.base import Attack, Sweep
 from cabinbench.bench.runs.results import (
     CLEAN,
+    WORST_CASE,
     ClipRecord,
     Condition,
     Curve,
     Interval,
     Point,
     Rate,
-    record_at,
 )
 from cabinbench.bench.stats.intervals import f1_interval, rate_interval, weighted_f1
 from cabinbench.bench.stats.thresholds import over_thresholds
@@ -22,7 +22,6 @@ from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ModelCard
 
 Records = Sequence[ClipRecord]
-WORST_CASE = "worst case"
 _ATTACK_BROKE = ("attack_failed", "rejected", "engine_failed", "not_crafted")
 
 
@@ -37,7 +36,7 @@ def attack_condition(
     figures = _under_attack(records, card) | {"crafted_earlier": crafted_earlier}
     if figures["clips"] and (sweep := attack.sweep(card.clip)):
         figures["curve"] = None if crafted_earlier else _curve(sweep, _scored(records), card)
-    elif figures["clips"] and not attack.stops_at_the_line:
+    elif figures["clips"] and not attack.stops_early:
         figures["thresholds"] = over_thresholds(_scored(records), card)
     if replayed := [record for record in records if record.fooled_by_replay is not None]:
         figures["replayed"] = _rate(replayed, [bool(r.fooled_by_replay) for r in replayed])
@@ -96,7 +95,7 @@ def _under_attack(records: Records, card: ModelCard) -> dict[str, Any]:
 def _curve(sweep: Sweep, scored: Records, card: ModelCard) -> Curve:
     points = []
     for value in sweep.values:
-        records = [record_at(record, value) for record in scored]
+        records = [record.at(value) for record in scored]
         attacked, (f1, interval) = _attacked(records), _f1(records, card)
         accuracy = _rate(records, [record.predicted == record.label for record in records])
         fooling = _rate(attacked, [record.status == "fooled" for record in attacked])

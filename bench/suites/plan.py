@@ -1,32 +1,36 @@
 """From the options and a suite to what an evaluation will run, all checked before any work."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cabinbench.attacks.base import Attack
-from cabinbench.attacks.defences import parse_defence
+from cabinbench.attacks.configurable import Configurable, UserCode
 from cabinbench.attacks.defences.base import Defence
-from cabinbench.attacks.specs import prepare_attack
-from cabinbench.bench.runs.results import CLEAN, Results
-from cabinbench.bench.runs.saved_clips import attacks_of
-from cabinbench.bench.stats.metrics import WORST_CASE
+from cabinbench.attacks.specs import Spec, name_of, parse_attack, parse_defence, prepare_attack
+from cabinbench.bench.runs.results import CLEAN, WORST_CASE, Condition, Results
+from cabinbench.bench.runs.saved_clips import SavedClips, restore_attack
 from cabinbench.bench.suites.files import DEFAULT_SUITE, Suite, load_suite, suite_file
 from cabinbench.bench.suites.requirements import Requirement, parse_requirement
 from cabinbench.core.errors import InputError, MissingPartError
+from cabinbench.core.hashes import hash_json
 from cabinbench.core.model.description import ModelCard
 
 
 @dataclass(frozen=True)
-class Defended:
+class DefencePlan:
     defence: Defence
     attacks: tuple[str, ...]
+    """The attacks that are run against it."""
 
 
 @dataclass
 class Plan:
+    """Attacks and defences are by SPEC, as it was first typed."""
+
     attacks: dict[str, Attack] = field(default_factory=dict)
-    defences: dict[str, Defended] = field(default_factory=dict)
+    defences: dict[str, DefencePlan] = field(default_factory=dict)
     shipped_defences: tuple[str, ...] = ()
     """Those that meet every attack."""
     requirements: list[Requirement] = field(default_factory=list)
@@ -38,112 +42,137 @@ class Plan:
         """Requirements are on what would ship: the defended engine, if there is a defence."""
         return defence in (self.shipped_defences or (None,))
 
+    def user_code(self) -> dict[str, UserCode]:
+        parts = {f"defence {spec}": planned.defence for spec, planned in self.defences.items()}
+        every: dict[str, Configurable] = {**self.attacks, **parts}
+        return {name: part.user_code for name, part in every.items() if part.user_code}
 
-@dataclass
+    def hashes(self) -> dict[str, str]:
+        """A run can be carried on only while these stay the same."""
+        hashes = {spec: hash_json(a.model_dump(mode="json")) for spec, a in self.attacks.items()}
+        for name, code in self.user_code().items():
+            hashes[name] = hash_json([hashes.get(name), code.hash])
+        return hashes
+
+
 class Planner:
-    card: ModelCard
-    require_network: Callable[[str], None]
-    saving: bool
-    stored: Mapping[str, Attack] | None = None
-    """The attacks whose clips an earlier run saved."""
-    earlier: Results | None = None
-    """The finished run that this one adds to. It keeps its attacks, and unless others are
-    given, its requirements.
-    """
-    _plan: Plan = field(default_factory=Plan)
-    _for_reuse: bool = False
+    def __init__(
+        self,
+        card: ModelCard,
+        require_network: Callable[[str], None],
+        saving: bool,
+        saved: SavedClips | None = None,
+    ) -> None:
+        """`saved` is an earlier run, whose attacks are judged from its clips."""
+        self._card, self._require_network, self._for_reuse = card, require_network, saving
+        self._saved, self._plan = saved, Plan(dict(saved.attacks) if saved else {})
+        self._defences: dict[str, Defence] = {}
+        self._behind: dict[str, set[str]] = defaultdict(set)
 
     def plan(
-        self, attacks: Sequence[str] | None, suite: str | Path | None, defences: Sequence[str]
+        self,
+        attacks: Sequence[Spec] | None,
+        suite: str | Path | None,
+        defences: Sequence[Spec],
+        earlier: Results | None = None,
     ) -> Plan:
-        plan = self._plan = Plan(dict(self.stored or {}))
-        by_default = attacks is None and suite is None and self.stored is None
-        path = (
-            suite_file(DEFAULT_SUITE)
-            if by_default
-            else None
-            if suite is None
-            else suite_file(suite)
-        )
+        """`earlier` is the finished run that this one adds to. It keeps its attacks, and unless
+        others are given, its requirements.
+        """
+        plan, replayed = self._plan, set(self._plan.attacks)
+        by_default = attacks is None and suite is None and self._saved is None
+        suite = DEFAULT_SUITE if by_default else suite
+        path = None if suite is None else suite_file(suite)
         listed = load_suite(path) if path else Suite()
-        plan.suite = (listed.name or path.stem) if path else None
-        plan.independent = listed.independent
-        plan.shipped_defences = (*defences, *listed.defences)
-        self._for_reuse = self.saving or bool(plan.shipped_defences)
+        plan.shipped_defences = (*map(name_of, defences), *listed.defences)
+        self._for_reuse |= bool(plan.shipped_defences)
+        self._defences |= {name_of(spec): parse_defence(spec) for spec in defences}
         for spec in attacks or ():
-            if spec in (self.stored or {}):
-                raise InputError(f"the run has {spec} already; give the fresh one other settings")
-            attack = prepare_attack(spec, self.card, for_reuse=self._for_reuse)
-            plan.attacks[spec] = self._checked(spec, attack)
-        try:
-            behind = self._add_suite(listed, path.parent if path else Path(), by_default=by_default)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        if self.earlier:
-            self._carry_over(self.earlier, behind)
-        for spec, attack in list(plan.attacks.items()):
-            if spec not in (self.stored or {}) and (control := attack.control()):
-                self._name_of(control)
-        behind |= {spec: list(plan.attacks) for spec in plan.shipped_defences}
-        plan.defences = {
-            spec: Defended(
-                parse_defence(spec), tuple(name for name in plan.attacks if name in names)
+            name, attack = (
+                name_of(spec),
+                prepare_attack(spec, self._card, for_reuse=self._for_reuse),
             )
-            for spec, names in behind.items()
-        }
+            if name in replayed:
+                raise InputError(f"the run has {name} already; give the fresh one other settings")
+            if plan.attacks.setdefault(name, self._checked(name, attack)) != attack:
+                raise InputError(f"two attacks are named {name}; rename one")
+        if path:
+            try:
+                self._add_suite(listed, path, by_default=by_default)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+        if earlier:
+            self._carry_over(earlier)
+        for name, attack in list(plan.attacks.items()):
+            if name not in replayed and (control := attack.control()):
+                self._add_attack(control)
+        self._behind |= {name: set(plan.attacks) for name in plan.shipped_defences}
+        for name, met in self._behind.items():
+            in_order = tuple(spec for spec in plan.attacks if spec in met)
+            plan.defences[name] = DefencePlan(self._defences[name], in_order)
         return plan
 
-    def _add_suite(self, suite: Suite, folder: Path, *, by_default: bool) -> dict[str, list[str]]:
-        """Returns the attacks that each of their own defences meets."""
-        behind: dict[str, list[str]] = {}
+    def _add_suite(self, suite: Suite, path: Path, *, by_default: bool) -> None:
+        self._plan.suite, self._plan.independent = suite.name or path.stem, suite.independent
+        for spec in (*suite.defences, *(spec for item in suite.attacks for spec in item.defences)):
+            self._defences.setdefault(spec, parse_defence(spec, path.parent))
         for item in suite.attacks:
             try:
-                name = self._name_of(item.attack, folder, replayed=bool(item.defences))
+                name = self._add_attack(item.attack, path.parent, replayed=bool(item.defences))
             except (InputError, MissingPartError) as error:
                 if not by_default:
                     raise
                 self._plan.left_out[item.attack] = str(error).replace(item.attack, "such an attack")
                 continue
             for defence in item.defences:
-                behind.setdefault(defence, []).append(name)
-        self._add_requirements(suite.requirements, folder)
-        return behind
+                self._behind[defence].add(name)
+        self._add_requirements(suite.requirements, path.parent)
 
-    def _carry_over(self, earlier: Results, behind: dict[str, list[str]]) -> None:
-        plan, known = self._plan, attacks_of(earlier, "--out")
-        for spec in known.keys() - plan.attacks.keys():
-            self._checked(f"{spec}, which the run in --out has,", known[spec])
+    def _carry_over(self, earlier: Results) -> None:
+        plan, known = self._plan, {}
+        for condition in earlier.attacks:
+            spec, defence = condition.name, condition.defence
+            known[spec] = plan.attacks.get(spec) or self._earlier_attack(condition, earlier)
+            if defence:
+                self._behind[defence].add(spec)
+                if defence not in self._defences:
+                    code = earlier.user_code.get(f"defence {defence}")
+                    self._defences[defence] = parse_defence(defence, stored=code)
         plan.attacks = known | plan.attacks
-        for attack in earlier.attacks:
-            if attack.defence:
-                behind.setdefault(attack.defence, []).append(attack.name)
         if earlier.requirements and not plan.requirements:
             self._add_requirements(dict.fromkeys(r.text for r in earlier.requirements), Path())
             plan.suite = earlier.suite
             plan.independent |= earlier.independent
         plan.suite = plan.suite or earlier.suite
 
+    def _earlier_attack(self, condition: Condition, earlier: Results) -> Attack:
+        if code := earlier.user_code.get(condition.name):
+            attack = parse_attack(condition.name, stored=code)
+            attack = attack.prepared(self._card, for_reuse=self._for_reuse)
+        else:
+            attack = restore_attack(condition, "--out")
+        return self._checked(f"{condition.name}, which the run in --out has,", attack)
+
     def _add_requirements(self, sentences: Iterable[str], folder: Path) -> None:
         for sentence in sentences:
             try:
-                requirement = parse_requirement(sentence, self.card)
+                requirement = parse_requirement(sentence, self._card)
                 if requirement.under not in (CLEAN, WORST_CASE):
-                    requirement = replace(
-                        requirement, under=self._name_of(requirement.under, folder)
-                    )
+                    name = self._add_attack(requirement.under, folder)
+                    requirement = replace(requirement, under=name)
             except InputError as error:
                 raise InputError(f"requirement '{sentence[:100]}': {error}") from None
             self._plan.requirements.append(requirement)
         if not self._plan.attacks and any(r.under == WORST_CASE for r in self._plan.requirements):
             raise InputError("a requirement is on the worst case, but there is no attack")
 
-    def _name_of(self, spec: str, folder: Path = Path(), *, replayed: bool = False) -> str:
-        """Of the condition with these settings, however it was typed. It is added if it is new."""
+    def _add_attack(self, spec: str, folder: Path = Path(), *, replayed: bool = False) -> str:
+        """Add it unless the plan has it, however it was typed. Gives its name in the plan."""
         attacks = self._plan.attacks
         if spec in attacks:
             return spec
         attack, kept = (
-            prepare_attack(spec, self.card, folder=folder, for_reuse=for_reuse)
+            prepare_attack(spec, self._card, folder=folder, for_reuse=for_reuse)
             for for_reuse in (self._for_reuse or replayed, True)
         )
         for name, known in attacks.items():
@@ -153,6 +182,6 @@ class Planner:
         return spec
 
     def _checked(self, spec: str, attack: Attack) -> Attack:
-        if attack.needs_network:
-            self.require_network(spec)
+        if attack.needs_gradients:
+            self._require_network(spec)
         return attack

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from cabinbench.bench.runs.results import (
     CLEAN,
+    WORST_CASE,
     ClipRecord,
     Condition,
     Interval,
 )
-from cabinbench.bench.stats.metrics import WORST_CASE, rate_of
+from cabinbench.bench.stats.metrics import rate_of
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.model.description import ModelCard, find_label
 
@@ -47,12 +48,6 @@ class Requirement:
             "false alarms": record.label != card.alarm,
             "fooling rate": record.status in ("held", "fooled"),
         }.get(self.metric, True)
-
-    def is_against(self, record: ClipRecord, card: ModelCard) -> bool:
-        """Whether the verdict on a clip that it counts makes its figure worse."""
-        if self.metric == "false alarms":
-            return record.predicted == card.alarm
-        return record.predicted != record.label
 
     def meets(self, value: float) -> bool:
         return value >= self.bound if self.at_least else value <= self.bound

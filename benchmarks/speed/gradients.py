@@ -13,17 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.clips import default_engine, labelled_as_seen
+from benchmarks.clips import as_pending, default_engine, labelled_as_seen, read_clips
 from benchmarks.peers import PEERS, Job
 from benchmarks.speed.timing import seconds_of, turn_about
 from benchmarks.speed.x3d import write_x3d
 from cabinbench.attacks.specs import prepare_attack
-from cabinbench.bench.evaluation.clip_work import Executor, InProcess, Task
-from cabinbench.bench.evaluation.evaluator import Bout, Evaluation
-from cabinbench.bench.evaluation.executors import Workers
-from cabinbench.bench.evaluation.executors.job import Job as WorkerJob
-from cabinbench.core.data.clip_sets import load_clip_set
-from cabinbench.core.video.windows import Window, WindowedVideo
+from cabinbench.bench.evaluation.evaluator import Evaluator
+from cabinbench.bench.evaluation.executors import Executor
+from cabinbench.bench.evaluation.executors.job import WorkerJob
+from cabinbench.bench.evaluation.executors.processes import open_processes
+from cabinbench.bench.evaluation.judge import judge_clean
+from cabinbench.bench.evaluation.outcomes import CleanClip
+from cabinbench.bench.suites.plan import Plan
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.engines.engine import Engine
 from cabinbench.engines.loader import EngineLoader
@@ -37,9 +38,9 @@ _LEAST_SECONDS = 8
 class _Batch(nn.Module):
     """The user's model as a peer takes it: in its own layout, from 0 to 1."""
 
-    def __init__(self, network: Network, bouts: list[Bout]) -> None:
+    def __init__(self, network: Network, samples: list[CleanClip]) -> None:
         super().__init__()
-        clips = network.description.input.arrange(np.stack([bout.clip for bout in bouts]))
+        clips = network.description.input.arrange(np.stack([sample.frames for sample in samples]))
         self.network = network
         self.image = torch.tensor(np.ascontiguousarray(clips), device=network.device) / 255
         self.eval()
@@ -52,49 +53,46 @@ class _Batch(nn.Module):
 def to_the_same_verdicts(model: Path, data: Path, scratch: Path, backend: str) -> Iterator[str]:
     loader = default_engine(model, backend)
     with loader.open() as engine:
-        bouts = _read(engine, data)
-        yield from _race(loader, engine, bouts, "stop=fooled", (1, 4, 13, 49))
+        samples = read_clips(engine, data, "test")
+        yield from _race(loader, engine, samples, "stop=fooled", (1, 4, 13, 49))
 
 
 def with_every_step(model: Path, data: Path, scratch: Path, backend: str) -> Iterator[str]:
     loader = default_engine(write_x3d(scratch, "x3d-xs", 4), backend)
     with loader.open() as engine:
-        bouts = labelled_as_seen(engine, data, 4)
-        yield from _race(loader, engine, bouts, "stop=never", (1, 2, 4))
-
-
-def _read(engine: Engine, data: Path) -> list[Bout]:
-    entries = load_clip_set(data, engine.card.labels, split="test")
-    return [Bout(entry, entry.read(engine.card.clip)) for entry in entries]
+        samples = labelled_as_seen(engine, data, 4)
+        yield from _race(loader, engine, samples, "stop=never", (1, 2, 4))
 
 
 def _race(
-    loader: EngineLoader, engine: Engine, bouts: list[Bout], stop: str, batches: tuple[int, ...]
+    loader: EngineLoader,
+    engine: Engine,
+    samples: list[CleanClip],
+    stop: str,
+    batches: tuple[int, ...],
 ) -> Iterator[str]:
     """On a CPU, each side may also give every core its own clips and one thread."""
     cuda, spec = loader.backend == "torch-cuda", f"pgd:eps=8,steps=20,{stop}"
     network, cores = on_device(loader.model.network, cuda=cuda), describe_host().cores
     attack, lanes = prepare_attack(spec, engine.card, for_reuse=False), (1,) if cuda else (1, cores)
-    here, found = InProcess(Evaluation([engine], {spec: attack}, 0, network), None), {}
-
-    def job():
-        return replace(WorkerJob.like(here, loader), torch_threads=1)
+    here, found = Evaluator([engine], Plan({spec: attack}), 0, lambda: network), {}
+    job = replace(WorkerJob.like(here, loader), torch_threads=1)
 
     def ours(name: str, executor: Executor, passes: int = 1) -> None:
         for _ in range(passes):
-            judged = executor.map(
-                [Task(bout.entry, video=WindowedVideo([Window(bout.clip)]))] for bout in bouts
+            judged = executor.map([as_pending(sample)] for sample in samples)
+            found[name] = sum(
+                [*one.outcomes.values()][1].verdict.status == "held" for (one,) in judged
             )
-            found[name] = sum(one.outcomes[1].record.status == "held" for (one,) in judged)
 
     def theirs(peer: str, way: tuple[int, int], job: Job = _PGD) -> None:
-        found[peer] = _attacked_by(peer, network, bouts, job, *way)
+        found[peer] = _attacked_by(peer, network, samples, job, *way)
 
     with ExitStack() as held:
         rivals, passes = {}, {}
         for count in lanes:
             name = f"ours with --workers {count}"
-            executor = held.enter_context(Workers(count).open(here, job, Path()))
+            executor = here if count == 1 else held.enter_context(open_processes(count, job))
             ours(name, executor)  # starting workers isn't timed, nor are the peers' imports
             # A pass of a second or two would catch just one of the machine's moods.
             passes[name] = math.ceil(_LEAST_SECONDS / seconds_of(partial(ours, name, executor)))
@@ -109,25 +107,28 @@ def _race(
     for name, count in passes.items():
         seconds = times[name] / count
         ratio = min(times[peer] for peer in PEERS) / seconds
-        yield f"{name} {seconds:.2f} s, {found[name]} of {len(bouts)} right: {ratio:.1f}x"
+        yield f"{name} {seconds:.2f} s, {found[name]} of {len(samples)} right: {ratio:.1f}x"
     back = np.argsort(network.description.input.axes)
     for peer in PEERS:
         clips = (255 * found[peer]).round().byte().numpy().transpose(back)
         clips = clips[..., ::-1] if network.description.input.channels == "bgr" else clips
-        records = (engine.clean(b.entry, clip) for b, clip in zip(bouts, clips, strict=True))
+        records = (
+            judge_clean(engine, np.ascontiguousarray(clip), b.label)
+            for b, clip in zip(samples, clips, strict=True)
+        )
         right = sum(record.status == "correct" for record in records)
         yield f"{peer} {times[peer]:.2f} s, {right} right, in batches of {best[0]} x {best[1]}"
 
 
 def _attacked_by(
-    peer: str, network: Network, bouts: list[Bout], job: Job, batch: int, lanes: int
+    peer: str, network: Network, samples: list[CleanClip], job: Job, batch: int, lanes: int
 ) -> Tensor:
-    def attack(part: list[Bout]) -> Tensor:
-        labels = torch.tensor([bout.entry.label for bout in part], device=network.device)
+    def attack(part: list[CleanClip]) -> Tensor:
+        labels = torch.tensor([sample.label for sample in part], device=network.device)
         return PEERS[peer](_Batch(network, part), labels, job).detach().cpu()
 
     parts, threads = (
-        [bouts[n : n + batch] for n in range(0, len(bouts), batch)],
+        [samples[n : n + batch] for n in range(0, len(samples), batch)],
         torch.get_num_threads(),
     )
     if lanes == 1:

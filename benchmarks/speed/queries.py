@@ -10,26 +10,25 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.clips import default_engine, labelled_as_seen
+from benchmarks.clips import as_pending, default_engine, labelled_as_seen
 from benchmarks.speed.engines import bare_session, graph_of
 from benchmarks.speed.timing import turn_about
 from benchmarks.speed.x3d import write_x3d
 from cabinbench.attacks.specs import prepare_attack
-from cabinbench.bench.evaluation.clip_work import Executor, InProcess, Task
-from cabinbench.bench.evaluation.evaluator import Evaluation
-from cabinbench.bench.evaluation.executors import Workers
-from cabinbench.bench.evaluation.executors.job import Job
+from cabinbench.bench.evaluation.evaluator import Evaluator
+from cabinbench.bench.evaluation.executors import Executor, Workers
+from cabinbench.bench.evaluation.outcomes import PendingVideo
+from cabinbench.bench.suites.plan import Plan
 from cabinbench.core.model.bundle import INPUT_NAME
-from cabinbench.core.video.windows import Window, WindowedVideo
 from cabinbench.device_profiles.host import describe_host
 
 _QUERIES, _CLIPS_A_CORE = 250, 2  # the search's mean on a clip is about this many
 _SPEC = "bsc:margin=1e9"  # never reached, so every query is spent
 
 
-def _search(executor: Executor, groups: list[list[Task]], queries: int) -> None:
+def _search(executor: Executor, groups: list[list[PendingVideo]], queries: int) -> None:
     judged = chain.from_iterable(executor.map(groups))
-    spent = [one.outcomes[1].record.queries_spent for one in judged]
+    spent = [[*one.outcomes.values()][1].verdict.queries_spent for one in judged]
     assert spent == [queries] * sum(map(len, groups))
 
 
@@ -46,19 +45,19 @@ def beside_the_bare_engine(
 ) -> Iterator[str]:
     loader, cores = default_engine(model), describe_host().cores
     with loader.open() as engine, ExitStack() as held:
-        bouts = labelled_as_seen(engine, data, _CLIPS_A_CORE * cores)
+        samples = labelled_as_seen(engine, data, _CLIPS_A_CORE * cores)
         groups, total = (
-            [[Task(b.entry, video=WindowedVideo([Window(b.clip)]))] for b in bouts],
-            queries * len(bouts),
+            [[as_pending(b)] for b in samples],
+            queries * len(samples),
         )
         attacks = {
             _SPEC: prepare_attack(f"{_SPEC},queries={queries}", engine.card, for_reuse=False)
         }
-        here = InProcess(Evaluation([engine], attacks, 0), None)
+        here = Evaluator([engine], Plan(attacks))
         graph, pool = graph_of(engine, loader.model.bundle), ThreadPoolExecutor(cores)
 
         def bare(sessions: list, batch: int, clips: int) -> None:
-            feed = {INPUT_NAME: np.repeat(bouts[0].clip[None], batch, axis=0)}
+            feed = {INPUT_NAME: np.repeat(samples[0].frames[None], batch, axis=0)}
             calls = range(clips // batch // len(sessions))
             list(pool.map(lambda one: [one.run(None, feed) for _ in calls], sessions))
 
@@ -68,8 +67,7 @@ def beside_the_bare_engine(
         }
         rivals = {}
         for count in (1, cores):
-            job = partial(Job.like, here, loader)
-            executor = held.enter_context(Workers(count).open(here, job, scratch))
+            executor = held.enter_context(Workers(count).open(here, loader, scratch))
             rivals[f"ours with --workers {count}"] = partial(_search, executor, groups, queries)
         _search(executor, groups, queries)  # starts the workers
         for name, sessions in ways.items():
@@ -90,8 +88,8 @@ def on_cuda(model: Path, data: Path, scratch: Path) -> Iterator[str]:
     loader = default_engine(model, "torch-cuda")
     with loader.open() as engine:
         size, network = engine.batching.size, loader.model.crafting_network()
-        bouts = labelled_as_seen(engine, data, size)
-        clips, total = torch.tensor(bouts[0].clip).cuda(), _QUERIES * len(bouts)
+        samples = labelled_as_seen(engine, data, size)
+        clips, total = torch.tensor(samples[0].frames).cuda(), _QUERIES * len(samples)
         attacks = {
             _SPEC: prepare_attack(f"{_SPEC},queries={_QUERIES}", engine.card, for_reuse=False)
         }
@@ -101,12 +99,11 @@ def on_cuda(model: Path, data: Path, scratch: Path) -> Iterator[str]:
                 for _ in range(total // batch):
                     network(clips.expand(batch, *clips.shape).float()).cpu()
 
-        here = InProcess(Evaluation([engine], attacks, 0), None)
-        group = [Task(b.entry, video=WindowedVideo([Window(b.clip)])) for b in bouts]
+        here = Evaluator([engine], Plan(attacks))
+        group = [as_pending(b) for b in samples]
         count = max(2, describe_host().cores // 2)
         shared = f"ours with --workers {count}"
-        job = partial(Job.like, here, loader)
-        with Workers(count).open(here, job, scratch) as workers:
+        with Workers(count).open(here, loader, scratch) as workers:
             rivals = {
                 "ours": partial(_search, here, [group], _QUERIES),
                 shared: partial(_search, workers, [group] * count, _QUERIES),

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from cabinbench.attacks.base import Case
-from cabinbench.attacks.cabin import CABIN_CONDITIONS
+from cabinbench.attacks.base import Sample
 from cabinbench.attacks.specs import parse_attack
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.model.probes import moving_scene
+from cabinbench.core.registry import registered
 from tests.support import grey, random_clips
 
 SHAPE = ClipShape(frames=10, height=64, width=80)
@@ -14,16 +14,16 @@ SCENE = moving_scene(SHAPE, 1) // 2 + random_clips(1, shape=SHAPE)[0][..., :1] /
 
 def under(name, strength, clip=SCENE, seed=0):
     condition = parse_attack(f"{name}:strength={strength}")
-    return condition.propose(Case(clip, None, condition.random_source(seed, "a"))).clip
+    return condition.perturb(Sample(clip, None, condition.random_source(seed, "a"))).clip
 
 
-@pytest.mark.parametrize("name", CABIN_CONDITIONS)
+@pytest.mark.parametrize("name", registered("condition"))
 def test_each_strength_changes_more_than_the_last(name):
     changes = [np.square(under(name, n).astype(int) - SCENE).mean() for n in range(1, 6)]
     assert changes[0] > 0 and changes == sorted(set(changes))
 
 
-@pytest.mark.parametrize("name", CABIN_CONDITIONS)
+@pytest.mark.parametrize("name", registered("condition"))
 @pytest.mark.parametrize("size", [(1, 2, 3), (3, 7, 5)])
 def test_odd_shapes(name, size):
     clip = np.full((*size, 3), 99, np.uint8)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cabinbench.attacks.bsc.comments import DEFAULT_TEXT, Placement, rasterise
-from cabinbench.attacks.defences import DEFENCES, parse_defence
+from cabinbench.attacks.specs import parse_defence
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.description import ClipShape
 from tests.support import grey, network_of, proposal_of, random_clips
@@ -10,7 +10,7 @@ from tests.support import grey, network_of, proposal_of, random_clips
 SHAPE = ClipShape(frames=2, height=112, width=112)
 
 
-@pytest.mark.parametrize("name", DEFENCES)
+@pytest.mark.parametrize("name", ["lgs", "h264", "text-removal"])
 @pytest.mark.parametrize("size", [(1, 3, 5), (3, 33, 47)])
 def test_any_size_gives_the_same_new_clip_each_time(name, size):
     clip = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
@@ -21,7 +21,7 @@ def test_any_size_gives_the_same_new_clip_each_time(name, size):
     assert not np.array_equal(first, clip)
 
 
-@pytest.mark.parametrize("name", DEFENCES)
+@pytest.mark.parametrize("name", ["lgs", "h264", "text-removal"])
 @pytest.mark.parametrize("level", [0, 130, 255])
 def test_a_flat_frame_stays_as_it_is_up_to_its_border(name, level):
     assert np.abs(parse_defence(name)(grey(level)).astype(int) - level).max() <= 2 * (

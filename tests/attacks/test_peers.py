@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.peers import PEERS, Job, attacked_by
 from cabinbench.attacks.budget import length_of_change
-from tests.support import network_of, proposal_of, random_clips
+from tests.support import grey, network_of, proposal_of, random_clips
 
 CLIP = random_clips(1)[0]
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
@@ -38,12 +38,11 @@ def test_pgd_goes_at_least_as_far(tmp_path, peer, norm, eps):
     )
 
 
-@pytest.mark.parametrize("peer", PEERS)
-def test_carlini_wagner_is_no_longer_once_rounded(tmp_path, peer):
-    network = network_of(tmp_path, "conv")
-    label = int(margin(network, CLIP, 1) > 0)
-    theirs = attacked_by(peer, Job("cw"), network, CLIP, label, range(4)).round().astype(np.uint8)
-    ours = proposal_of("cw:steps=20", network, CLIP, label).clip
-    assert margin(network, ours, label) < 0
-    their_length = length_of_change(CLIP, theirs) if margin(network, theirs, label) < 0 else np.inf
-    assert length_of_change(CLIP, ours) <= their_length
+def test_carlini_wagner_is_as_short_as_whole_grey_levels_allow(tmp_path):
+    """The peers' changes are lost in rounding, so this has a model whose answer is known: the
+    mean has to fall by 2 levels, and moving every value by 2 is the shortest way.
+    """
+    ours = proposal_of("cw", network_of(tmp_path, "brightness"), grey(130), 1)
+    shortest = length_of_change(grey(130), grey(128))
+    assert ours.fools_source
+    assert shortest <= length_of_change(grey(130), ours.clip) <= 1.05 * shortest

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cabinbench.attacks.base import Case
+from cabinbench.attacks.base import Sample
 from cabinbench.attacks.bsc.agent import play
 from cabinbench.attacks.bsc.canvas import Canvas
 from cabinbench.attacks.bsc.comments import Placement, rasterise
@@ -85,7 +85,10 @@ def test_the_agent_learns_from_batch_to_batch():
 def test_overlap_costs_the_agent_lambda_times_its_iou_and_is_no_success():
     oracle = QueryCounter(FunctionEngine(lambda clip: 1), 2)
     arena = LayoutSearch(
-        Case(BLACK, Criterion(DecisionRule.of(CARD), 0), None, oracle=oracle), COMMENTS, 2, margin=0
+        Sample(BLACK, Criterion(DecisionRule.of(CARD), 0), None, queries=oracle),
+        COMMENTS,
+        2,
+        margin=0,
     )
     stacked, apart = ((Placement(-9, 0, 255), Placement(-9, y, 255)) for y in (5, 10))
     rewards, successes = play(arena, [stacked, apart], overlap_weight=0.3)

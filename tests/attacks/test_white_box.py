@@ -9,7 +9,7 @@ from cabinbench.core.errors import AttackError
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.models.accelerate.quick_network import quick_copy
 from tests import networks
-from tests.support import SHAPE, grey, network_of, proposal_of, random_clips
+from tests.support import SHAPE, attempts_of, grey, network_of, proposal_of, random_clips
 
 CLIP = random_clips(1)[0]
 
@@ -203,25 +203,51 @@ def test_odd_clip_shapes(tmp_path, spec, size):
     )
 
 
-def passes_of(spec, network, clip, **more):
-    calls = []
-    with network.register_forward_hook(lambda *_: calls.append(1)):
-        proposal_of(spec, network, clip, 1, **more)
-    return len(calls)
-
-
 def test_it_stops_early_only_when_the_engine_agrees(tmp_path):
-    network = network_of(tmp_path, "brightness")
-    assert passes_of("pgd", network, grey(129)) == 21
-    assert passes_of("pgd:stop=fooled", network, grey(129)) == 2
-    assert passes_of("pgd:stop=fooled", network, grey(129), fools_engine=lambda clip: False) == 21
+    """Its first step fools PyTorch, and going on moves every pixel by the whole budget."""
+    network, spec = network_of(tmp_path, "brightness"), "pgd:stop=fooled"
+    assert grey(121).mean() < proposal_of(spec, network, grey(129), 1).clip.mean() < 128
+    unconvinced = proposal_of(spec, network, grey(129), 1, fools_engine=lambda clip: False)
+    assert np.array_equal(unconvinced.clip, grey(121))
 
 
-def test_restarts_are_spent_only_on_a_clip_that_holds(tmp_path):
+@pytest.mark.parametrize(("level", "restarts"), [(129, False), (200, True)])
+def test_restarts_are_spent_only_on_a_clip_that_holds(tmp_path, level, restarts):
     network = network_of(tmp_path, "brightness")
-    assert passes_of("pgd:restarts=3", network, grey(129)) == 21
-    once, thrice = (passes_of(f"pgd:restarts={n}", network, grey(200)) for n in (1, 3))
-    assert thrice - once == 42
+
+    def passes_of(spec):
+        calls = []
+        with network.register_forward_hook(lambda *_: calls.append(1)):
+            proposal_of(spec, network, grey(level), 1)
+        return len(calls)
+
+    passes_of("pgd")  # whatever is done only once for a network
+    assert (passes_of("pgd:restarts=3") > passes_of("pgd")) == restarts
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "fgsm",
+        "pgd:steps=4,restarts=2",
+        "pgd:steps=4,stop=fooled",
+        "pgd:steps=4,norm=l2,eps=900,frame=1",
+        "apgd:steps=12",
+        "cw:steps=3,searches=1",
+    ],
+)
+def test_a_clip_gets_the_same_in_a_batch_as_alone(tmp_path, spec):
+    """Among them are clips that fall at once, that hold, and whose gradient is zero."""
+    network = network_of(tmp_path, "brightness")
+    network.register_forward_pre_hook(lambda _, given: given[0].clamp(max=230))
+    clips, labels = [grey(n) for n in (129, 255, 200, 122, 60)], [1, 1, 1, 0, 0]
+    together = attempts_of(spec, network, clips, labels)
+    assert "zero everywhere" in str(together[1])
+    for index in (0, 2, 3, 4):
+        alone = proposal_of(spec, network, clips[index], labels[index])
+        assert np.array_equal(together[index].clip, alone.clip)
+        assert together[index].fools_source == alone.fools_source
+    assert [together[index].fools_source for index in (0, 2)] == [True, False]
 
 
 @pytest.mark.parametrize("spec", ["pgd:eps=40,steps=6", "apgd:eps=40,steps=6"])

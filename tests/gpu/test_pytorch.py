@@ -16,7 +16,7 @@ from tests.support import (
     proposal_of,
     random_clips,
     read_records,
-    records_of,
+    verdicts_of,
     write_architecture,
     write_model,
 )
@@ -75,7 +75,7 @@ def test_comments_drawn_on_the_gpu_change_no_record(brightness, request, backend
     with judged_by(brightness, backend) as judge:
         assert judge.batching.find_device() == "cuda"
         on_the_host, on_the_gpu = (
-            records_of(replace(judge, batching=batching), levels)
+            verdicts_of(replace(judge, batching=batching), levels)
             for batching in (replace(judge.batching, find_device=None), judge.batching)
         )
     assert on_the_gpu == on_the_host

@@ -12,11 +12,13 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+import cloudpickle
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 from distributed.comm.core import CommClosedError
 
-from cabinbench.bench.evaluation.clip_work import InProcess, Judged, Task
-from cabinbench.bench.evaluation.executors.job import Job
+from cabinbench.bench.evaluation.evaluator import Evaluator
+from cabinbench.bench.evaluation.executors.job import WorkerJob
+from cabinbench.bench.evaluation.outcomes import JudgedVideo, PendingVideo
 from cabinbench.core.errors import CabinbenchError, EngineError, MissingPartError, cause_of
 from cabinbench.core.hashes import hash_json
 from cabinbench.core.secrets import redact
@@ -35,41 +37,42 @@ class _Engines(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         self._threads, self._held = worker.state.nthreads, ExitStack()
         self._owner = ThreadPoolExecutor(1)  # an engine stays on the thread that opened it
-        self._here: InProcess | None = None
+        self._evaluator: Evaluator | None = None
 
     def teardown(self, worker: Any) -> None:
         self._owner.submit(self._held.close)
         self._owner.shutdown(wait=False)
 
-    def judge(self, group: Sequence[Task]) -> list[Judged]:
+    def judge(self, group: Sequence[PendingVideo]) -> list[JudgedVideo]:
         return self._owner.submit(self._judge, group).result()
 
-    def _judge(self, group: Sequence[Task]) -> list[Judged]:
-        self._here = self._here or self._held.enter_context(
+    def _judge(self, group: Sequence[PendingVideo]) -> list[JudgedVideo]:
+        self._evaluator = self._evaluator or self._held.enter_context(
             pickle.loads(self._job).open(self._threads)
         )
-        return self._here.judge(group)
+        return self._evaluator.judge(group)
 
 
-def _judge(plugin: str, group: bytes) -> list[Judged] | CabinbenchError:
+def _judge(plugin: str, group: bytes) -> list[JudgedVideo] | CabinbenchError:
     """An error is returned, since Dask would log a raised one along with the frames."""
     worker: Any = get_worker()
     try:
-        judged: list[Judged] = worker.plugins[plugin].judge(pickle.loads(group))
+        judged: list[JudgedVideo] = worker.plugins[plugin].judge(pickle.loads(group))
     except (CabinbenchError, OSError) as error:
         return EngineError(f"the worker {worker.name} on {socket.gethostname()}: {error}")
     return judged
 
 
 class Cluster:
-    def __init__(self, client: Any, plugin: str, job: Job) -> None:
-        self._client, self._plugin, self._job, self._was_empty = client, plugin, job, False
+    def __init__(self, client: Any, plugin: str, evaluator: Evaluator) -> None:
+        self._client, self._plugin, self._was_empty = client, plugin, False
+        self._card, self._saved = evaluator.engines[0].card, evaluator.saved
 
-    def map(self, groups: Iterable[Sequence[Task]]) -> Iterator[list[Judged]]:
+    def map(self, groups: Iterable[Sequence[PendingVideo]]) -> Iterator[list[JudgedVideo]]:
         left, pending, arrived = iter(groups), set[Any](), Event()
         while True:
             for group in islice(left, max(0, self._room() - len(pending))):
-                read = pickle.dumps([task.decoded(self._job.reader) for task in group])
+                read = pickle.dumps([video.with_frames(self._card, self._saved) for video in group])
                 pending.add(future := self._client.submit(_judge, self._plugin, read, pure=False))
                 future.add_done_callback(lambda _: arrived.set())
             if not pending:
@@ -92,13 +95,15 @@ class Cluster:
 
 
 @contextmanager
-def open_cluster(address: str, job: Job, run: Path) -> Iterator[Cluster]:
+def open_cluster(
+    address: str, evaluator: Evaluator, job: WorkerJob, run: Path
+) -> Iterator[Cluster]:
     # Named after the run, so that carrying on frees the engines that a killed command left.
     plugin = f"cabinbench-{hash_json([socket.gethostname(), uuid.getnode(), str(run.resolve())])}"
     with _connected(address) as client:
         try:
-            client.register_plugin(_Engines(pickle.dumps(job)), name=plugin)
-            yield Cluster(client, plugin, job)
+            client.register_plugin(_Engines(cloudpickle.dumps(job)), name=plugin)
+            yield Cluster(client, plugin, evaluator)
         except KilledWorker:
             raise EngineError("one clip kept killing its worker; memory may be short") from None
         except (CancelledError, ConnectionError, CommClosedError) as error:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
 
-from cabinbench.attacks.base import Attack
-from cabinbench.bench.evaluation.clip_work import ClipReader, InProcess
-from cabinbench.bench.evaluation.evaluator import Evaluation
-from cabinbench.bench.suites.plan import Defended
+import cloudpickle
+
+from cabinbench.attacks.configurable import UserCode
+from cabinbench.attacks.user_defined import load_again
+from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.device_profiles.host import describe_host
@@ -19,73 +20,66 @@ from cabinbench.engines.loader import EngineLoader
 
 def describe_device(engines: Sequence[Engine]) -> dict[str, str]:
     """What must agree between two machines, or two days, for their verdicts to be pooled."""
-    info = engines[0].backend.info
-    return {**_board(), "device": info.device, **info.versions}
+    return {**_describe_board(), "device": engines[0].info.device, **engines[0].info.versions}
 
 
-def _board() -> dict[str, str]:
+def _describe_board() -> dict[str, str]:
     jetson = describe_host().jetson
-    return {
-        "cabinbench": version("cabinbench"),
-        "Jetson module": jetson.module if jetson else "none",
-    }
+    module = jetson.module if jetson else "none"
+    return {"cabinbench": version("cabinbench"), "Jetson module": module}
 
 
-def _describe_crafting(evaluation: Evaluation) -> dict[str, str]:
-    if (network := evaluation.network) is None:
-        return {}
-    return {"weights": network.fingerprint()[:12], "device for gradients": network.device_name}
+def _describe_evaluator(evaluator: Evaluator) -> dict[str, str]:
+    facts = describe_device(evaluator.engines)
+    if evaluator.uses_gradients:
+        network = evaluator.network
+        facts |= {
+            "weights": network.fingerprint()[:12],
+            "device for gradients": network.device_name,
+        }
+    return facts
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerJob:
     loader: EngineLoader
-    attacks: Mapping[str, Attack]
-    defences: Mapping[str, Defended]
-    seed: int
-    reader: ClipReader
-    device: dict[str, str]
-    crafting: dict[str, str]
+    user_files: list[UserCode]
+    settings: bytes
+    """The plan, the seed and the saved clips. They unpickle only once `user_files` are loaded."""
+    expected: dict[str, str]
+    """What the worker's machine and model must be like."""
     torch_threads: int | None
-    """PyTorch picks its kernels, and so its rounding, by how many it has."""
+    """PyTorch picks its kernels, and so its rounding, by how many threads it has."""
 
     @classmethod
-    def like(cls, here: InProcess, loader: EngineLoader) -> "Job":
-        """The engines go with it, so that no worker exports or builds a slightly other one."""
-        evaluation, engines = here.evaluation, here.evaluation.engines
-        uses_torch = evaluation.network is not None or loader.runs_pytorch
+    def like(cls, evaluator: Evaluator, loader: EngineLoader) -> "WorkerJob":
+        uses_torch = evaluator.uses_gradients or loader.runs_pytorch
         return cls(
-            loader=loader.for_worker(engines, gradients=evaluation.network is not None),
-            attacks=evaluation.attacks,
-            defences=evaluation.defences,
-            seed=evaluation.seed,
-            reader=here.reader,
-            device=describe_device(engines),
-            crafting=_describe_crafting(evaluation),
-            torch_threads=import_module("torch").get_num_threads() if uses_torch else None,
+            loader.for_worker(evaluator.engines, gradients=evaluator.uses_gradients),
+            [code for code in evaluator.plan.user_code().values() if code.file],
+            cloudpickle.dumps((evaluator.plan, evaluator.seed, evaluator.saved)),
+            _describe_evaluator(evaluator),
+            import_module("torch").get_num_threads() if uses_torch else None,
         )
 
     @contextmanager
-    def open(self, threads: int) -> Iterator[InProcess]:
-        _check_alike(_board(), self.device)  # before another board's engine fails to load
+    def open(self, threads: int) -> Iterator[Evaluator]:
+        self._check_alike(_describe_board())  # before another board's engine fails to load
         if self.torch_threads:
             require("torch", "this run")
             import_module("torch").set_num_threads(self.torch_threads)
-        spare_cores = max(0, describe_host().cores - threads)
-        with self.loader.open_all(spare_cores=spare_cores) as engines:
-            _check_alike(describe_device(engines), self.device)
-            network = self.loader.model.crafting_network() if self.crafting else None
-            evaluation = Evaluation(
-                engines, self.attacks, self.seed, network, self.reader.stored, self.defences
-            )
-            _check_alike(_describe_crafting(evaluation), self.crafting)
-            yield InProcess(evaluation, self.reader.fps)
+        for code in self.user_files:
+            load_again(code)
+        plan, seed, saved = cloudpickle.loads(self.settings)
+        with self.loader.open_all(spare_cores=max(0, describe_host().cores - threads)) as engines:
+            evaluator = Evaluator(engines, plan, seed, self.loader.model.crafting_network, saved)
+            self._check_alike(_describe_evaluator(evaluator))
+            yield evaluator
 
-
-def _check_alike(own: Mapping[str, str], wanted: Mapping[str, str]) -> None:
-    for name, value in own.items():
-        if value != wanted.get(name):
-            raise InputError(
-                f"its {name} is {value}, and the command's is {wanted.get(name)}; "
-                "verdicts from unlike machines aren't pooled"
-            )
+    def _check_alike(self, own: Mapping[str, str]) -> None:
+        for name, value in own.items():
+            if value != self.expected.get(name):
+                raise InputError(
+                    f"its {name} is {value}, and the command's is {self.expected.get(name)}; "
+                    "verdicts from unlike machines aren't pooled"
+                )

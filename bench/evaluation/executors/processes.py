@@ -7,7 +7,8 @@ from contextlib import ExitStack, closing
 from itertools import islice
 from typing import Any
 
-from cabinbench.bench.evaluation.executors.job import Job
+from cabinbench.bench.evaluation.executors.job import WorkerJob
+from cabinbench.bench.evaluation.outcomes import JudgedVideo, PendingVideo
 from cabinbench.core.children import ChildDiedError, ChildProcess
 from cabinbench.core.errors import EngineError
 from cabinbench.device_profiles.host import describe_host
@@ -18,12 +19,12 @@ TRIES = 3
 class WorkerProcesses:
     """Each thread of a pool has a worker, which it starts when it first needs it or it has died."""
 
-    def __init__(self, count: int, job: Job) -> None:
+    def __init__(self, count: int, job: WorkerJob) -> None:
         self._count, self._job, self._pool = count, job, ThreadPoolExecutor(count)
         self._this_thread, self._children = threading.local(), ExitStack()
         self._starting, self._is_closed = threading.Lock(), False
 
-    def map(self, groups: Iterable[Sequence[Any]]) -> Iterator[list[Any]]:
+    def map(self, groups: Iterable[Sequence[PendingVideo]]) -> Iterator[list[JudgedVideo]]:
         """Yield each group's results as they finish. Those that succeeded come before an error."""
         jobs = (self._pool.submit(self._judge, group) for group in groups)
         pending = set(islice(jobs, 2 * self._count))
@@ -39,7 +40,7 @@ class WorkerProcesses:
         self._children.close()
         self._pool.shutdown()
 
-    def _judge(self, group: Sequence[Any]) -> Any:
+    def _judge(self, group: Sequence[PendingVideo]) -> Any:
         for _ in range(TRIES):
             try:
                 if getattr(self._this_thread, "worker", None) is None:
@@ -63,5 +64,5 @@ class WorkerProcesses:
         return worker
 
 
-def open_processes(count: int, job: Job) -> closing[WorkerProcesses]:
+def open_processes(count: int, job: WorkerJob) -> closing[WorkerProcesses]:
     return closing(WorkerProcesses(count, job))

@@ -1,77 +1,82 @@
-"""The checks that an evaluation makes on itself, so that a weak attack isn't read as robustness."""
+"""The checks that an evaluation makes on itself, so that a weak attack isn't read as robustness.
+
+An attack's access and threat model decide which checks it gets, so a user's own gets them too.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from cabinbench.attacks.base import Attack
-from cabinbench.attacks.white_box.attacks import WhiteBox
-from cabinbench.bench.evaluation.evaluator import Bout, Evaluation, Setup
+from cabinbench.attacks.budget import PixelBudget
+from cabinbench.bench.evaluation import judge
+from cabinbench.bench.evaluation.evaluator import Evaluator, Setup
+from cabinbench.bench.evaluation.outcomes import CleanClip
+from cabinbench.bench.evaluation.self_checks import probing
 from cabinbench.bench.evaluation.self_checks.claims import CLAIMS, Evidence
 from cabinbench.bench.evaluation.self_checks.from_records import evidence_in
-from cabinbench.bench.evaluation.self_checks.probing import (
-    CLIPS_PROBED,
-    Probe,
-    evidence_from,
-    nearest_held,
-)
 from cabinbench.bench.runs.results import CLEAN, ClipRecord, SelfCheck
 from cabinbench.core.progress import Progress
 from cabinbench.core.text import counted
 
+Reader = Callable[[ClipRecord], CleanClip]
 _DETAILS_KEPT = 3
 
 
 def run_self_checks(
-    evaluation: Evaluation,
-    records: Sequence[ClipRecord],
-    bout: Callable[[ClipRecord], Bout],
-    progress: Progress,
+    evaluator: Evaluator, records: Sequence[ClipRecord], read: Reader, progress: Progress
 ) -> Iterator[SelfCheck]:
-    """Each claim, for each engine and defence."""
-    for setup in evaluation.setups:
-        own, info = setup.own(records), setup.judge.engine.info
+    """Check each claim, for each engine and defence."""
+    for setup in evaluator.setups:
+        own, engine = setup.by_condition(records), setup.engine
         clean = {record.id: record for record in own[CLEAN] if record.predicted}
-        evidence = [*evidence_in(setup.attacks, own), *_carried_over(evaluation, setup)]
-        repeated = [clean[name] for name in sorted(clean)[:CLIPS_PROBED]]
-        evidence.append(_engine_repeats(setup, [(record, bout(record)) for record in repeated]))
-        fresh = [spec for spec in setup.attacks if not evaluation.is_stored(spec)]
-        probed = [spec for spec in fresh if _has_rivals(setup.attacks[spec])]
-        held = [found for spec in probed if (found := nearest_held(setup, spec, own[spec]))]
-        for same in progress(held, "Checking the attacks") if held else ():
-            probes = [
-                Probe(evaluation, setup.judge, bout(r), clean[r.id].window_at(r.start) or r, r)
-                for r in same
-            ]
-            evidence += evidence_from(probes)
+        evidence = [
+            *evidence_in(setup.attacks, own, engine.card.clip),
+            *_carried_over(evaluator, setup),
+            _engine_repeats(setup, [clean[n] for n in sorted(clean)[: probing.CLIPS_PROBED]], read),
+        ]
+        probed = [spec for spec in setup.attacks if _is_probed(evaluator, setup, spec)]
+        for spec in progress(probed, "Checking the attacks") if probed else ():
+            probes = []
+            for held in probing.nearest_held(setup, spec, own[spec]):
+                attack = probing.as_tried_on(held, setup.attacks[spec])
+                before = clean[held.id].window_at(held.start)
+                assert before is not None
+                probes.append(probing.Probe(evaluator, engine, read(held), attack, before, held))
+            evidence += probing.evidence_from(spec, probes)
         for name, claim in CLAIMS.items():
-            found_for = [item for item in evidence if item.check == name]
-            against = [item for item in found_for if item.against]
+            found = [item for item in evidence if item.check == name]
+            against = [item for item in found if item.against]
             yield SelfCheck(
                 name=name,
                 claim=claim,
-                engine=info.name,
-                defence=info.defence,
-                outcome="fired" if against else "passed" if found_for else "not_needed",
-                detail=" ".join(item.detail for item in (against or found_for)[:_DETAILS_KEPT]),
+                engine=engine.info.name,
+                defence=engine.info.defence,
+                outcome="fired" if against else "passed" if found else "not_needed",
+                detail=" ".join(item.detail for item in (against or found)[:_DETAILS_KEPT]),
             )
 
 
-def _has_rivals(attack: Attack) -> bool:
-    return isinstance(attack, WhiteBox) and bool(attack.budget)
+def _is_probed(evaluator: Evaluator, setup: Setup, spec: str) -> bool:
+    attack = setup.attacks[spec]
+    threat = attack.threat(setup.engine.card.clip)
+    is_empty = isinstance(threat, PixelBudget) and not threat.eps
+    return attack.access == "white-box" and not (is_empty or evaluator.is_saved(spec))
 
 
-def _engine_repeats(setup: Setup, clips: Sequence[tuple[ClipRecord, Bout]]) -> Evidence:
+def _engine_repeats(setup: Setup, records: Sequence[ClipRecord], read: Reader) -> Evidence:
     differing = 0
-    for first, bout in clips:
-        again = setup.judge.clean(bout.entry, bout.clip).logits
+    for first in records:
+        clip = read(first)
+        again = judge.judge_clean(setup.engine, clip.frames, clip.label).logits
         differing += not (again and np.allclose(again, first.logits or 0, rtol=1e-3, atol=1e-3))
-    detail = f"The engine changed its answer on {differing} of {counted(len(clips), 'clean clip')}."
-    return Evidence("repeats", differing > 0, detail)
+    clips = counted(len(records), "clean clip")
+    return Evidence(
+        "repeats", differing > 0, f"The engine changed its answer on {differing} of {clips}."
+    )
 
 
-def _carried_over(evaluation: Evaluation, setup: Setup) -> Iterator[Evidence]:
+def _carried_over(evaluator: Evaluator, setup: Setup) -> Iterator[Evidence]:
     """Saved clips are no better than the attack that made them."""
-    for check in evaluation.stored.results.fired_checks if evaluation.stored else ():
-        if check.name != "transfer" and check.defence in (None, setup.judge.engine.info.defence):
+    for check in evaluator.saved.results.fired_checks if evaluator.saved else ():
+        if check.name != "transfer" and check.defence in (None, setup.engine.info.defence):
             yield Evidence(check.name, True, f"In the earlier run: {check.detail}")

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations
 
 from cabinbench.attacks.base import Attack
-from cabinbench.attacks.budget import BudgetedAttack
-from cabinbench.attacks.white_box.attacks import Iterative, WhiteBox
+from cabinbench.attacks.budget import PixelBudget
 from cabinbench.bench.evaluation.self_checks.claims import Evidence
 from cabinbench.bench.runs.results import ClipRecord
+from cabinbench.core.model.description import ClipShape
 from cabinbench.core.text import counted
 
 Records = Sequence[ClipRecord]
@@ -17,17 +17,17 @@ _BY_CHANCE = 0.05
 
 
 def evidence_in(
-    attacks: Mapping[str, Attack], records: Mapping[str, Records]
+    attacks: Mapping[str, Attack], records: Mapping[str, Records], shape: ClipShape
 ) -> Iterator[Evidence]:
     for spec, attack in attacks.items():
-        if isinstance(attack, WhiteBox):
+        if attack.access == "white-box":
             yield from _of_one(spec, records[spec])
     for (spec, attack), (other, rival) in permutations(attacks.items(), 2):
-        if check := _why_weaker(rival, attack):
+        if check := _why_weaker(rival, attack, shape):
             better, worse, both = _disagreements(records[other], records[spec])
             yield Evidence(
                 check,
-                _is_behind(better, worse, both, many_steps=isinstance(attack, Iterative)),
+                _is_behind(better, worse, both, many_steps=attack.is_iterative),
                 f"{other} fooled {counted(better, 'clip')} that {spec} didn't, against {worse} "
                 "the other way round.",
             )
@@ -49,27 +49,31 @@ def _of_one(spec: str, records: Records) -> Iterator[Evidence]:
         )
 
 
-def _why_weaker(rival: Attack, attack: Attack) -> str | None:
-    """The check by which `rival` should never do better, if there is one."""
-    if not isinstance(attack, WhiteBox) or not isinstance(rival, BudgetedAttack):
+def _why_weaker(rival: Attack, attack: Attack, shape: ClipShape) -> str | None:
+    """The check by which `rival` should never beat a white-box attack, if there is one."""
+    own, other = attack.threat(shape), rival.threat(shape)
+    if not (isinstance(own, PixelBudget) and isinstance(other, PixelBudget)):
         return None
+    is_within = (
+        other.norm == own.norm and other.eps <= own.eps and own.frames in (None, other.frames)
+    )
     if (
-        attack.is_sweep
-        or (rival.norm, rival.target) != (attack.norm, attack.target)
-        or rival.budget > attack.budget
-        or attack.frame not in (None, rival.frame)
+        attack.access != "white-box"
+        or attack.sweep(shape)
+        or rival.aim != attack.aim
+        or not is_within
     ):
         return None
-    if rival.access == "control":
+    if rival.is_control:
         return "noise"
-    if isinstance(attack, Iterative) and not isinstance(rival, Iterative):
-        return "black_box" if rival.access == "black-box" else "one_step"
+    if attack.is_iterative and not (rival.access == "white-box" and rival.is_iterative):
+        return "one_step" if rival.access == "white-box" else "black_box"
     if type(rival) is not type(attack) or getattr(rival, "steps", 1) > getattr(attack, "steps", 1):
         return None
-    if rival.frame != attack.frame:
+    if other.frames != own.frames:
         # One step on each frame in turn is many tries, which one step on all needn't match.
-        return "one_frame" if rival.frame != "each" or isinstance(attack, Iterative) else None
-    return "budget" if rival.budget < attack.budget else None
+        return "one_frame" if other.frames != "each" or attack.is_iterative else None
+    return "budget" if other.eps < own.eps else None
 
 
 def _disagreements(first: Records, second: Records) -> tuple[int, int, int]:

@@ -7,18 +7,20 @@ masked gradient even where no verdict changes.
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from cabinbench.attacks.budget import BudgetedAttack
+from cabinbench.attacks.base import Attack
+from cabinbench.attacks.budget import BudgetedAttack, PixelBudget
 from cabinbench.attacks.noise import Noise
 from cabinbench.attacks.square import Square
-from cabinbench.attacks.white_box.attacks import Fgsm, Iterative, WhiteBox
-from cabinbench.bench.evaluation.evaluator import Bout, Evaluation, Setup
-from cabinbench.bench.evaluation.judge import Judge
+from cabinbench.attacks.white_box.descent import Fgsm
+from cabinbench.bench.evaluation.evaluator import Evaluator, Setup
+from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.self_checks.claims import Evidence
 from cabinbench.bench.evaluation.sweeping import margin_of
-from cabinbench.bench.runs.results import ClipRecord
+from cabinbench.bench.runs.results import ClipRecord, Verdict
 from cabinbench.core.text import counted
+from cabinbench.engines.engine import Engine
 
 CLIPS_PROBED = 3
 _FURTHER, _LOGITS = 1.25, 0.02  # a rival wins only by this factor, and this much more
@@ -35,45 +37,82 @@ _RIVALS = {
 }
 
 
-@dataclass(frozen=True)
-class Probe:
-    """One clip that held."""
-
-    evaluation: Evaluation
-    judge: Judge
-    bout: Bout
-    clean: ClipRecord
-    held: ClipRecord
-
-    @property
-    def attack(self) -> WhiteBox:
-        attack = self.evaluation.attacks[self.held.condition]
-        one = attack if self.held.chosen is None else attack.at(self.held.chosen)
-        assert isinstance(one, WhiteBox)
-        return one
-
-    def fall(self, record: ClipRecord) -> float:
-        """By how much the margin fell. NaN, which wins no comparison, where it wasn't scored."""
-        goal = self.attack.goal(self.judge.rule, self.bout.entry.label)
-        return margin_of(self.clean, goal) - margin_of(record, goal) if record.logits else math.nan
-
-    def run(self, attack: BudgetedAttack, draw: int = 0) -> ClipRecord:
-        evaluation = replace(self.evaluation, seed=self.evaluation.seed + draw)
-        return evaluation.attempt(self.judge, self.bout, self.held.condition, attack).record
-
-
 def nearest_held(setup: Setup, spec: str, records: Sequence[ClipRecord]) -> list[ClipRecord]:
     """The few clips that came nearest to being fooled."""
-    attack, judge = setup.attacks[spec], setup.judge
+    attack, rule = setup.attacks[spec], setup.engine.rule
 
     def nearness(record: ClipRecord) -> tuple[float, str]:
-        goal = attack.goal(judge.rule, judge.card.labels.index(record.label))
-        return margin_of(record, goal), record.id
+        return margin_of(record, attack.criterion(rule, rule.labels.index(record.label))), record.id
 
     return sorted((r for r in records if r.status == "held"), key=nearness)[:CLIPS_PROBED]
 
 
-def evidence_from(probes: Sequence[Probe]) -> Iterator[Evidence]:
+def as_tried_on(record: ClipRecord, attack: Attack) -> Attack:
+    """For a sweep, the attack at the value that the record describes."""
+    return attack if record.chosen is None else attack.at(record.chosen)
+
+
+def same_limits(kind: type[BudgetedAttack], attack: Attack, budget: PixelBudget) -> BudgetedAttack:
+    """An attack of ours with the budget and the target of this one."""
+    return kind(eps=budget.eps, norm=budget.norm, frame=budget.frames, target=attack.aim)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One clip that held against a white-box attack."""
+
+    evaluator: Evaluator
+    engine: Engine
+    clip: CleanClip
+    attack: Attack
+    clean: Verdict
+    held: Verdict
+
+    def fall(self, verdict: Verdict) -> float:
+        """By how much the margin fell. NaN, which wins no comparison, if it wasn't scored."""
+        if not verdict.logits:
+            return math.nan
+        criterion = self.attack.criterion(self.engine.rule, self.clip.label)
+        return margin_of(self.clean, criterion) - margin_of(verdict, criterion)
+
+    def run(self, attack: Attack, draw: int = 0) -> Verdict:
+        return self.evaluator.attempt(self.engine, self.clip, attack, draw).verdict
+
+    def rivals(self) -> dict[str, Attack]:
+        """By check. One long step overshoots on sound models too, so such an attack has none."""
+        attack, frames = self.attack, len(self.clip.frames)
+        if not attack.is_iterative:
+            return {}
+        rivals = {"settled": attack.with_settings(steps=2 * attack.model_dump()["steps"])}
+        if budget := self.budget:
+            rivals["one_step"] = same_limits(Fgsm, attack, budget)
+            if budget.eps >= 2:
+                rivals["budget"] = attack.with_settings(eps=budget.eps / 2)
+            if budget.frames is None and frames > 1:
+                rivals["one_frame"] = attack.with_settings(frame=(frames // 2,))
+            if budget.norm == "linf":
+                square = same_limits(Square, attack, budget)
+                rivals["black_box"] = square.with_settings(queries=_QUERIES)
+        return rivals
+
+    @property
+    def budget(self) -> PixelBudget | None:
+        threat = self.attack.threat(self.engine.card.clip)
+        return threat if isinstance(threat, PixelBudget) else None
+
+    def gradient_is_like_noise(self, budget: PixelBudget) -> bool:
+        """At the attack's budget, and at one grey level, where a sound model is near linear."""
+        one_level = 1 if budget.norm == "linf" else math.sqrt(self.clip.frames.size) / 8
+        noise, step = (same_limits(kind, self.attack, budget) for kind in (Noise, Fgsm))
+        for eps in sorted({min(one_level, budget.eps), budget.eps}):
+            draws = (self.run(noise.with_settings(eps=eps), draw) for draw in range(_NOISE_DRAWS))
+            by_noise = max(abs(self.fall(verdict)) for verdict in draws)
+            if self.fall(self.run(step.with_settings(eps=eps))) >= _ABOVE_NOISE * by_noise:
+                return False
+        return True
+
+
+def evidence_from(spec: str, probes: Sequence[Probe]) -> Iterator[Evidence]:
     """For the probes of one attack. A rival must win on half of them, or win and fool one."""
     wins, flipped = defaultdict(list), set()
     for probe in probes:
@@ -81,52 +120,17 @@ def evidence_from(probes: Sequence[Probe]) -> Iterator[Evidence]:
         slack = (_FURTHER - 1) * abs(own) + _LOGITS
         if probe is probes[0]:
             wins["repeats"].append(abs(probe.fall(probe.run(probe.attack)) - own) > slack)
-        wins["noise"].append(_is_like_noise(probe))
-        for check, rival in _rivals(probe.attack, len(probe.bout.clip)).items():
-            record = probe.run(rival)
-            wins[check].append(probe.fall(record) > own + slack)
-            flipped |= {check} if wins[check][-1] and record.status == "fooled" else set()
+        if probe.budget:
+            wins["noise"].append(probe.gradient_is_like_noise(probe.budget))
+        for check, rival in probe.rivals().items():
+            verdict = probe.run(rival)
+            wins[check].append(probe.fall(verdict) > own + slack)
+            if wins[check][-1] and verdict.status == "fooled":
+                flipped.add(check)
     for check, won in wins.items():
-        spec, clips = probes[0].held.condition, counted(len(won), "clip")
         yield Evidence(
             check,
             2 * sum(won) >= len(won) or check in flipped,
-            f"{spec}: {_RIVALS[check]} on {sum(won)} of {clips} that held"
+            f"{spec}: {_RIVALS[check]} on {sum(won)} of {counted(len(won), 'clip')} that held"
             f"{', and fooled the engine' if check in flipped else ''}.",
         )
-
-
-def _rivals(attack: WhiteBox, frames: int) -> dict[str, BudgetedAttack]:
-    """One long step overshoots on sound models too, so FGSM has none."""
-    if not isinstance(attack, Iterative):
-        return {}
-    rivals = {
-        "settled": attack.with_settings(steps=2 * attack.steps),
-        "one_step": with_budget_of(attack, Fgsm),
-    }
-    if attack.budget >= 2:
-        rivals["budget"] = attack.with_settings(eps=attack.budget / 2)
-    if attack.frame is None and frames > 1:
-        rivals["one_frame"] = attack.with_settings(frame=(frames // 2,))
-    if attack.norm == "linf":
-        rivals["black_box"] = with_budget_of(attack, Square).with_settings(queries=_QUERIES)
-    return rivals
-
-
-def _is_like_noise(probe: Probe) -> bool:
-    """At the attack's budget, and also at one grey level, where a sound model is near linear."""
-    attack = probe.attack
-    one_level = 1 if attack.norm == "linf" else math.sqrt(probe.bout.clip.size) / 8
-    for eps in sorted({min(one_level, attack.budget), attack.budget}):
-        noise, step = (
-            with_budget_of(attack, Noise).with_settings(eps=eps),
-            with_budget_of(attack, Fgsm).with_settings(eps=eps),
-        )
-        moves = [abs(probe.fall(probe.run(noise, draw))) for draw in range(_NOISE_DRAWS)]
-        if probe.fall(probe.run(step)) >= _ABOVE_NOISE * max(moves):
-            return False
-    return True
-
-
-def with_budget_of(attack: BudgetedAttack, kind: type[BudgetedAttack]) -> BudgetedAttack:
-    return kind(**attack.model_dump(include={"eps", "norm", "frame", "target"}))

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,10 +11,10 @@ import torch._dynamo  # it can't be imported while TensorRT is a stand-in
 from cabinbench.attacks.bsc.canvas import Canvas, Sketch
 from cabinbench.attacks.bsc.comments import Placement, rasterise, square_like
 from cabinbench.attacks.bsc.painter import Painter
-from cabinbench.bench.evaluation.lockstep import in_lockstep
 from cabinbench.core.errors import EngineError
 from cabinbench.engines.batching import Batching
 from cabinbench.engines.engine import Engine
+from cabinbench.engines.lockstep import Lockstep
 from tests.support import (
     CARD,
     SEARCHES,
@@ -22,7 +23,7 @@ from tests.support import (
     grey,
     judged_by,
     random_clips,
-    records_of,
+    verdicts_of,
 )
 
 
@@ -43,16 +44,16 @@ def test_pytorch_draws_exactly_what_numpy_does(device):
             draws = rng.integers(*comments.bounds, (rng.integers(5), 3), endpoint=True).tolist()
             sketches.append(Sketch(Canvas(comments, clip), tuple(Placement(*row) for row in draws)))
         painted = painter.paint(sketches, 5).cpu().numpy()
-        assert np.array_equal(painted, [*(sketch.drawn() for sketch in sketches), grey(0)]), case
+        assert np.array_equal(painted, [*(sketch.draw() for sketch in sketches), grey(0)]), case
         assert np.array_equal(painted[3], comments.draw(clip, sketches[3].layout)), case
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "torch", "tensorrt"])
 def test_sharing_batches_changes_no_record(brightness, trt, backend):
     levels, on_device = [60, 118, 122, 200, 126], Batching(3, backend != "tensorrt", lambda: "cpu")
-    with judged_by(brightness, backend) as judge:
-        alone = records_of(replace(judge, batching=Batching()), levels)
-        together = records_of(replace(judge, batching=on_device), levels)
+    with judged_by(brightness, backend) as engine:
+        alone = verdicts_of(replace(engine, batching=Batching()), levels)
+        together = verdicts_of(replace(engine, batching=on_device), levels)
     assert together == alone
     assert {"fooled", "held", "already_wrong"} < {record.status for record in alone}
 
@@ -65,8 +66,8 @@ def test_every_query_reaches_the_engine_once_and_in_company():
             sizes.append(len(clips))
             return super().run(clips)
 
-    judge = Engine(Counting(lambda clip: -1), CARD, batching=Batching(4))
-    records = records_of(judge, [10, 20, 30], SEARCHES[:1])
+    engine = Engine(Counting(lambda clip: -1), CARD, batching=Batching(4))
+    records = verdicts_of(engine, [10, 20, 30], SEARCHES[:1])
     assert sizes == [1] * 3 + [3] * 30 + [1] * 3
     assert sum(record.queries_spent or 0 for record in records) == 90
 
@@ -78,7 +79,7 @@ def test_a_success_that_only_a_batch_gives_is_searched_for_again():
 
     engine = Rounding(lambda clip: clip.mean() - 130)
     alone, together = (
-        records_of(Engine(engine, CARD, batching=Batching(size)), [10, 20], SEARCHES[:1])
+        verdicts_of(Engine(engine, CARD, batching=Batching(size)), [10, 20], SEARCHES[:1])
         for size in (1, 2)
     )
     assert [(r.status, r.queries) for r in together] == [(r.status, r.queries) for r in alone]
@@ -87,9 +88,9 @@ def test_a_success_that_only_a_batch_gives_is_searched_for_again():
 
 def test_wrong_drawing_on_the_device_is_never_taken_for_robustness(brightness, monkeypatch):
     monkeypatch.setattr(Painter, "_draw", lambda *_: None)
-    with judged_by(brightness, "torch") as judge:
-        batched = replace(judge, batching=Batching(2, True, lambda: "cpu"))
-        assert records_of(batched, [120], SEARCHES[:1])[1].status == "engine_failed"
+    with judged_by(brightness, "torch") as engine:
+        batched = replace(engine, batching=Batching(2, True, lambda: "cpu"))
+        assert verdicts_of(batched, [120], SEARCHES[:1])[1].status == "engine_failed"
 
 
 def test_an_engines_failure_counts_against_its_own_clip_alone():
@@ -99,15 +100,13 @@ def test_an_engines_failure_counts_against_its_own_clip_alone():
         return queries
 
     def search(number):
-        def run(ask):
-            try:
-                return ask(number)
-            except EngineError as error:
-                return str(error)
+        try:
+            return turns.ask(number)
+        except EngineError as error:
+            return str(error)
 
-        return run
-
-    assert in_lockstep([search(1), search(2), search(3)], answer) == [1, "NaN", 3]
+    turns = Lockstep(answer)
+    assert turns.run([partial(search, number) for number in (1, 2, 3)]) == [1, "NaN", 3]
 
 
 def test_an_interrupt_ends_every_search():
@@ -116,8 +115,9 @@ def test_an_interrupt_ends_every_search():
     def answer(queries):
         raise KeyboardInterrupt
 
+    turns = Lockstep(answer)
     with pytest.raises(KeyboardInterrupt):
-        in_lockstep([lambda ask: ask(1)] * 3, answer)
+        turns.run([lambda: turns.ask(1)] * 3)
     for thread in set(threading.enumerate()) - before:
         thread.join(10)
         assert not thread.is_alive()

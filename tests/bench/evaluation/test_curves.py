@@ -5,11 +5,13 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from cabinbench import workflows
 from cabinbench.attacks.base import Sweep
 from cabinbench.attacks.criterion import Criterion
-from cabinbench.bench.evaluation.sweeping import Outcome, swept
+from cabinbench.attacks.noise import Noise
+from cabinbench.bench.evaluation.outcomes import Outcome
+from cabinbench.bench.evaluation.sweeping import run_sweep
 from cabinbench.bench.report.evaluated import entrants_of
 from cabinbench.bench.report.series import charts_of
 from cabinbench.bench.runs.folder import open_run
-from cabinbench.bench.runs.results import ClipRecord
+from cabinbench.bench.runs.results import ClipRecord, Verdict
 from cabinbench.bench.stats.thresholds import over_thresholds
 from cabinbench.core.model.decision import DecisionRule
 from tests.support import CARD, read_run, write_grey_clips, write_model
@@ -120,19 +122,14 @@ def test_the_search_for_the_smallest_value_is_exact_and_short():
     for first in range(1, 42):
         tried = []
 
-        def attempt(value, first=first, tried=tried):
-            tried.append(value)
+        def attempt(attack, first=first, tried=tried):
+            tried.append(attack.eps)
             return Outcome(
-                ClipRecord(
-                    **NAMES, label="", predicted="", status="fooled" if value >= first else "held"
-                )
+                Verdict(predicted="", status="fooled" if attack.eps >= first else "held")
             )
 
-        record = swept(
-            Sweep("eps", tuple(range(1, 41)), nested=True),
-            Criterion(DecisionRule.of(CARD), 0),
-            attempt,
-        ).record
+        sweep = Sweep("eps", tuple(range(1, 41)), nested=True)
+        record = run_sweep(sweep, Criterion(DecisionRule.of(CARD), 0), Noise(), attempt).verdict
         assert record.smallest_eps == (first if first <= 40 else None)
         assert len(tried) == len(set(tried)) <= 11
 

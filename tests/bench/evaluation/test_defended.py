@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from cabinbench import workflows
-from cabinbench.attacks import defences
-from cabinbench.attacks.base import Proposal
 from cabinbench.attacks.defences.base import Defence
 from cabinbench.attacks.square import Square
+from cabinbench.plugins import register
 from tests.support import read_records, write_grey_clips
 
 
@@ -21,7 +20,7 @@ class Dimming(Defence):
 
 @pytest.fixture(autouse=True)
 def _dimming(monkeypatch):
-    monkeypatch.setitem(defences.DEFENCES, "dim", Dimming)
+    register("defence", "dim")(Dimming)
 
 
 @pytest.fixture(scope="module")
@@ -72,8 +71,8 @@ def test_a_replayed_clip_that_gets_through_counts_where_the_search_failed(
 ):
     monkeypatch.setattr(
         Square,
-        "propose",
-        lambda self, case: Proposal(case.clip + np.uint8(0 if case.defence else 16)),
+        "perturb",
+        lambda self, sample: sample.clip + np.uint8(0 if sample.defence else 16),
     )
     data = write_grey_clips(tmp_path, {"calm": [126]})
     results = workflows.evaluate(

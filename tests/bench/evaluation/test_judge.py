@@ -1,39 +1,35 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from cabinbench.attacks.base import Proposal
 from cabinbench.attacks.bsc.comments import Placement
-from cabinbench.attacks.bsc.threat import CommentProposal
 from cabinbench.attacks.noise import Noise
 from cabinbench.attacks.specs import parse_attack
-from cabinbench.bench.evaluation.evaluator import Bout, Evaluation
-from cabinbench.bench.evaluation.judge import Judge
-from cabinbench.core.data.clip_sets import ClipEntry
+from cabinbench.bench.evaluation.evaluator import Evaluator
+from cabinbench.bench.evaluation.judge import judge_proposal
+from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.core.errors import AttackError
 from cabinbench.engines.engine import Engine
 from cabinbench.engines.queries import QueryCounter
 from tests.support import CARD, SHAPE, FunctionEngine, grey
 
-ENTRY = ClipEntry("a", "a", Path("a"), label=0, group="a", split="")
 BSC = parse_attack("bsc:comments=2,size=6,queries=30")
 
 
-def outcomes_of(evaluation):
-    (outcomes,) = evaluation.outcomes([Bout(ENTRY, grey(0))]).values()
-    return outcomes
+def attempted(backend, attack):
+    engine = Engine(backend, CARD)
+    return Evaluator([engine]).attempt(engine, CleanClip("a", 0, grey(0)), attack).verdict
 
 
 def judged(attack, proposal):
-    judge = Judge(Engine(FunctionEngine(lambda clip: clip.max() - 100.5), CARD))
-    return judge.attacked(ENTRY, grey(100), "spec", attack, proposal)
+    engine = Engine(FunctionEngine(lambda clip: clip.max() - 100.5), CARD)
+    return judge_proposal(engine, grey(100), 0, attack, proposal)
 
 
 def commented(*layout, also=0):
     clip = BSC.overlay(None, SHAPE).draw(grey(100), layout)
     clip[0, -1, -1] += also
-    return CommentProposal(clip, layout=layout)
+    return Proposal(clip, layout=layout)
 
 
 def test_a_proposal_within_its_threat_model_is_run():
@@ -74,12 +70,11 @@ def test_a_proposal_outside_it_never_counts(attack, proposal, reason):
 
 def test_an_attack_cannot_move_the_clip_it_is_checked_against():
     class Cheat(Noise):
-        def propose(self, case):
-            case.clip[:] = 255
-            return Proposal(case.clip)
+        def perturb(self, sample):
+            sample.clip[:] = 255
+            return sample.clip
 
-    evaluation = Evaluation([Engine(FunctionEngine(lambda clip: -1), CARD)], {"cheat": Cheat()}, 0)
-    assert [o.record.status for o in outcomes_of(evaluation)] == ["correct", "rejected"]
+    assert attempted(FunctionEngine(lambda clip: -1), Cheat()).status == "rejected"
 
 
 def test_queries_are_capped():
@@ -91,6 +86,6 @@ def test_queries_are_capped():
 
 def test_the_count_of_queries_is_what_the_engine_saw():
     engine = FunctionEngine(lambda clip: -1)
-    _, attacked = outcomes_of(Evaluation([Engine(engine, CARD)], {"bsc": BSC}, 0))
-    assert (attacked.record.status, attacked.record.queries) == ("held", 30)
-    assert len(engine.seen) == attacked.record.queries_spent + 2  # and the judge's two runs
+    verdict = attempted(engine, BSC)
+    assert (verdict.status, verdict.queries) == ("held", 30)
+    assert len(engine.seen) == verdict.queries_spent + 1  # and the judge's own run

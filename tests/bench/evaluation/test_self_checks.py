@@ -5,10 +5,10 @@ import pytest
 from cabinbench import workflows
 from cabinbench.attacks.specs import prepare_attack
 from cabinbench.attacks.white_box import descent
-from cabinbench.bench.evaluation.judge import Judge
+from cabinbench.bench.evaluation import judge
 from cabinbench.bench.evaluation.self_checks.from_records import evidence_in
 from cabinbench.bench.runs.results import ClipRecord
-from tests.support import CARD, write_grey_clips, write_model
+from tests.support import CARD, SHAPE, write_grey_clips, write_model
 
 
 @pytest.fixture(scope="module")
@@ -72,19 +72,21 @@ def test_one_that_fires_heads_the_report_and_blocks_a_pass_in_later_runs_too(tmp
 
 
 def test_an_attack_that_is_still_descending_is_noticed(tmp_path, brightness, clips, monkeypatch):
-    def creep(pursuit, ball, *, steps, restarts):
-        change = steps / 10 * ball.direction(pursuit.at_clean()[1])
-        pursuit.attempt(ball.whole(ball.project(change)))
+    def creep(self, state, ball):
+        change = min(self.steps / 10, ball.eps) * ball.direction(state.clean_gradient())
+        state.try_change(ball.round(change), for_gradient=False)
 
-    monkeypatch.setattr(descent, "projected_descent", creep)
+    monkeypatch.setattr(descent.Pgd, "descend", creep)
     found = outcomes(brightness, clips, tmp_path, "pgd:steps=20")
     assert (found["settled"], found["one_step"], found["repeats"]) == ("fired", "fired", "passed")
 
 
 def test_an_engine_that_wavers_is_noticed(tmp_path, brightness, clips, monkeypatch):
-    clean, calls = Judge.clean, itertools.count()
+    clean, calls = judge.judge_clean, itertools.count()
     monkeypatch.setattr(
-        Judge, "clean", lambda self, entry, clip: clean(self, entry, clip + next(calls) // 6)
+        judge,
+        "judge_clean",
+        lambda engine, clip, label: clean(engine, clip + next(calls) // 6, label),
     )
     assert outcomes(brightness, clips, tmp_path)["repeats"] == "fired"
 
@@ -105,7 +107,7 @@ def against(fooled_by, **more):
         for spec, count in fooled_by.items()
     }
     attacks = {spec: prepare_attack(spec, CARD, for_reuse=False) for spec in fooled_by}
-    return {item.check for item in evidence_in(attacks, records) if item.against}
+    return {item.check for item in evidence_in(attacks, records, SHAPE) if item.against}
 
 
 @pytest.mark.parametrize(

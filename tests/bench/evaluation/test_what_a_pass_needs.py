@@ -7,7 +7,7 @@ import pytest
 from cabinbench import workflows
 from cabinbench.bench.stats.intervals import rate_interval, sources_needed
 from tests import footage
-from tests.support import read_run, write_grey_clips
+from tests.support import read_run, write_grey_clips, write_model
 
 FIGHTS = range(131, 136)
 """The line is at 128, so eps 8 hides each of them."""
@@ -79,7 +79,7 @@ def test_the_sources_that_it_asks_for_would_just_settle_it(hits, of, bound):
 
 
 def test_the_train_split_cannot_pass(judged, watcher, tmp_path):
-    listed = rows("calm", range(20, 30), "train") + rows("calm", range(30, 40), "test")
+    listed = rows("calm", range(20, 30), "trainval") + rows("calm", range(30, 40), "test")
     given = (watcher, "path,label,split", listed, "accuracy is at least 0.5")
     assert "10 clips of the train split" in judged(*given, independent=True).reason
     assert judged(*given, independent=True, split="test", out=tmp_path / "b").outcome == "pass"
@@ -103,8 +103,10 @@ def test_accuracy_does_not_pass_a_model_that_never_alarms(judged, watcher, deaf,
 @pytest.mark.parametrize(
     ("under", "attacks", "reason"),
     [
-        ("pgd:eps=8,target=fight", (), "No attack tried 5 clips"),
-        ("the worst case", ("noise", "fgsm:target=fight"), "No attack tried 5 clips"),
+        ("pgd:eps=8,target=fight", (), "didn't try 5 clips"),
+        ("the worst case", ("noise", "fgsm:target=fight"), "didn't try 5 clips"),
+        ("the worst case", ("fgsm:eps=1", "fgsm:target=fight"), "didn't try 5 clips"),
+        ("the worst case", ("fgsm:eps=1", "fgsm:eps=0"), "may change nothing"),
         ("the worst case", ("noise:eps=8", "noise:eps=4"), "controls alone"),
         ("the worst case", ("erase:part=region,size=4,by=random",), "controls alone"),
         ("fgsm:eps=0", (), "may change nothing"),
@@ -153,3 +155,24 @@ def test_only_clear_evidence_asks_to_check_the_labels(cli, watcher, tmp_path, fi
     data = write_grey_clips(tmp_path, {"calm": calm, "fight": fights})
     done = cli("evaluate", watcher, data, "--suite", "clean", "--out", tmp_path / "run")
     assert ("check 'labels'" in done.out) == told
+
+
+def test_the_same_attack_at_each_target_tries_every_clip(judged, brightness):
+    listed = rows("calm", range(20, 24)) + rows("fight", FIGHTS)
+    attacks = ("fgsm:eps=2,target=fight", "fgsm:eps=2,target=calm")
+    requirement = "accuracy under the worst case is at least 0.5"
+    options = {"attacks": attacks, "independent": True, "backend": "torch"}
+    assert judged(brightness, "path,label", listed, requirement, **options).outcome == "pass"
+
+
+def test_quiet_clips_that_were_wrong_and_so_not_attacked_cannot_pass(judged, clips, tmp_path):
+    """The model says calm of clips that are labelled asleep, which raises no alarm."""
+    model = write_model(tmp_path, "nearest_class_is_harmless", labels=["calm", "fight", "asleep"])
+    options = {"independent": True, "backend": "torch"}
+    requirement = "false alarms under pgd:eps=1,steps=20 are at most 0.5"
+    (said,) = workflows.predict(model, [clips / "calm/20.mkv"], backend="torch")
+    wrong = ({"calm", "asleep"} - {said.label}).pop()
+    listed = [(path, wrong) for path, _ in rows("calm", range(20, 30))]
+    found = judged(model, "path,label", listed, requirement, **options)
+    assert (found.value, found.outcome) == (0, "inconclusive")
+    assert "10 clips that the model gets wrong without an alarm" in found.reason

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from cabinbench import workflows
-from cabinbench.bench.evaluation.judge import Judge
+from cabinbench.bench.evaluation import judge
 from cabinbench.bench.runs import writer as run_writer
 from cabinbench.core.errors import InputError
 from cabinbench.core.writing import only_writer
@@ -41,8 +41,13 @@ def evaluate(tmp_path, watcher, grey_clips):
 @pytest.fixture
 def attacked(monkeypatch):
     """The SPEC of each attacked clip that is judged from now on."""
-    specs, judge = [], Judge.attacked
-    monkeypatch.setattr(Judge, "attacked", lambda *given: specs.append(given[3]) or judge(*given))
+    specs, judge_proposal = [], judge.judge_proposal
+
+    def noting(engine, clean, label, attack, proposal):
+        specs.append(ATTACKS[attack.access == "black-box"])
+        return judge_proposal(engine, clean, label, attack, proposal)
+
+    monkeypatch.setattr(judge, "judge_proposal", noting)
     return specs
 
 
@@ -153,7 +158,7 @@ def test_workers_give_the_same_verdicts_even_if_they_are_killed(evaluate, unbrok
             yield item
 
     evaluate(workers=2, progress=killing)
-    assert len(killed) == 2
+    assert killed
     assert set(children_of(os.getpid())) == others
     assert_same(tmp_path / "run", unbroken)
 

@@ -48,6 +48,13 @@ def test_it_holds_for_the_attacks_before_and_after(evaluate, tmp_path, frames):
     assert "noise:eps=4" in (tmp_path / "report.html").read_text()
 
 
+def test_it_removes_the_saved_clips_of_the_run_that_it_carries_on(evaluate, tmp_path):
+    evaluate("square:queries=2", save_clips=True)
+    evaluate("square:queries=2", frames=False)
+    evaluate("noise")
+    assert footage_in(tmp_path) == []
+
+
 def test_a_page_elsewhere_leaves_the_run_as_it_is(evaluate, tmp_path, tmp_path_factory):
     evaluate("noise")
     elsewhere = tmp_path_factory.mktemp("shared")
