@@ -50,7 +50,7 @@ def some_of(names: Iterable[str], limit: int = 5) -> str:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The mend for a word that isn't among the choices."""
+    """The end of a message on a word that isn't among the choices: the closest, or a list."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word.lower(), by_lower_case, n=1)
     if close:

@@ -18,7 +18,7 @@ def hash_json(value: object) -> str:
 
 
 def rng_for(*identity: object) -> np.random.Generator:
-    """The same draws for the same identity, whatever was drawn before."""
+    """A random generator seeded by `identity`, so its draws don't depend on any made before."""
     return np.random.default_rng(int(hash_json(identity), 16))
 
 

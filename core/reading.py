@@ -18,6 +18,7 @@ MAX_TEXT_BYTES = 256 << 20
 
 
 def check_file(path: Path, *, limit: int = MAX_TEXT_BYTES) -> None:
+    """Raise unless `path` is a file of at most `limit` bytes."""
     if not path.is_file():
         raise InputError(f"{path}: {'is a folder, not a' if path.is_dir() else 'no such'} file")
     if path.stat().st_size > limit:
@@ -51,7 +52,7 @@ class _TextLoader(yaml.BaseLoader):
         self._values, self._sizes = 0, dict[int, int]()
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        """An alias counts as all that it stands for."""
+        """Count the values, with an alias as all that it stands for: a small file can hold many."""
         before, is_alias = self._values, self.check_event(yaml.AliasEvent)
         node = super().compose_node(parent, index)
         self._values += self._sizes.get(id(node), MAX_YAML_VALUES) if is_alias else 1
@@ -73,7 +74,7 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def read_yaml(path: Path) -> object:
-    """Mappings with lower-case keys, lists and strings."""
+    """A YAML file as mappings with lower-case keys, lists and strings."""
     try:
         return yaml.load(read_text(path, limit=MAX_YAML_BYTES), _TextLoader)
     except yaml.MarkedYAMLError as error:
@@ -84,7 +85,7 @@ def read_yaml(path: Path) -> object:
 
 
 def read_stored(path: Path, model: type[Model], *, newest_format: int) -> Model:
-    """A JSON file that cabinbench wrote, which carries its `format`."""
+    """Read a JSON file that cabinbench wrote, unless its `format` is too new."""
     try:
         data = json.loads(read_text(path))
     except json.JSONDecodeError as error:

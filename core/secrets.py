@@ -6,6 +6,7 @@ may be a secret. A file's name is never changed.
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from pathlib import PurePath
@@ -16,6 +17,7 @@ from cabinbench.core.errors import CabinbenchError
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_FLAGS = re.IGNORECASE | re.DOTALL
 _SCHEME = r"[a-z][a-z0-9+.-]+:/+"
 _IP = r"(?:\d{1,3}(?:\.\d{1,3}){3}|\[[\w:.%]+\]|localhost)"
 _HOST = rf"(?:{_IP}|[\w.-]*)(?::PORT|:\d*)?(?=[/?#;]|\Z)"  # PORT is in our own advice
@@ -24,14 +26,27 @@ _FILE_TYPE = (
     r"\.(?:mp4|m4v|mov|mkv|webm|avi|m2?ts|ts|mpe?g|flv|wmv|asf|3gp|ogv|gif|y4m|dav|h?26[45]|hevc|"
     r"mjpe?g|mcap|bag|jpe?g|png|csv|tsv|txt|xlsx|jsonl?|ya?ml|onnx|html)"
 )
+# A URL without its scheme: a login before a host and a port or path, or else a query.
+_SURELY_A_URL = r"(?:\w*\W?//)?[^\s/:]*:\S.*@[\w.-]+(?::\d|/)|\S*\?\w+="
+# Weaker signs, which a file's name may have too: a login, a host before a path, or `&pwd=`.
+_LIKELY_A_URL = (
+    rf"[^\s:]*:\S.*@|(?:{_IP}|[\w.-]+:\d+|rtsps?\W*|https?\W*)[/?]|\S*[/&_;]p(?:ass)?w\w*="
+)
+
+# GStreamer pipelines, as in `rtspsrc location=URL user-pw=SECRET ! decodebin`.
 _SECRET_PROPERTY = r"(?:\A|\s)[\w-]*(?:pwd?|pass|password|passphrase|token|secret)\s*="
+_PIPELINE = rf"{_SECRET_PROPERTY}|=.*\s!\s|\s!\s.*="
 _PLAIN_PROPERTIES = (
     "address|bitrate|device|drop|flip-method|format|framerate|height|host|is-live|latency|"
     "max-buffers|name|num-buffers|pattern|port|protocols|quality|sensor-id|sensor-mode|sync|width"
 )
 # A value that isn't quoted may still hold a space, so it runs to the next property or element.
 _VALUE = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|["'].*|).*?(?=\s+[\w:-]+\s*=|\s+!\s|\Z)"""
-_FLAGS = re.IGNORECASE | re.DOTALL
+
+# Messages: a login that holds a space, a word within any quotes, and the signs of an address.
+_LOGIN_WITH_SPACES = rf"({_SCHEME})[^\s/:@]*:(?!\d+\b)(?:(?![,:;] )[^@])*@"
+_WORD = r"""(['"(]*)(\S+?)(['")]*[:;,.]?)(?=\s|\Z)"""
+_ADDRESS_SIGNS = rf":/|//|:.*@(?:{_IP}|[\w.-]+(?::\d|/))|\?\w+=|{_SECRET_PROPERTY}."
 
 
 def redact(text: str) -> str:
@@ -46,13 +61,11 @@ def redact(text: str) -> str:
     if scheme := re.match(rf"[^\s:=@]*?{_SCHEME}", text, _FLAGS):
         return scheme[0] + _redact_url(text[scheme.end() :])
     is_file = re.search(_FILE_TYPE + _EXCERPT_OR_TRACK, text, _FLAGS)
-    if re.search(rf"{_SECRET_PROPERTY}|=.*\s!\s|\s!\s.*=", text, _FLAGS) and (
-        not is_file or " ! " in text
-    ):
+    if re.search(_PIPELINE, text, _FLAGS) and (not is_file or " ! " in text):
         return _redact_pipeline(text)
-    if _lacks_only_a_scheme(text, is_file=bool(is_file)):
-        mistyped = re.match(r"\w*\W?[/\\]{2}", text)
-        start = mistyped.end() if mistyped else 0
+    if re.match(_SURELY_A_URL if is_file else f"{_SURELY_A_URL}|{_LIKELY_A_URL}", text, _FLAGS):
+        mistyped_scheme = re.match(r"\w*\W?[/\\]{2}", text)
+        start = mistyped_scheme.end() if mistyped_scheme else 0
         return text[:start] + _redact_url(text[start:])
     return re.sub(rf"({_SCHEME})(.*)", lambda url: url[1] + _redact_url(url[2]), text, flags=_FLAGS)
 
@@ -67,9 +80,8 @@ def redact_message(text: str, arguments: Iterable[object] = ()) -> str:
         if (shown := redact(given)) != given:
             for form in (given, str(PurePath(given))):  # a path has one slash for two
                 text = text.replace(form, shown).replace(repr(form)[1:-1], shown)
-    login_with_spaces = rf"({_SCHEME})[^\s/:@]*:(?!\d+\b)(?:(?![,:;] )[^@])*@"
-    text = re.sub(login_with_spaces, _redact_login, text, flags=_FLAGS)
-    return re.sub(r"""(['"(]*)(\S+?)(['")]*[:;,.]?)(?=\s|\Z)""", _redact_word, text)
+    text = re.sub(_LOGIN_WITH_SPACES, _redact_login, text, flags=_FLAGS)
+    return re.sub(_WORD, _redact_word, text)
 
 
 def source_names(addresses: Sequence[str]) -> list[str]:
@@ -82,19 +94,17 @@ def source_names(addresses: Sequence[str]) -> list[str]:
     def order(index: int) -> tuple[list[int], str]:
         return [int(n) for n in re.findall(r"=(\d{1,3})(?!\d)", addresses[index])], addresses[index]
 
-    alike: dict[str, list[int]] = {}
+    shown = [redact(address) for address in addresses]
+    names, seen = shown.copy(), Counter[str]()
     for index in sorted(range(len(addresses)), key=order):
-        alike.setdefault(redact(addresses[index]), []).append(index)
-    names = {
-        index: f"{name} #{number}" if indices[1:] else name
-        for name, indices in alike.items()
-        for number, index in enumerate(indices, start=1)
-    }
-    return [names[index] for index in range(len(addresses))]
+        seen[shown[index]] += 1
+        if shown.count(shown[index]) > 1:
+            names[index] += f" #{seen[shown[index]]}"
+    return names
 
 
 def keeps_secrets(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """The function's errors don't repeat the secrets in its arguments."""
+    """Decorate a function so that its errors don't repeat the secrets in its arguments."""
 
     @wraps(function)
     def guarded(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
@@ -119,20 +129,11 @@ def _redact_login(login: re.Match[str]) -> str:
 
 
 def _redact_word(word: re.Match[str]) -> str:
-    is_address = rf":/|//|:.*@(?:{_IP}|[\w.-]+(?::\d|/))|\?\w+=|{_SECRET_PROPERTY}."
-    return word[1] + redact(word[2]) + word[3] if re.search(is_address, word[2]) else word[0]
-
-
-def _lacks_only_a_scheme(text: str, *, is_file: bool) -> bool:
-    """Whether a name that no file has is rather a URL, such as `admin:pw@camera/live`."""
-    if re.match(r"(?:\w*\W?//)?[^\s/:]*:\S.*@[\w.-]+(?::\d|/)|\S*\?\w+=", text, _FLAGS):
-        return True
-    signs = rf"[^\s:]*:\S.*@|(?:{_IP}|[\w.-]+:\d+|rtsps?\W*|https?\W*)[/?]|\S*[/&_;]p(?:ass)?w\w*="
-    return not is_file and bool(re.match(signs, text, _FLAGS))
+    return word[1] + redact(word[2]) + word[3] if re.search(_ADDRESS_SIGNS, word[2]) else word[0]
 
 
 def _redact_url(rest: str) -> str:
-    """`rest` follows the scheme."""
+    """What follows a URL's scheme, with its login, its query and any settings hidden."""
     # People paste passwords that hold @, / or ?, so the login runs to the last @. But that @ may
     # also be in the query, and where both readings are possible nothing is shown.
     login, at, place = rest.rpartition("@")

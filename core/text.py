@@ -9,28 +9,29 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 
 def safe_text(text: str) -> str:
-    """With control characters, and a file name's bytes that aren't UTF-8, spelt out as `\\xb4`."""
+    """Spell out control characters, and a file name's bytes that aren't UTF-8, as in `\\xb4`."""
     return _UNSAFE.sub(_spelt_out, text)
 
 
 def folded(text: str) -> str:
-    """Without what differs when people type one name twice: case, spacing, a full stop."""
+    """A form for comparing names that people typed, ignoring case, spacing and a full stop."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
 
 
 def letters_of(text: str) -> str:
+    """Only the letters and digits, in lower case: `starttime` for `Start Time`."""
     return "".join(filter(str.isalnum, folded(text)))
 
 
 def percent(rate: float | None) -> str:
-    """Only all and none are shown as 100% and 0%."""
+    """A rate as a whole percentage. Only all and none are shown as 100% and 0%."""
     if rate is None:
         return "-"
     return "<1%" if 0 < rate < 0.005 else ">99%" if 0.995 <= rate < 1 else f"{rate:.0%}"
 
 
 def span(interval: tuple[float, float] | None) -> str:
-    """Rounded outwards."""
+    """An interval of rates as `12-34%`, rounded outwards."""
     return f"{math.floor(100 * interval[0])}-{math.ceil(100 * interval[1])}%" if interval else ""
 
 

@@ -44,7 +44,7 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 @contextmanager
 def only_writer(folder: Path) -> Iterator[None]:
-    """The system frees the lock when its holder dies, and what that one half wrote is removed."""
+    """Lock a folder against other commands, and remove the drafts that a killed one left in it."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / _LOCK).acquire(timeout=0)
@@ -71,7 +71,7 @@ def holds_mark(path: Path, mark: str) -> bool:
 
 
 def check_writable(path: Path) -> None:
-    """Raise now, and not when a long job is done."""
+    """Raise now if `path` can't be written, and not when a long job is done."""
     draft = _draft_in(path.parent)
     draft.touch()
     draft.unlink()
@@ -114,7 +114,7 @@ def whole_folder(folder: Path, *, what: str) -> Iterator[Path]:
 
 
 def safe_name(text: str, identity: str) -> str:
-    """Readable, harmless on any file system, and different for each `identity`."""
+    """A file name that is readable, valid on any system, and different for each `identity`."""
     readable = re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:48] or "clip"
     return f"{readable}-{hash_json(identity)[:10]}"
 

@@ -30,8 +30,9 @@ from cabinbench.core.reading import local_path
 from cabinbench.core.text import letters_of, safe_text
 from cabinbench.core.tracks import split_track, video_exists, with_track
 from cabinbench.core.video import clips
+from cabinbench.core.video.frame_folders import IMAGE_SUFFIXES, frame_files
 from cabinbench.core.video.in_memory import FramesInMemory
-from cabinbench.core.video.reader import IMAGE_SUFFIXES, Video, frame_files, has_timestamps
+from cabinbench.core.video.reader import Video, reader_for
 from cabinbench.core.video.timeline import Excerpt, Timeline
 from cabinbench.core.video.windows import WindowedVideo, read_windows
 
@@ -85,7 +86,8 @@ class ClipEntry:
 
     def check_timed(self, shape: ClipShape) -> None:
         """Ask for `--fps` or a track before a long job starts, not when the file's turn comes."""
-        if not has_timestamps(self.video) and self.fps is None and (shape.seconds or self.excerpt):
+        is_timed = reader_for(self.video).has_timestamps() or self.fps is not None
+        if not is_timed and (shape.seconds or self.excerpt):
             raise clips.needs_a_rate(self.video)
 
 

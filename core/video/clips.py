@@ -18,31 +18,34 @@ _ROUNDING = Fraction(1, 2)  # an end that was noted to the nearest second
 
 
 def read_clip(
-    path: Video, shape: ClipShape, *, fps: float | None = None, excerpt: Excerpt | None = None
+    video: Video, shape: ClipShape, *, fps: float | None = None, excerpt: Excerpt | None = None
 ) -> Clip:
-    return cut_clip(path, timeline_for(path, shape, fps=fps, excerpt=excerpt), shape)
+    """The model's clip from the middle of a video, or of an excerpt of it."""
+    return cut_clip(video, timeline_for(video, shape, fps=fps, excerpt=excerpt), shape)
 
 
 def timeline_for(
-    path: Video, shape: ClipShape, *, fps: float | None = None, excerpt: Excerpt | None = None
+    video: Video, shape: ClipShape, *, fps: float | None = None, excerpt: Excerpt | None = None
 ) -> Timeline:
-    timeline = read_timeline(path, fps=fps)
+    """The video's timeline, narrowed to the excerpt. It raises if times are needed but lacking."""
+    timeline = read_timeline(video, fps=fps)
     if (edges := timeline.edges) is None and (shape.seconds is not None or excerpt):
-        raise needs_a_rate(path)
+        raise needs_a_rate(video)
     if edges is None or excerpt is None:
         return timeline
-    check_excerpt(path, excerpt, edges[-1] - edges[0])
+    check_excerpt(video, excerpt, edges[-1] - edges[0])
     end = min(edges[-1], edges[0] + excerpt.end) if excerpt.end else edges[-1]
     return replace(timeline, edges=edges.between(edges[0] + excerpt.start, end))
 
 
-def check_excerpt(path: Video, excerpt: Excerpt, length: Fraction) -> None:
+def check_excerpt(video: Video, excerpt: Excerpt, length: Fraction) -> None:
     if excerpt.start >= length or (excerpt.end or 0) > length + _ROUNDING:
-        raise UnreadableVideoError(f"{path} ends at {float(length):.2f} s, short of {excerpt} s")
+        raise UnreadableVideoError(f"{video} ends at {float(length):.2f} s, short of {excerpt} s")
 
 
-def cut_clip(path: Video, timeline: Timeline, shape: ClipShape) -> Clip:
-    clip: Clip = cut_altered(path, timeline, shape, [unaltered])[0]
+def cut_clip(video: Video, timeline: Timeline, shape: ClipShape) -> Clip:
+    """The model's clip from the middle of a timeline that has been read already."""
+    clip: Clip = cut_altered(video, timeline, shape, [unaltered])[0]
     return clip
 
 
@@ -51,13 +54,13 @@ def unaltered(picture: Image, time: float, aspect: float) -> Image:
 
 
 def cut_altered(
-    path: Video, timeline: Timeline, shape: ClipShape, changes: Sequence[Alteration]
+    video: Video, timeline: Timeline, shape: ClipShape, changes: Sequence[Alteration]
 ) -> Clips:
     """The clip under each change, which is made to the video's own frames before scaling."""
     edges = timeline.edges_or_indices
     indices = pick_frames(edges, shape)
     clips = np.empty((len(changes), *shape.dims), np.uint8)
-    for index, picture in read_pictures(path, timeline, set(indices)):
+    for index, picture in read_pictures(video, timeline, set(indices)):
         time, places = float(edges[index] - edges[0]), np.equal(indices, index)
         aspect = timeline.size_at(index).aspect
         for clip, change in zip(clips, changes, strict=True):
@@ -65,8 +68,8 @@ def cut_altered(
     return clips
 
 
-def needs_a_rate(path: Video) -> InputError:
-    return InputError(f"{path} has no timestamps; give its frame rate with --fps")
+def needs_a_rate(video: Video) -> InputError:
+    return InputError(f"{video} has no timestamps; give its frame rate with --fps")
 
 
 def pick_frames(edges: Sequence[Fraction], shape: ClipShape) -> list[int]:
@@ -81,6 +84,7 @@ def pick_frames(edges: Sequence[Fraction], shape: ClipShape) -> list[int]:
 
 
 def middles(span: Fraction, parts: int) -> list[Fraction]:
+    """The middle of each of a span's equal parts."""
     return [span * (2 * part + 1) / (2 * parts) for part in range(parts)]
 
 
@@ -93,7 +97,7 @@ def size_before_crop(shape: ClipShape, aspect: float) -> tuple[int, int]:
 
 
 def fit_picture(picture: Image, shape: ClipShape, *, aspect: float) -> Image:
-    """`aspect` is width over height as shown, which differs where pixels aren't square."""
+    """Scale and crop to the model's size. `aspect` is width over height as a player shows it."""
     width, height = size_before_crop(shape, aspect)
     top, left = (height - shape.height) // 2, (width - shape.width) // 2
     return scale_and_cut(picture, shape, (width, height), top=top, left=left)

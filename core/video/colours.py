@@ -51,7 +51,7 @@ def to_rgb(frame: av.VideoFrame, converter: VideoReformatter) -> Image:
 
 
 def to_yuv(picture: Image, converter: VideoReformatter) -> av.VideoFrame:
-    """BT.601 at any size, which is also right for a reader that ignores tags, as OpenCV's V4L2."""
+    """Convert with BT.601 at any size, which also suits a reader that ignores tags."""
     return converter.reformat(
         av.VideoFrame.from_ndarray(picture, format="rgb24"),
         format="yuv420p",
@@ -62,13 +62,13 @@ def to_yuv(picture: Image, converter: VideoReformatter) -> av.VideoFrame:
 
 
 def tag_yuv(encoder: VideoCodecContext) -> None:
-    """Say what `to_yuv` gives, or readers would guess from the size."""
+    """Tag a stream with the colours of `to_yuv`, or readers would guess them from its size."""
     encoder.pix_fmt, encoder.color_range = "yuv420p", ColorRange.MPEG
     encoder.colorspace = encoder.color_primaries = encoder.color_trc = _BT601
 
 
 def _tone_mapped(signal: NDArray[np.uint16], curve: int, wide: bool) -> Image:
-    """One fixed curve, so that a frame's colours don't depend on the frames before it."""
+    """HDR as 8-bit BT.709, by a fixed curve so that no frame depends on those before it."""
     light = _to_light(curve)[signal]
     if curve == _HLG:  # as on BT.2100's reference display: 1000 cd/m2, with a gamma of 1.2
         light *= (1000 / _WHITE * (light @ _BT2020_LUMA) ** 0.2)[..., None]

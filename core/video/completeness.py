@@ -1,5 +1,6 @@
 """Reading a file's packets, and telling whether they are all that was recorded."""
 
+import mmap
 import os
 import re
 from collections.abc import Iterator
@@ -18,6 +19,14 @@ from cabinbench.core.video.containers import demux
 Packet: TypeAlias = "av.Packet[VideoStream]"
 
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+# How MP4, AVI, Matroska, FLV and WMV files begin.
+_FILE_STARTS = (
+    rb"ftyp(?<=\0\0\0.ftyp)",
+    rb"RIFF....AVI LIST",
+    rb"\x1a\x45\xdf\xa3.{1,8}\x42\x86",
+    rb"FLV\x01.\0\0\0\x09",
+    rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11\xa6\xd9",
+)
 # A transport stream's packet that begins a video frame. The group holds its PID.
 _FRAME_START = re.compile(
     rb"\x47([\x40-\x5f].)(?:[\x10-\x1f]|[\x30-\x3f](?:\0|\x01.|\x07.{7}))\0\0\x01[\xe0-\xef]",
@@ -36,8 +45,9 @@ def packets_to_the_end(
     """The stream's packets. After the last, it raises if the file says that there are more."""
     file, _ = split_track(path)
     ends: dict[int, int] = {}
-    count = 0
+    count, last_byte = 0, 16  # past the file's own signature
     for packet in demux(container):
+        last_byte = max(last_byte, (packet.pos or 0) + packet.size)
         stamp = packet.dts if packet.pts is None else packet.pts
         if stamp is not None:
             end = stamp + (packet.duration or 0)
@@ -47,6 +57,8 @@ def packets_to_the_end(
             yield packet
     if container.format.name.startswith("mov"):
         _check_boxes(file)
+    elif count and not can_be_joined(container):
+        _check_no_second_file(file, last_byte)
     if container.format.name == "mpegts":
         _check_pids(file, container)
     elif count and ends and not can_be_joined(container):  # those state no length
@@ -58,6 +70,7 @@ def packets_to_the_end(
 def _check_length(
     file: Path, container: InputContainer, stream: VideoStream, reached: float, count: int
 ) -> None:
+    """Raise if the packets, which end at `reached` seconds, fall short of the stated length."""
     stated = (container.duration or 0) / av.time_base
     length = reached - (container.start_time or 0) / av.time_base
     if container.format.name == "avi":  # FFmpeg shortens the duration to fit what is left
@@ -91,8 +104,18 @@ def _stated_bytes(file: Path) -> int:
     return 0 if size == unknown else len(before) + len(_MATROSKA_SEGMENT) + width + size
 
 
+def _check_no_second_file(file: Path, last_byte: int) -> None:
+    """Of two files end to end, FFmpeg may read only the first. The second begins after its packets.
+
+    The size of what is left over proves nothing: it may be an index, or a recorder's padding.
+    """
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if any(re.compile(start, re.DOTALL).search(data, last_byte) for start in _FILE_STARTS):
+            raise UnreadableVideoError(f"{file} is several files end to end; give them separately")
+
+
 def _check_boxes(file: Path) -> None:
-    """Of two MP4 files end to end, FFmpeg reads only the first."""
+    """Of two MP4 files end to end, FFmpeg reads the first, and may misread the second."""
     kinds = []
     with file.open("rb") as opened:
         while len(head := opened.read(16)) == 16:
@@ -103,7 +126,7 @@ def _check_boxes(file: Path) -> None:
                 break
             opened.seek(size - 16, os.SEEK_CUR)
     if kinds.count(b"ftyp") > 1 and kinds.count(b"moov") > 1:
-        raise UnreadableVideoError(f"{file} is several MP4 files end to end; give them separately")
+        raise UnreadableVideoError(f"{file} is several files end to end; give them separately")
 
 
 def _check_pids(file: Path, container: InputContainer) -> None:

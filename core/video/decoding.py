@@ -26,18 +26,18 @@ _PARSER_LAG = 2  # packets by which FFmpeg marks a break in a transport stream t
 _RUN_UP = 1 << 16  # bytes read before a key frame, so that FFmpeg finds where packets begin
 
 
-class Decoded(NamedTuple):
+class DecodedFrame(NamedTuple):
     frame: av.VideoFrame
     pixel_aspect: Fraction
-    """Of the frame as it is stored."""
+    """A pixel's width over its height, before the frame is turned upright."""
     recording: int
-    """Counts up where the decoder starts afresh at a join."""
+    """Which of a file's joined recordings it is from, counted from 0."""
 
 
-class Timed(NamedTuple):
-    """Times are in ticks of the stream's time base, from the first frame."""
+class TimedFrame(NamedTuple):
+    """A frame and when it is on screen, in ticks of the stream's time base from the first frame."""
 
-    decoded: Decoded
+    decoded: DecodedFrame
     start: float
     end: float
 
@@ -69,8 +69,8 @@ class Clock:
 
 def read_frames(
     path: Path, container: InputContainer, stream: VideoStream
-) -> tuple[Iterator[Timed], Fraction | None]:
-    """Every frame, and the seconds in a tick. With no timestamps that is None: a frame a tick."""
+) -> tuple[Iterator[TimedFrame], Fraction | None]:
+    """Every frame, and the seconds in a tick. With no timestamps, None: a tick is one frame."""
     frames = decode_all(path, container, stream)
     first, name = list(islice(frames, _LOOK_AHEAD)), container.format.name
     if not first:
@@ -80,67 +80,96 @@ def read_frames(
     is_stamped = any(item.frame.pts is not None for item in first)
     frames = chain(iter(first), frames)
     if name in RAW_STREAMS or not stream.time_base or not is_stamped:
-        return (Timed(item, index, index + 1) for index, item in enumerate(frames)), None
-    return _timed(frames, container, stream), Fraction(stream.time_base)
+        return (TimedFrame(item, index, index + 1) for index, item in enumerate(frames)), None
+    return _time_frames(frames, container, stream), Fraction(stream.time_base)
 
 
-def decode_all(path: Path, container: InputContainer, stream: VideoStream) -> Iterator[Decoded]:
-    """A key frame's `opaque` is the `Place` of its packet."""
-    return _decode(path, container, stream, _placed(packets_to_the_end(path, container, stream)))
+def decode_all(
+    path: Path, container: InputContainer, stream: VideoStream
+) -> Iterator[DecodedFrame]:
+    """Every frame, untimed. A key frame's `opaque` is the `Place` of its packet."""
+    packets = _with_places(packets_to_the_end(path, container, stream))
+    return _Decoder(path, container, stream).decode(packets)
 
 
-def _decode(
-    path: Path,
-    container: InputContainer,
-    stream: VideoStream,
-    packets: Iterable[tuple[Packet, Place]],
-) -> Iterator[Decoded]:
-    """Damage is refused, except in a recording's last frame, in which the recorder may stop."""
-    decoder, clock = stream.codec_context, Clock.of(container, stream)
-    decoder.copy_opaque = True
-    stated = Fraction(stream.sample_aspect_ratio or 1)
-    # Where nothing but the codec gives the pixels' shape, it may change along with the size.
-    follows_codec = clock.joinable or container.format.name in RAW_STREAMS
-    # In an .mpg file FFmpeg guesses most timestamps, and only those for decoding are sound.
-    by_dts = container.format.name == "mpeg" and decoder.name in ("mpeg1video", "mpeg2video")
-    marks_breaks = container.format.name != "mpjpeg"  # there FFmpeg marks whole frames too
-    shapes: dict[tuple[int, int], Fraction] = {}
-    recording, count, count_before, damaged, since_break = 0, 0, 0, False, None
+class _Decoder:
+    """Decodes packets, and starts afresh where one recording is joined to another.
 
-    def labelled(frames: list[av.VideoFrame]) -> list[Decoded]:
-        nonlocal count
-        count += len(frames)
-        for frame in frames if by_dts else ():
-            frame.pts = frame.dts
-        return [Decoded(f, shapes.get((f.width, f.height), stated), recording) for f in frames]
+    Damage is refused, except in a recording's last frame, in which the recorder may have stopped.
+    """
 
-    for packet, place in packets:
-        is_fresh = packet.is_keyframe or since_break is not None
-        is_broken = packet.is_corrupt and marks_breaks
-        if not packet.is_discard and clock.jumps(packet.dts) and is_fresh:
-            yield from labelled(stream.decode(None))
-            if count == count_before:
-                raise _mixed(path)
-            decoder.flush_buffers()
-            recording, count_before, damaged, since_break = recording + 1, count, False, None
-        if packet.is_keyframe:  # a join restarts the counters by which FFmpeg notices lost data
-            packet.opaque, since_break = place, None
-        elif since_break is not None:
-            since_break += 1
-        if is_broken and since_break is None:
-            since_break = 0
-        if damaged or since_break == _PARSER_LAG or (is_broken and not clock.joinable):
-            raise _damage(path, count)
-        frames = stream.decode(packet)
-        if follows_codec and packet.is_keyframe:
-            shapes[decoder.width, decoder.height] = Fraction(decoder.sample_aspect_ratio or 1)
-        damaged = any(frame.is_corrupt for frame in frames)
-        yield from labelled(frames)
-    if since_break is not None:
-        raise _damage(path, count)
-    yield from labelled(stream.decode(None))
-    if recording and count == count_before:
-        raise _mixed(path)
+    def __init__(self, path: Path, container: InputContainer, stream: VideoStream) -> None:
+        self._path, self._format, self._stream = path, container.format.name, stream
+        self._codec, self._clock = stream.codec_context, Clock.of(container, stream)
+        self._codec.copy_opaque = True
+        self._stated_aspect = Fraction(stream.sample_aspect_ratio or 1)
+        self._aspect_by_size: dict[tuple[int, int], Fraction] = {}
+        self._recording = self._frames = self._frames_before_join = 0
+        self._last_was_damaged = False
+        self._packets_since_break: int | None = None
+
+    def decode(self, packets: Iterable[tuple[Packet, Place]]) -> Iterator[DecodedFrame]:
+        for packet, place in packets:
+            may_begin = packet.is_keyframe or self._packets_since_break is not None
+            if not packet.is_discard and self._clock.jumps(packet.dts) and may_begin:
+                yield from self._end_recording(is_joined=True)
+            if packet.is_keyframe:
+                packet.opaque = place
+            self._check_intact(packet)
+            yield from self._decode_packet(packet)
+        if self._packets_since_break is not None:
+            raise self._damage()
+        yield from self._end_recording(is_joined=self._recording > 0)
+
+    def _decode_packet(self, packet: "Packet | None") -> list[DecodedFrame]:
+        frames, codec = self._stream.decode(packet), self._codec
+        self._frames += len(frames)
+        self._last_was_damaged = any(frame.is_corrupt for frame in frames)
+        # Where nothing but the codec gives the pixels' shape, it may change along with the size.
+        follows_codec = self._clock.joinable or self._format in RAW_STREAMS
+        if follows_codec and packet is not None and packet.is_keyframe:
+            self._aspect_by_size[codec.width, codec.height] = Fraction(
+                codec.sample_aspect_ratio or 1
+            )
+        decoded = []
+        for frame in frames:
+            # In an .mpg file FFmpeg guesses most timestamps, and only those for decoding are sound.
+            if self._format == "mpeg" and codec.name in ("mpeg1video", "mpeg2video"):
+                frame.pts = frame.dts
+            aspect = self._aspect_by_size.get((frame.width, frame.height), self._stated_aspect)
+            decoded.append(DecodedFrame(frame, aspect, self._recording))
+        return decoded
+
+    def _end_recording(self, *, is_joined: bool) -> Iterator[DecodedFrame]:
+        yield from self._decode_packet(None)
+        if is_joined and self._frames == self._frames_before_join:
+            raise UnreadableVideoError(
+                f"{self._path} joins recordings of which one doesn't decode, as when their codecs "
+                "differ; give them as separate files"
+            )
+        self._codec.flush_buffers()
+        self._recording, self._frames_before_join = self._recording + 1, self._frames
+        self._last_was_damaged, self._packets_since_break = False, None
+
+    def _check_intact(self, packet: Packet) -> None:
+        """FFmpeg marks a join as lost data, so a break passes if a key frame follows at once."""
+        is_broken = packet.is_corrupt and self._format != "mpjpeg"  # there whole frames are marked
+        if packet.is_keyframe:
+            self._packets_since_break = None
+        if self._packets_since_break is not None:
+            self._packets_since_break += 1
+        elif is_broken:
+            self._packets_since_break = 0
+        is_lost = self._packets_since_break == _PARSER_LAG or (
+            is_broken and not self._clock.joinable
+        )
+        if is_lost or self._last_was_damaged:
+            raise self._damage()
+
+    def _damage(self) -> UnreadableVideoError:
+        return UnreadableVideoError(
+            f"{self._path} is cut off or damaged after {self._frames} frames"
+        )
 
 
 def decode_from(
@@ -153,11 +182,13 @@ def decode_from(
         container.seek(max(0, position - _RUN_UP), unsupported_byte_offset=True)
     else:
         container.seek(stamp, stream=stream)
-    packets = _placed(packet for packet in demux(container, stream) if packet.size)
+    packets = _with_places(packet for packet in demux(container, stream) if packet.size)
     found = next((item for item in packets if item[1][:2] >= key.place[:2]), None)
     if found is None or found[1][:2] != key.place[:2]:
         return
-    decoded = (item.frame for item in _decode(path, container, stream, chain([found], packets)))
+    decoded = (
+        item.frame for item in _Decoder(path, container, stream).decode(chain([found], packets))
+    )
     frames = dropwhile(lambda frame: frame.opaque is None, decoded)
     first = next(frames, None)
     if first and first.opaque == found[1] and checksum(first) == key.checksum:
@@ -166,14 +197,14 @@ def decode_from(
 
 
 def checksum(frame: av.VideoFrame) -> int:
-    """Of a thumbnail, which is enough to show a frame decoded with another recording's settings."""
+    """A thumbnail's checksum, which shows a frame decoded with another recording's settings."""
     small = VideoReformatter().reformat(
         frame, 16, 16, "gray", src_colorspace=Colorspace.DEFAULT, interpolation="POINT", threads=1
     )
     return zlib.crc32(small.to_ndarray().tobytes())
 
 
-def _placed(packets: Iterable[Packet]) -> Iterator[tuple[Packet, Place]]:
+def _with_places(packets: Iterable[Packet]) -> Iterator[tuple[Packet, Place]]:
     position, later = -1, 0
     for packet in packets:
         # Frames that share a block of the file share its position, or have none.
@@ -182,25 +213,14 @@ def _placed(packets: Iterable[Packet]) -> Iterator[tuple[Packet, Place]]:
         yield packet, Place(position, later, packet.dts if packet.pts is None else packet.pts)
 
 
-def _damage(path: Path, frames: int) -> UnreadableVideoError:
-    return UnreadableVideoError(f"{path} is cut off or damaged after {frames} frames")
-
-
-def _mixed(path: Path) -> UnreadableVideoError:
-    return UnreadableVideoError(
-        f"{path} joins recordings of which one doesn't decode, as when their codecs differ; "
-        "give them as separate files"
-    )
-
-
-def _timed(
-    frames: Iterator[Decoded], container: InputContainer, stream: VideoStream
-) -> Iterator[Timed]:
+def _time_frames(
+    frames: Iterator[DecodedFrame], container: InputContainer, stream: VideoStream
+) -> Iterator[TimedFrame]:
     """Each recording starts where the one before it ends."""
     clock, is_avi, jumps = Clock.of(container, stream), container.format.name == "avi", 0
     second = float(1 / clock.tick)
 
-    def recording_of(item: Decoded) -> tuple[int, int]:
+    def recording_of(item: DecodedFrame) -> tuple[int, int]:
         nonlocal jumps
         # A camera's clock may also be set between two key frames. AVI only counts its frames.
         slack = max(second, _LOOK_AHEAD * (item.frame.duration or 0))
@@ -209,15 +229,15 @@ def _timed(
 
     end, nominal = 0.0, float(1 / clock.tick / (stream.guessed_rate or 25))
     for _, recording in groupby(frames, recording_of):
-        stamped = _in_order(recording, _AVI_LOOK_AHEAD if is_avi else _LOOK_AHEAD)
-        for timed in _one_recording(stamped, end, nominal):
+        stamped = _with_sorted_stamps(recording, _AVI_LOOK_AHEAD if is_avi else _LOOK_AHEAD)
+        for timed in _time_recording(stamped, end, nominal):
             yield timed
             end = timed.end
 
 
-def _one_recording(
-    frames: Iterator[tuple[Decoded, int | None]], start: float, nominal: float
-) -> Iterator[Timed]:
+def _time_recording(
+    frames: Iterator[tuple[DecodedFrame, int | None]], start: float, nominal: float
+) -> Iterator[TimedFrame]:
     """A frame lasts until the next timestamp, or else as long as it says or as is usual."""
     shown, stamp = next(frames)
     time, usual = start, nominal
@@ -227,17 +247,19 @@ def _one_recording(
         if stamp is not None:
             origin = stamp - then if origin is None else origin
             then = max(time, stamp - origin)
-        yield Timed(shown, time, then)
+        yield TimedFrame(shown, time, then)
         shown, time, usual = following, then, (then - start) / count or nominal
-    yield Timed(shown, time, time + (shown.frame.duration or usual))
+    yield TimedFrame(shown, time, time + (shown.frame.duration or usual))
 
 
-def _in_order(frames: Iterator[Decoded], ahead: int) -> Iterator[tuple[Decoded, int | None]]:
+def _with_sorted_stamps(
+    frames: Iterator[DecodedFrame], ahead: int
+) -> Iterator[tuple[DecodedFrame, int | None]]:
     """Decoders give frames in display order, but AVI stamps them in coding order."""
-    waiting: deque[Decoded] = deque()
+    waiting: deque[DecodedFrame] = deque()
     stamps: list[int] = []
 
-    def oldest() -> tuple[Decoded, int | None]:
+    def oldest() -> tuple[DecodedFrame, int | None]:
         item = waiting.popleft()
         return item, None if item.frame.pts is None else heapq.heappop(stamps)
 

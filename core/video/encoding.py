@@ -16,7 +16,7 @@ from cabinbench.core.writing import whole_file
 
 
 def write_lossless(path: Path, clip: Clip, shape: ClipShape) -> None:
-    """FFV1 in Matroska, timed so that the clip rule reads back exactly these frames."""
+    """Write FFV1 in Matroska, timed so that the clip rule reads back exactly these frames."""
     # Matroska counts milliseconds. Rounding down keeps the file no longer than `seconds`.
     frame_ms = int(1000 * Fraction(str(shape.seconds)) / shape.frames) if shape.seconds else 125
     # Level 1 has no slices, and so takes frames of any size.
@@ -29,7 +29,7 @@ def write_h264(path: Path, frames: Iterable[Image], *, fps: float) -> None:
 
 
 def after_h264(clip: Clip, *, crf: int) -> Clip:
-    """Encoded and decoded in memory, on one thread so that it is the same everywhere."""
+    """The clip after H.264 compression. One thread does it, so that it is the same everywhere."""
     _, height, width, _ = clip.shape
     even = np.pad(clip, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), "edge")
     encoder, decoder = av.CodecContext.create("libx264", "w"), av.CodecContext.create("h264", "r")

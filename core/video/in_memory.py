@@ -1,18 +1,19 @@
 """A video whose frames the caller already holds."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cabinbench.core.video.timeline import Edges, Timeline
+from cabinbench.core.video.timeline import Edges, LazyPicture, Timeline
 
 
 @dataclass(frozen=True)
 class FramesInMemory:
-    """Stands where a video's path does. Two are equal if their names, timing and pixels are."""
+    """A video that stands where a path would, and is its own `VideoReader`."""
 
     name: str
     pixels: NDArray[np.uint8] = field(compare=False, repr=False)
@@ -33,3 +34,9 @@ class FramesInMemory:
         frames, height, width, _ = self.pixels.shape
         edges = Edges.evenly(frames, self.frame_seconds) if self.frame_seconds else None
         return Timeline(frames, width, height, edges)
+
+    def has_timestamps(self) -> bool:
+        return self.frame_seconds is not None
+
+    def pictures_from(self, timeline: Timeline, first: int) -> Iterator[LazyPicture]:
+        return (picture.copy for picture in self.pixels[first:])

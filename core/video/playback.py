@@ -1,7 +1,7 @@
 """A video as a stream of timed frames, however long it is."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
@@ -10,26 +10,26 @@ from pathlib import Path
 from av.video.reformatter import VideoReformatter
 
 from cabinbench.core.errors import InputError
-from cabinbench.core.protocols import Image
 from cabinbench.core.tracks import video_exists
-from cabinbench.core.video import reader as video
+from cabinbench.core.video import reader
 from cabinbench.core.video.clips import check_excerpt, needs_a_rate
 from cabinbench.core.video.containers import open_video
 from cabinbench.core.video.decoding import read_frames
-from cabinbench.core.video.timeline import Excerpt, in_seconds
+from cabinbench.core.video.timeline import Excerpt, LazyPicture, in_seconds
 
 
 @dataclass(frozen=True)
 class Frame:
+    """One frame of a file or of a live source."""
+
     time: Fraction
     """Seconds, by the source's own timestamps."""
-    picture: Callable[[], Image]
-    """Converts it, which is left until it is known to be needed."""
+    picture: LazyPicture
     aspect: float
     length: Fraction = Fraction(0)
     """How long it stays on screen. A live source can't know."""
     arrived: float | None = None
-    """By `time.monotonic`, for a live source."""
+    """When a live source received it, by `time.monotonic`."""
     pixel_aspect: Fraction | None = None
     """A pixel's width over its height, where the source gives it exactly."""
 
@@ -42,9 +42,11 @@ def check_playable(path: Path, fps: float | None) -> None:
 
 
 def play(path: Path, *, fps: float | None = None) -> Iterator[Frame]:
-    """The first frame is at 0. `fps` times a video that has no timestamps."""
-    video.check_fps(fps)
-    if path.is_dir():
+    """Every frame, timed from 0. `fps` is used only if the video has no timestamps."""
+    reader.check_fps(fps)
+    if not isinstance(
+        reader.reader_for(path), reader.VideoFile
+    ):  # only a file is decoded as it plays
         yield from play_excerpt(path, Excerpt(Fraction(0), None), fps=fps)
         return
     with open_video(path) as (container, stream):
@@ -53,15 +55,15 @@ def play(path: Path, *, fps: float | None = None) -> Iterator[Frame]:
             raise needs_a_rate(path)
         tick = tick or 1 / Fraction(str(fps))
         for (frame, pixel_aspect, _), start, end in frames:
-            size, time = video.size_of(frame, pixel_aspect), in_seconds(start, tick)
-            picture = partial(video.upright_rgb, frame, converter)
+            size, time = reader.size_of(frame, pixel_aspect), in_seconds(start, tick)
+            picture = partial(reader.upright_rgb, frame, converter)
             length = in_seconds(end, tick) - time
             yield Frame(time, picture, size.aspect, length, pixel_aspect=size.pixel_aspect)
 
 
 def play_excerpt(path: Path, excerpt: Excerpt, *, fps: float | None) -> Iterator[Frame]:
-    """Its start is at 0. A file's first excerpt decodes all of it, and later ones only seek."""
-    timeline = video.read_timeline(path, fps=fps)
+    """An excerpt's frames, timed from 0. A file is decoded whole once; later excerpts only seek."""
+    timeline = reader.read_timeline(path, fps=fps)
     if timeline.edges is None:
         raise needs_a_rate(path)
     check_excerpt(path, excerpt, length := timeline.edges[-1])
@@ -69,7 +71,7 @@ def play_excerpt(path: Path, excerpt: Excerpt, *, fps: float | None) -> Iterator
     first = bisect_right(timeline.edges, excerpt.start) - 1
     last = bisect_left(timeline.edges, end) - 1
     edges = timeline.edges.between(excerpt.start, end)
-    for index, picture in video.pictures_between(path, timeline, first, max(first, last)):
+    for index, picture in reader.pictures_between(path, timeline, first, max(first, last)):
         if shown := edges[index + 1] - edges[index]:
             size, time = timeline.size_at(index), edges[index] - excerpt.start
             yield Frame(time, picture, size.aspect, shown, pixel_aspect=size.pixel_aspect)

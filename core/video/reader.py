@@ -1,43 +1,138 @@
-"""Videos as timed, upright RGB pictures: files that FFmpeg decodes, and folders of frames."""
+"""Videos as timed, upright RGB pictures.
+
+Each kind of video has a `VideoReader`, and `reader_for` chooses it. The one for files is here.
+"""
 
 import math
 import threading
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from itertools import islice
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
-from PIL import Image as Pillow
-from PIL import ImageOps
 
-from cabinbench.core.errors import InputError, UnreadableVideoError, cause_of
+from cabinbench.core.errors import InputError, UnreadableVideoError
 from cabinbench.core.protocols import Image
 from cabinbench.core.video.colours import to_rgb
-from cabinbench.core.video.containers import MAX_FRAME_PIXELS as MAX_FRAME_PIXELS
 from cabinbench.core.video.containers import RAW_STREAMS, open_video, state_of
 from cabinbench.core.video.decoding import checksum, decode_all, decode_from, read_frames
-from cabinbench.core.video.frame_folders import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from cabinbench.core.video.frame_folders import FrameFolder
 from cabinbench.core.video.frame_folders import frame_files as frame_files
-from cabinbench.core.video.frame_folders import frame_names
 from cabinbench.core.video.in_memory import FramesInMemory
-from cabinbench.core.video.timeline import Edges, KeyFrame, Place, Size, Timeline
+from cabinbench.core.video.timeline import MAX_FRAME_PIXELS as MAX_FRAME_PIXELS
+from cabinbench.core.video.timeline import Edges, KeyFrame, LazyPicture, Place, Size, Timeline
 
 Video = Path | FramesInMemory
 
 _KEYS_APART = 50  # frames; closer key frames aren't worth remembering
 
 
-class _Timelines:
+class VideoReader(Protocol):
+    """What each kind of video provides."""
+
+    def timeline(self) -> Timeline:
+        """Check the whole video, and say when each of its frames is on screen."""
+
+    def has_timestamps(self) -> bool:
+        """Answer without decoding. Raise if it isn't clear which video is meant."""
+
+    def pictures_from(self, timeline: Timeline, first: int) -> Iterator[LazyPicture]:
+        """Every frame from the index `first` on."""
+
+
+def reader_for(video: Video) -> VideoReader:
+    if isinstance(video, FramesInMemory):
+        return video
+    return FrameFolder(video) if video.is_dir() else VideoFile(video)
+
+
+def read_timeline(video: Video, *, fps: float | None = None) -> Timeline:
+    """When each frame is on screen. `fps` is used only if the video has no timestamps."""
+    check_fps(fps)
+    timeline = reader_for(video).timeline()
+    if timeline.edges is not None or fps is None:
+        return timeline
+    return replace(timeline, edges=Edges.evenly(timeline.frames, 1 / Fraction(str(fps))))
+
+
+def check_fps(fps: float | None) -> None:
+    if fps is not None and not 0 < fps < 1e6:
+        raise InputError(f"--fps must be a number above 0, not {fps}")
+
+
+def read_pictures(
+    video: Video, timeline: Timeline, indices: Collection[int]
+) -> Iterator[tuple[int, Image]]:
+    """The frames with these indices, in order, one at a time."""
+    wanted = set(indices)
+    for index, picture in pictures_between(video, timeline, min(wanted), max(wanted)):
+        if index in wanted:
+            yield index, picture()
+
+
+def pictures_between(
+    video: Video, timeline: Timeline, first: int, last: int
+) -> Iterator[tuple[int, LazyPicture]]:
+    """Each frame from `first` to `last`, with its index."""
+    for index, picture in enumerate(reader_for(video).pictures_from(timeline, first), first):
+        yield index, picture
+        if index == last:
+            return
+    raise UnreadableVideoError(f"{video} changed while it was being read")
+
+
+class VideoFile(NamedTuple):
+    """The `VideoReader` of a file that FFmpeg decodes. `path` may name a track."""
+
+    path: Path
+
+    def timeline(self) -> Timeline:
+        return _TIMELINES.get(self.path)
+
+    def has_timestamps(self) -> bool:
+        with suppress(UnreadableVideoError), open_video(self.path) as (container, _):
+            return container.format.name not in RAW_STREAMS
+        return True  # a file that won't open is reported when it is decoded
+
+    def pictures_from(self, timeline: Timeline, first: int) -> Iterator[LazyPicture]:
+        converter, wanted = VideoReformatter(), first
+        # Not every container seeks truly. If one strays, the rest is decoded from the file's start.
+        for index, frame in chain(self._seek(timeline, first), self._decode_from_start()):
+            if index == wanted:
+                yield partial(upright_rgb, frame, converter)
+                wanted += 1
+
+    def _seek(self, timeline: Timeline, first: int) -> Iterator[tuple[int, av.VideoFrame]]:
+        """The frames from the last key frame up to `first`, while their timestamps are right."""
+        before = bisect_right(timeline.keys, first, key=lambda key: key.frame)
+        if not before:
+            return
+        key, stamps = timeline.keys[before - 1], timeline.stamps
+        with suppress(UnreadableVideoError), open_video(self.path) as (container, stream):
+            frames = decode_from(self.path, container, stream, key)
+            for index, frame in zip(range(key.frame, timeline.frames), frames, strict=False):
+                # No comparison with NaN holds, so a frame with no timestamp passes.
+                if stamps is not None and abs(_stamp_of(frame) - stamps[index]) > 0:
+                    break
+                yield index, frame
+
+    def _decode_from_start(self) -> Iterator[tuple[int, av.VideoFrame]]:
+        with open_video(self.path) as (container, stream):
+            yield from enumerate(item.frame for item in decode_all(self.path, container, stream))
+
+
+class _TimelineCache:
     """The latest files' timelines, or why they have none: a list may take many clips from each."""
 
     BUDGET, OVERHEAD = 8_000_000, 200  # in frames, of about 20 bytes each
@@ -66,92 +161,11 @@ class _Timelines:
         return self.OVERHEAD + (0 if isinstance(found, str) else found.frames)
 
 
-_TIMELINES = _Timelines()
-
-
-def read_timeline(path: Video, *, fps: float | None = None) -> Timeline:
-    """`fps` times the frames of a video that has no timestamps; others ignore it."""
-    check_fps(fps)
-    if isinstance(path, FramesInMemory):
-        return path.timeline()
-    timeline = _folder_timeline(path) if path.is_dir() else _TIMELINES.get(path)
-    if timeline.edges is not None or fps is None:
-        return timeline
-    return replace(timeline, edges=Edges.evenly(timeline.frames, 1 / Fraction(str(fps))))
-
-
-def check_fps(fps: float | None) -> None:
-    if fps is not None and not 0 < fps < 1e6:
-        raise InputError(f"--fps must be a number above 0, not {fps}")
-
-
-def has_timestamps(path: Video) -> bool:
-    """Found without decoding. A file that won't open is left for the decoder to report.
-
-    An ambiguous file or folder raises, so that a long job stops before it starts.
-    """
-    if isinstance(path, FramesInMemory):
-        return path.frame_seconds is not None
-    if path.is_dir():
-        frame_names(path)
-        return False
-    with suppress(UnreadableVideoError), open_video(path) as (container, _):
-        return container.format.name not in RAW_STREAMS
-    return True
-
-
-def read_pictures(
-    path: Video, timeline: Timeline, indices: Collection[int]
-) -> Iterator[tuple[int, Image]]:
-    """The frames with these indices, in order, one at a time."""
-    wanted = set(indices)
-    for index, picture in pictures_between(path, timeline, min(wanted), max(wanted)):
-        if index in wanted:
-            yield index, picture()
-
-
-def pictures_between(
-    path: Video, timeline: Timeline, first: int, last: int
-) -> Iterator[tuple[int, Callable[[], Image]]]:
-    """Each frame from `first` to `last`, as its index and a function that converts it."""
-    if isinstance(path, FramesInMemory):
-        yield from ((index, path.pixels[index].copy) for index in range(first, last + 1))
-        return
-    if path.is_dir():
-        for index, name in enumerate(frame_names(path)[first : last + 1], first):
-            yield index, partial(read_image, path / name)
-            if index == last:
-                return
-    else:
-        converter = VideoReformatter()
-        for index, frame in _frames_from(path, timeline, first):
-            if index == first:
-                yield index, partial(upright_rgb, frame, converter)
-                if index == last:
-                    return
-                first += 1
-    raise UnreadableVideoError(f"{path} changed while it was being read")
-
-
-def _frames_from(path: Path, timeline: Timeline, first: int) -> Iterator[tuple[int, av.VideoFrame]]:
-    """From `first` or earlier. Not every container seeks truly, so one that strays is decoded
-    again from its start.
-    """
-    if before := bisect_right(timeline.keys, first, key=lambda key: key.frame):
-        key, stamps = timeline.keys[before - 1], timeline.stamps
-        with suppress(UnreadableVideoError), open_video(path) as (container, stream):
-            frames = islice(decode_from(path, container, stream, key), timeline.frames - key.frame)
-            for index, frame in enumerate(frames, key.frame):
-                # No comparison with NaN holds, so a frame with no timestamp passes.
-                if stamps is not None and abs(_stamp_of(frame) - stamps[index]) > 0:
-                    break
-                yield index, frame
-    with open_video(path) as (container, stream):
-        yield from enumerate(item.frame for item in decode_all(path, container, stream))
+_TIMELINES = _TimelineCache()
 
 
 def upright_rgb(frame: av.VideoFrame, converter: VideoReformatter) -> Image:
-    """Setting a converter up costs more than using it, so callers keep one for each stream."""
+    """The frame as a player shows it. Keep one `converter` for a stream, as making one is slow."""
     picture = to_rgb(frame, converter)
     unmirrored = picture[::-1] if is_mirrored(frame) else picture
     return np.ascontiguousarray(np.rot90(unmirrored, quarter_turns(frame)), np.uint8)
@@ -164,7 +178,7 @@ def shown_size(frame: av.VideoFrame, stream: VideoStream) -> tuple[int, int]:
 
 
 def size_of(frame: av.VideoFrame, pixel_aspect: Fraction) -> Size:
-    """`pixel_aspect` is that of the frame as it is stored."""
+    """The frame's size once it is upright. `pixel_aspect` is that of the frame as it is stored."""
     width, height = max(1, round(frame.width * pixel_aspect)), frame.height
     if quarter_turns(frame) % 2:
         return Size(height, width, 1 / pixel_aspect)
@@ -206,24 +220,3 @@ def _file_timeline(path: Path) -> Timeline:
 
 def _stamp_of(frame: av.VideoFrame) -> float:
     return math.nan if frame.pts is None else frame.pts
-
-
-def _folder_timeline(folder: Path) -> Timeline:
-    names = frame_names(folder)
-    if not names:
-        raise UnreadableVideoError(f"{folder} is not a video: it is a folder with no pictures")
-    height, width, _ = read_image(folder / names[0]).shape
-    return Timeline(len(names), width, height, None)
-
-
-def read_image(path: Path) -> Image:
-    try:
-        with Pillow.open(path) as stored:
-            if stored.width * stored.height > MAX_FRAME_PIXELS:
-                raise UnreadableVideoError(f"{path} is over the limit of 8192 x 8192")
-            upright = ImageOps.exif_transpose(stored) or stored
-            if upright.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
-                upright = Pillow.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-            return np.asarray(upright.convert("RGB"))
-    except (OSError, Pillow.DecompressionBombError) as error:
-        raise UnreadableVideoError(f"{path} is not a readable picture: {cause_of(error)}") from None

@@ -1,7 +1,7 @@
 """When each frame of a video is on screen."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -9,9 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cabinbench.core.protocols import Image
+
+MAX_FRAME_PIXELS = 8192 * 8192
+
+LazyPicture = Callable[[], Image]
+"""Gives a frame as RGB. Converting is slow, and most frames are never needed."""
+
 
 class Excerpt(NamedTuple):
-    """Seconds from a video's first frame. With no `end`, it runs to the video's."""
+    """A part of a video, in seconds from its first frame. With no `end`, it runs to the last."""
 
     start: Fraction
     end: Fraction | None
@@ -21,7 +28,7 @@ class Excerpt(NamedTuple):
 
 
 class Size(NamedTuple):
-    """Of an upright frame as a player shows it."""
+    """The size of an upright frame, as a player shows it."""
 
     width: int
     height: int
@@ -36,8 +43,9 @@ class Place(NamedTuple):
     """Where a packet is in its file."""
 
     position: int
-    """In bytes, of the latest packet whose position FFmpeg gives; -1 if there was none."""
+    """The byte offset of the latest packet whose position FFmpeg gives, or -1 if there was none."""
     packets_later: int
+    """How many packets after that one it comes."""
     stamp: int | None
 
 
@@ -66,7 +74,7 @@ class Edges(Sequence[Fraction]):
         return cls(np.arange(frames + 1.0), length)
 
     def between(self, start: Fraction, end: Fraction) -> "Edges":
-        """Frames keep their indices, and those outside last no time."""
+        """The edges of an excerpt. Frames keep their indices, and those outside it last no time."""
         return replace(self, limits=(start, end))
 
     def __len__(self) -> int:
@@ -85,7 +93,7 @@ class Timeline:
     width: int
     height: int
     edges: Edges | None
-    """None if it is untimed."""
+    """None if the video has no timestamps and no frame rate was given."""
     stamps: NDArray[np.float64] | None = None
     """The frames' own timestamps, which show whether a seek went astray."""
     keys: Sequence[KeyFrame] = ()
@@ -93,17 +101,13 @@ class Timeline:
     """Each size, and the index of the frame at which it begins."""
 
     def size_at(self, index: int) -> Size:
-        """Joined recordings may differ in size."""
+        """The size of this frame, since recordings that were joined may differ in size."""
         begun = bisect_right(self.sizes, index, key=lambda change: change[0])
         return self.sizes[begun - 1][1] if begun else Size(self.width, self.height)
 
     @property
     def edges_or_indices(self) -> Edges:
         return self.edges or Edges.evenly(self.frames, Fraction(1))
-
-    @property
-    def aspect(self) -> float:
-        return self.width / self.height
 
     @property
     def seconds(self) -> float | None:

@@ -19,6 +19,8 @@ MAX_WINDOWS = 100_000
 
 @dataclass(frozen=True)
 class Window:
+    """One clip of a video that is judged."""
+
     clip: Clip
     start: float | None = None
     """Seconds into the video. None where the video is judged as one clip."""
@@ -26,6 +28,8 @@ class Window:
 
 @dataclass(frozen=True)
 class WindowedVideo:
+    """All the clips by which one video is judged."""
+
     windows: Iterable[Window]
     """They may be decoded as they are asked for, and can then be read only once."""
     seconds: float | None = None
@@ -33,42 +37,43 @@ class WindowedVideo:
 
 
 def needs_windows(card: ModelCard, seconds: float | None) -> bool:
+    """Whether the model has an alarm, and the video lasts two clips or more."""
     return bool(card.alarm and card.clip.seconds and (seconds or 0) >= 2 * card.clip.seconds)
 
 
 def window_starts(length: Fraction, window: Fraction) -> list[Fraction]:
-    """Half a window apart. The last one ends where the video does."""
+    """Windows start half a window apart, and the last one ends where the video does."""
     last, step = length - window, window / 2
     return [min(last, number * step) for number in range(math.ceil(last / step) + 1)]
 
 
 def read_windows(
-    path: Video, card: ModelCard, *, fps: float | None = None, excerpt: Excerpt | None = None
+    video: Video, card: ModelCard, *, fps: float | None = None, excerpt: Excerpt | None = None
 ) -> WindowedVideo:
     """One clip from the middle, or windows that cover the video if it needs them."""
-    timeline = timeline_for(path, card.clip, fps=fps, excerpt=excerpt)
+    timeline = timeline_for(video, card.clip, fps=fps, excerpt=excerpt)
     if not needs_windows(card, timeline.seconds):
-        return WindowedVideo([Window(cut_clip(path, timeline, card.clip))], timeline.seconds)
+        return WindowedVideo([Window(cut_clip(video, timeline, card.clip))], timeline.seconds)
     edges, window = timeline.edges_or_indices, Fraction(str(card.clip.seconds))
     length = edges[-1] - edges[0]
     if 2 * length / window > MAX_WINDOWS:
         raise UnreadableVideoError(
-            f"{path} is over the limit of {MAX_WINDOWS:,} windows; divide it"
+            f"{video} is over the limit of {MAX_WINDOWS:,} windows; divide it"
         )
     starts = window_starts(length, window)
     picks = [
         pick_frames(edges.between(edges[0] + start, edges[0] + start + window), card.clip)
         for start in starts
     ]
-    clips = _overlapping_clips(path, timeline, card.clip, picks)
+    clips = _overlapping_clips(video, timeline, card.clip, picks)
     return WindowedVideo(map(Window, clips, map(float, starts)), timeline.seconds)
 
 
 def _overlapping_clips(
-    path: Video, timeline: Timeline, shape: ClipShape, picks: Sequence[Sequence[int]]
+    video: Video, timeline: Timeline, shape: ClipShape, picks: Sequence[Sequence[int]]
 ) -> Iterator[Clip]:
     """Each frame is scaled once, and kept only while a later window may use it."""
-    pictures = read_pictures(path, timeline, {index for indices in picks for index in indices})
+    pictures = read_pictures(video, timeline, {index for indices in picks for index in indices})
     scaled: dict[int, Image] = {}
     for indices in picks:
         scaled = {index: frame for index, frame in scaled.items() if index >= indices[0]}

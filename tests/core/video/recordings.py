@@ -6,7 +6,7 @@ import av
 import numpy as np
 
 from cabinbench.core.video.playback import play
-from cabinbench.core.video.reader import read_pictures, read_timeline
+from cabinbench.core.video.reader import read_pictures, read_timeline, reader_for
 
 RATE = 10
 
@@ -42,6 +42,10 @@ def record(
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
     return path
+
+
+def has_timestamps(path):
+    return reader_for(path).has_timestamps()
 
 
 def join(path, *parts):

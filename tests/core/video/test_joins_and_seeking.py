@@ -9,6 +9,7 @@ from cabinbench.core.errors import UnreadableVideoError
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.video import decoding
 from cabinbench.core.video.clips import read_clip
+from cabinbench.core.video.containers import open_video
 from cabinbench.core.video.playback import play, play_excerpt
 from cabinbench.core.video.reader import read_pictures, read_timeline
 from cabinbench.core.video.timeline import Excerpt
@@ -83,8 +84,34 @@ def test_a_time_lapse_is_no_row_of_joins(tmp_path):
 
 def test_other_joined_files_are_read_whole_or_refused(tmp_path):
     assert read_both_ways(joined(tmp_path, "mkv", [25, 25], [0, 0])) == steady(50)
-    with pytest.raises(UnreadableVideoError, match="several MP4 files"):
-        read_timeline(joined(tmp_path, "mp4", [25, 25], [0, 0]))
+    with pytest.raises(UnreadableVideoError, match="several files end to end"):
+        read_timeline(join(tmp_path / "v.mkv", tmp_path / "0.mkv", record(tmp_path / "b.mp4", [1])))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "how"),
+    [
+        ("mp4", {}),
+        ("mp4", {"mux": {"movflags": "faststart"}}),
+        ("mp4", {"mux": {"movflags": "frag_keyframe+empty_moov+default_base_moof"}}),
+        ("flv", {}),
+        ("wmv", {"codec": "wmv2", "bf": "0"}),
+    ],
+)
+def test_a_second_file_after_the_first_is_not_left_out(tmp_path, suffix, how):
+    path = joined(tmp_path, suffix, [25, 30], [0, 0], **how)
+    for read in (read_timeline, lambda path: list(play(path))):
+        with pytest.raises(UnreadableVideoError, match="several files end to end"):
+            read(path)
+    padded = tmp_path / f"0.{suffix}"
+    padded.write_bytes(padded.read_bytes() + bytes(100_000))
+    assert read_timeline(padded).frames == 25
+
+
+def test_a_decoders_bare_failure_is_not_called_a_lack_of_permission(tmp_path):
+    path = record(tmp_path / "v.mkv", range(2))
+    with pytest.raises(UnreadableVideoError, match="damaged, or is several"), open_video(path):
+        av.error.err_check(-1)  # as Theora's does at the join of two .ogv files
 
 
 @pytest.mark.parametrize("other", [{"codec": "mpeg2video"}, {"mux": {"mpegts_start_pid": "999"}}])
@@ -134,8 +161,8 @@ def test_joined_recordings_are_replayed_in_order(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """Grows by one for each frame that is decoded."""
-    count, real = [], decoding.Decoded
-    monkeypatch.setattr(decoding, "Decoded", lambda *parts: count.append(1) or real(*parts))
+    count, real = [], decoding.DecodedFrame
+    monkeypatch.setattr(decoding, "DecodedFrame", lambda *parts: count.append(1) or real(*parts))
     return count
 
 

@@ -8,8 +8,9 @@ from cabinbench.core.errors import InputError, UnreadableVideoError
 from cabinbench.core.hashes import hash_path
 from cabinbench.core.tracks import split_track, video_exists, with_track
 from cabinbench.core.video.playback import check_playable, play
-from cabinbench.core.video.reader import has_timestamps, read_pictures, read_timeline
+from cabinbench.core.video.reader import read_pictures, read_timeline
 from cabinbench.runtime.replay.passthrough import can_pass_through
+from tests.core.video.recordings import has_timestamps
 
 ROAD, CABIN = (64, 40, 10, "libx264", "road"), (32, 200, 10, "libx264", "cabin\x1b[2J")
 COVER = (128, 120, 1, "mjpeg", "cover")

@@ -12,8 +12,8 @@ from PIL import Image
 from cabinbench.core.errors import InputError, UnreadableVideoError
 from cabinbench.core.video.frame_folders import frame_names
 from cabinbench.core.video.playback import check_playable
-from cabinbench.core.video.reader import has_timestamps, read_timeline
-from tests.core.video.recordings import numbered, read_both_ways, record
+from cabinbench.core.video.reader import read_timeline
+from tests.core.video.recordings import has_timestamps, numbered, read_both_ways, record
 
 
 def names(pattern, numbers=range(12)):
