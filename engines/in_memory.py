@@ -31,7 +31,7 @@ class Model:
     """
 
     def __init__(self, module: "nn.Module", /, **keys: Any) -> None:
-        name = type(module).__name__
+        name = type(getattr(module, "_orig_mod", module)).__name__  # inside `torch.compile`
         where = f"Model({name})"
         if not hasattr(module, "named_modules") or isinstance(module, type):
             raise InputError(f"{where}: give a torch.nn.Module, built and with its weights loaded")
