@@ -26,7 +26,7 @@ from cabinbench.core.options import DataOptions
 from cabinbench.core.text import counted, safe_text
 from cabinbench.core.tracks import with_track
 from cabinbench.core.video.clips import check_excerpt
-from cabinbench.core.video.reader import frame_files
+from cabinbench.core.video.frame_folders import frame_files
 from cabinbench.core.video.timeline import Excerpt
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.replay.playlist import ALWAYS, Part, Span

@@ -18,7 +18,8 @@ from av.video.stream import VideoStream
 from cabinbench.core.errors import StreamError
 from cabinbench.core.registry import register
 from cabinbench.core.video.playback import Frame
-from cabinbench.core.video.reader import MAX_FRAME_PIXELS, shown_size, upright_rgb
+from cabinbench.core.video.reader import shown_size, upright_rgb
+from cabinbench.core.video.timeline import MAX_FRAME_PIXELS
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.sources.base import TimeMark
 from cabinbench.runtime.urls import checked_url, reason_for
