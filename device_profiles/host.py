@@ -28,7 +28,7 @@ class ClockRange(BaseModel):
 
 
 class Jetson(BaseModel):
-    """What couldn't be read is None."""
+    """A Jetson's module and settings. What couldn't be read is None."""
 
     module: str
     part_number: str | None
@@ -36,7 +36,7 @@ class Jetson(BaseModel):
     l4t: str | None
     power_mode: str | None
     clocks: dict[str, ClockRange] = {}
-    """Of the `GPU` and the `CPU`."""
+    """The keys are `GPU` and `CPU`."""
 
     @property
     def clocks_in_words(self) -> str:
@@ -96,12 +96,12 @@ def _detect_jetson() -> Jetson | None:
 
 @cache
 def _modules() -> list[Profile]:
-    """Read once, since a command describes its host several times."""
+    """The shipped profiles are read once, since a command describes its host several times."""
     return [load_profile(name) for name in shipped_profiles()]
 
 
 def _power_mode() -> str | None:
-    """By name, since the numbers mean different modes on different modules."""
+    """The power mode's name. Its number means different modes on different modules."""
     number = _find(r"pmode:(\d+)", "var/lib/nvpmodel/status")
     if number is None:
         return None
@@ -120,7 +120,7 @@ def find_camera() -> str | None:
 
 
 def gpu_clock_folder() -> Path | None:
-    """Orin's, or Thor's. It may appear only once the GPU has been used."""
+    """The sysfs folder of an Orin's or a Thor's GPU clock. It may appear only after first use."""
     folders = sorted(ROOT.glob("sys/class/devfreq/*"))
     return next((f for f in folders if re.search(r"\.(gpu|ga10b)$|^gpu-gpc", f.name)), None)
 
@@ -149,7 +149,7 @@ def _find(pattern: str, file: str) -> str | None:
 
 
 def read_system_file(file: str | Path) -> str:
-    """Empty if it can't be read: processes end, and some sensors refuse."""
+    """Return the file's text, or an empty one if it can't be read, as when its process has ended."""
     try:
         return (ROOT / file).read_text(errors="replace").strip()
     except OSError:

@@ -25,7 +25,7 @@ class Problem:
 
 
 def installed_versions() -> dict[str, str]:
-    """Read from the packages' records, so a library that can't be imported is listed too."""
+    """Read versions from the packages' metadata, so one that can't be imported is listed too."""
     versions = {"python": sys.version.split()[0]}
     for name in LIBRARIES:
         for package in metadata.distributions(name=name):

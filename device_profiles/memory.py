@@ -15,9 +15,9 @@ _POOL_SHARE = 1 / 8
 
 
 @dataclass(frozen=True)
-class Peak:
+class MemoryPeak:
     megabytes: float | None
-    """None if it couldn't be measured."""
+    """It is None if it couldn't be measured."""
     unseen_megabytes: float = 0
     """By how much the real peak could be higher."""
 
@@ -32,7 +32,7 @@ class MemoryMeter:
         self._released: float | None = None
 
     def engine_opened(self, peak_megabytes: float = 0, released_megabytes: float = 0) -> None:
-        """What the engine says it took on the GPU, and how much of that it has freed again."""
+        """Note what the engine says it took on the GPU, and how much of that it has freed again."""
         self._engine_peak, self._released = peak_megabytes, released_megabytes
         self.sample()
 
@@ -46,21 +46,21 @@ class MemoryMeter:
             self._largest_fall = max(self._largest_fall, self._available_before - available)
 
     def own_peak(self) -> float | None:
-        """Only what is surely this process's, so it holds while another model runs beside it."""
+        """The peak of what is surely this process's memory, even with another model beside it."""
         self.sample()
         resident, on_gpu = _resident_peak(), max(self._nvmap_peak, self._engine_peak)
         if not self._gpu_shares_memory:
             return resident
         return resident + on_gpu if resident and on_gpu else None
 
-    def peak_alone(self) -> Peak:
-        """For a process that ran alone. It also counts CUDA's own memory, which no engine tells."""
+    def peak_alone(self) -> MemoryPeak:
+        """The peak of a process that ran alone. It includes CUDA's own memory, which is unlisted."""
         own, total = self.own_peak(), _megabytes("proc/meminfo", "MemTotal")
         if own is None or self._nvmap_peak or not self._gpu_shares_memory:
-            return Peak(own)
+            return MemoryPeak(own)
         if not (total and self._resident_before):
-            return Peak(None)
-        return Peak(max(own, self._resident_before + self._largest_fall), _POOL_SHARE * total)
+            return MemoryPeak(None)
+        return MemoryPeak(max(own, self._resident_before + self._largest_fall), _POOL_SHARE * total)
 
 
 def _resident_peak() -> float | None:

@@ -16,7 +16,7 @@ INTERVAL_MS = 100
 
 
 class DeviceLoad(BaseModel):
-    """Of the whole device, not of this process. What the device doesn't tell is None."""
+    """The load of the whole device, not of this process. What the device doesn't report is None."""
 
     samples: int
     mean_watts: float | None

@@ -10,14 +10,14 @@ _LEAST_CORES = 0.02
 
 
 def gpu_mhz() -> int | None:
-    """Now. Under a light load, such as a few verdicts a second, the governor keeps it low."""
+    """The GPU's clock now. Under a light load, such as a few verdicts a second, it stays low."""
     folder = host.gpu_clock_folder()
     hertz = read_system_file(folder / "cur_freq") if folder else ""
     return int(hertz) // 10**6 if hertz.isdigit() else None
 
 
 def overcurrent_events() -> int | None:
-    """Since boot. Each slows a Jetson's clocks for a moment."""
+    """Count the over-current events since boot. Each slows a Jetson's clocks for a moment."""
     counts = [read_system_file(file) for file in host.ROOT.glob("sys/class/hwmon/*/oc*_event_cnt")]
     return sum(map(int, filter(str.isdigit, counts))) if counts else None
 
@@ -33,7 +33,7 @@ def is_throttled() -> bool | None:
 
 
 def processor_seconds() -> dict[tuple[str, str], float]:
-    """Used so far by each other process, by its id and name."""
+    """The processor time that each other process has used so far, by its id and name."""
     used = {}
     for folder in host.ROOT.glob("proc/[0-9]*"):
         name, _, rest = read_system_file(folder / "stat").partition("(")[2].rpartition(")")

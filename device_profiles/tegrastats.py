@@ -15,7 +15,7 @@ _THOR = ("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0")
 class TegrastatsLine:
     ram_mb: int | None
     cpu_loads: list[int]
-    """In percent, for each core that is on."""
+    """The load in percent of each core that is on."""
     gpu_load: int | None
     celsius: dict[str, float]
     milliwatts: dict[str, int]
@@ -36,7 +36,7 @@ class TegrastatsLine:
 
 
 def parse_line(line: str) -> TegrastatsLine | None:
-    """None if it isn't a line of readings. Of several values in a field, the first is current."""
+    """Return None if the line has no readings. Of several values in a field, the first is used."""
     ram = re.search(r"\bRAM (\d+)/\d+MB", line)
     cores = re.search(r"\bCPU \[([^]]*)\]", line)
     gpu = re.search(r"\bGR3D(?:_FREQ)? (\d+)%", line)

@@ -14,15 +14,15 @@ from cabinbench.runtime.backends.tensorrt.log import LOG, failure
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltPlan:
     plan: bytes
     timing_cache: bytes | None
 
 
 def build_engine(
     graph: bytes, precision: str, options: BuildOptions, *, timing_cache: bytes | None = None
-) -> Built:
-    """An engine with one profile tuned for a single clip and one for `options.batch`.
+) -> BuiltPlan:
+    """Build an engine with one profile tuned for a single clip and one for `options.batch`.
 
     `timing_cache` is an earlier build's, or empty to start one, or None to keep none.
     """
@@ -60,7 +60,7 @@ def build_engine(
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise failure(f"build the {precision} engine")
-    return Built(_content(plan), None if timings is None else _content(timings.serialize()))
+    return BuiltPlan(_content(plan), None if timings is None else _content(timings.serialize()))
 
 
 def _allow_precision(
@@ -84,7 +84,7 @@ def _allow_precision(
 
 
 def _float32_layers(layers: "list[trt.ILayer]") -> "Iterator[trt.ILayer]":
-    """Those that the graph keeps in float32. Layers behind a dequantisation only look so: they
+    """The layers that the graph keeps in float32. Those after a dequantisation only look so: they
     are fused with it and run in INT8, up to the next cast or sum over a feature map.
     """
     kinds = trt.LayerType

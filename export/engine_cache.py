@@ -42,7 +42,7 @@ def cache_root() -> Path:
 
 @dataclass(frozen=True)
 class CachedEngine:
-    """The place of one engine. Those with other keys stay beside it, as they may be pinned."""
+    """One engine's place in the cache. Those with other keys are kept, as they may be pinned."""
 
     model: str
     precision: Precision
@@ -94,7 +94,7 @@ class CachedEngine:
 
     @property
     def _timings_path(self) -> Path:
-        """Shared by every model on this GPU and TensorRT."""
+        """One timing cache is shared by every model on this GPU and TensorRT version."""
         return cache_root() / "timings" / hash_json([self.key.gpu, self.key.tensorrt])[:16]
 
 

@@ -113,7 +113,7 @@ def known_bundle() -> Bundle:
 
 
 def write_drive(path: Path) -> None:
-    """A still scene that the self-test's model finds calm, and then one that alarms it."""
+    """Write a video of a still scene that the model finds calm, and then of one that alarms it."""
     pictures = make_probes(CARD.clip)[:, 0]
     stills = pictures[:, None].repeat(CARD.clip.frames, axis=1)
     lead = np.diff(_known_logits(stills)).ravel()
@@ -124,7 +124,7 @@ def write_drive(path: Path) -> None:
 
 
 def write_model_to_export(folder: Path) -> tuple[Path, Path]:
-    """A `model.yaml` of a residual network in ONNX, and a folder of clips to calibrate it on."""
+    """Write a `model.yaml` of a residual network in ONNX, and clips to calibrate it on."""
     for index, clip in enumerate(make_probes(CARD.clip)):
         write_lossless(folder / "clips" / CARD.labels[index % 2] / f"{index}.mkv", clip, CARD.clip)
     model, rng = onnx.parser.parse_model(_RESIDUAL_NETWORK), np.random.default_rng(0)

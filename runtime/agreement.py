@@ -26,13 +26,14 @@ _NOTICEABLE = 0.01  # logits
 
 
 def run_singly(backend: Backend, clips: Clips) -> Logits:
-    """One clip a call, as a camera feeds them."""
+    """Run one clip a call, as a camera feeds them."""
     return np.concatenate([backend.run(clip[None]) for clip in clips])
 
 
 def expect(
     logits: Logits, precision: Precision = "fp32", *, within: float | None = None
 ) -> Expectation:
+    """Expect these logits within the precision's tolerance. `within` clips them to that size."""
     floor, share = _TOLERANCE[precision]
     # By class, so that one masked at -10000 doesn't excuse any error in the others.
     sizes = np.abs(_clipped(logits, within)).max(axis=0)
@@ -45,7 +46,7 @@ def expect(
 def record_expectation(
     reference: Backend, probes: Clips, precision: Precision, *, within: float | None = None
 ) -> Expectation:
-    """What other engines of this precision must answer, given one that is known to be right."""
+    """Record what engines of this precision must answer, from one that is known to be right."""
     logits = run_singly(reference, probes)
     expectation = expect(logits, precision, within=within)
     # One last bit in a thousand sets off the rounding that differs between two right engines.
@@ -71,7 +72,8 @@ def record_expectation(
 def expect_of_another_build(
     source: Expectation, logits: Logits, precision: Precision, *, within: float | None
 ) -> Expectation:
-    """For an engine that was built from `source`'s model in an unknown way, and gave `logits`.
+    """What to expect of an engine that gave `logits`, and was built from `source`'s model in an
+    unknown way.
 
     FP32 gets FP16's tolerance, since TensorRT's default of TF32 keeps no more digits. Someone
     else's INT8 may be far off and still right, so it only has to be nearer than any fault is.
@@ -106,7 +108,7 @@ def check_agreement(
 
 
 def disagreement(logits: Logits, expectation: Expectation) -> str | None:
-    """How an engine's logits on the probes fail to be as expected."""
+    """Say how an engine's logits on the probes differ from those expected, or None if they agree."""
     within, allowed = expectation.compared_within, np.array(expectation.tolerance)
     expected, found = _clipped(expectation.expected_logits, within), _clipped(logits, within)
     misses = {
@@ -136,8 +138,8 @@ def measure_agreement(logits: Logits, expected: Logits, rule: DecisionRule) -> A
 
 
 def check_consistency(backend: Backend, probes: Clips, precision: Precision, *, batch: int) -> None:
-    """All that can be asked of an engine with no known answers: that it agrees with itself in
-    another order and in batches, and that its answer depends on the clip.
+    """Check an engine that has no known answers. It must agree with itself in another order and
+    in batches, and its answer must depend on the clip.
     """
     backwards = run_singly(backend, probes[::-1])[::-1]
     if not np.ptp(backwards, axis=0).any():

@@ -9,6 +9,7 @@ from types import FrameType
 
 @contextmanager
 def stop_on_signals() -> Iterator[threading.Event]:
+    """Yield an event that SIGINT, SIGTERM or SIGHUP sets, in place of ending the process."""
     stop, stopping = threading.Event(), False
 
     def handle(*_: object) -> None:

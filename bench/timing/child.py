@@ -1,4 +1,4 @@
-"""What runs inside a fresh process that times a model. What this imports counts as its memory."""
+"""What runs inside a fresh process that times a model."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager

@@ -17,7 +17,7 @@ from cabinbench.bench.timing.results import (
     CameraFigures,
     SingleClipFigures,
 )
-from cabinbench.bench.timing.target import TimingProcess, TimingTarget
+from cabinbench.bench.timing.target import AS_IN_RUN, TimingProcess, TimingTarget
 from cabinbench.core.children import ChildProcess
 from cabinbench.core.cleanup import scratch_folder
 from cabinbench.core.errors import InputError, suggest
@@ -111,7 +111,7 @@ def _time_camera(target: TimingTarget, settings: LoopSettings, video: Path | Non
     seconds = settings.seconds or 0
     if seconds < settings.window:
         raise InputError(f"--seconds {seconds:g} is shorter than the model's clip")
-    with scratch_folder() as scratch, ChildProcess() as child:
+    with scratch_folder() as scratch, ChildProcess(preload=AS_IN_RUN) as child:
         if video is None:
             video = scratch / "camera.mp4"
             record_camera(video, target.clips, target.card.clip, target.profile.camera)

@@ -30,6 +30,8 @@ from cabinbench.engines.loader import EngineLoader
 from cabinbench.runtime.backends.timing import Calls
 
 MOST_CLIPS = 16
+AS_IN_RUN = "cabinbench.workflows"
+"""A timed process imports what `run` does, so that its memory and cold start are those of `run`."""
 _WARM_UP_CALLS, _WARM_UP_SECONDS = 10, 2
 
 
@@ -62,8 +64,7 @@ class TimingProcess(ChildProcess):
     """A fresh process that times a target's calls. Call `warm_up` first."""
 
     def __init__(self, target: TimingTarget) -> None:
-        # The loader's imports come first, so that two processes can do them side by side.
-        super().__init__(preload=EngineLoader.__module__)
+        super().__init__(preload=AS_IN_RUN)
         self._target, self._began = target, time.monotonic()
 
     def warm_up(self) -> None:

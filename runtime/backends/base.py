@@ -23,7 +23,7 @@ class CheckedBackend(ABC):
     """Refuses anything but the model's clips, and never returns a NaN as an answer."""
 
     info: EngineInfo
-    """Set by `_open`."""
+    """`_open` sets it."""
 
     def __init__(self, card: ModelCard) -> None:
         self._dims = card.clip.dims

@@ -9,7 +9,7 @@ from cabinbench.core.protocols import Backend, ClipFilter, Clips, Logits
 
 
 class DefendedBackend:
-    """The engine is already open, and stays its opener's to close."""
+    """Filters each clip before an engine that is already open. It never closes that engine."""
 
     def __init__(self, engine: Backend, spec: str, defence: ClipFilter) -> None:
         self._engine, self._defence = engine, defence

@@ -33,7 +33,7 @@ def import_onnx_runtime(*, cuda: bool) -> Any:
 def open_session(
     graph: bytes, *, cuda: bool = False, spare_cores: int = 0, half: bool = False
 ) -> Any:
-    """An `InferenceSession` on exactly the device that was asked for."""
+    """Open an `InferenceSession` on the device that was asked for, and never on another."""
     onnxruntime = import_onnx_runtime(cuda=cuda)
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()

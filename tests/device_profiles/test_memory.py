@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from cabinbench.device_profiles.memory import MemoryMeter, Peak
+from cabinbench.device_profiles.memory import MemoryMeter, MemoryPeak
 from tests.stand_ins.children import write_files, write_memory
 
 
@@ -14,7 +14,7 @@ def meter(board):
 
 def test_memory_from_the_drivers_pool_counts_though_none_became_unavailable(meter):
     meter.engine_opened(900)
-    assert meter.peak_alone() == Peak(1100, unseen_megabytes=1000)
+    assert meter.peak_alone() == MemoryPeak(1100, unseen_megabytes=1000)
 
 
 def test_another_process_is_not_charged_to_this_one(board, meter):
@@ -34,7 +34,7 @@ def test_root_reads_this_processs_rows_of_nvmap(board, meter):
     ]
     write_files(board, {"sys/kernel/debug/nvmap/iovmm/maps": "\n".join(rows)})
     meter.engine_opened(500, 100)
-    assert meter.peak_alone() == Peak(200 + 700 + 100, unseen_megabytes=0)
+    assert meter.peak_alone() == MemoryPeak(200 + 700 + 100, unseen_megabytes=0)
 
 
 def test_a_gpu_share_that_nothing_tells_is_no_measurement(meter):
@@ -47,4 +47,4 @@ def test_an_engine_on_the_cpu_has_only_its_resident_size(board):
     meter = MemoryMeter(gpu_shares_memory=False)
     meter.engine_opened()
     write_memory(board, resident=250, available=1000)
-    assert meter.peak_alone() == Peak(250)
+    assert meter.peak_alone() == MemoryPeak(250)

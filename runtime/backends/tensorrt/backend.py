@@ -1,4 +1,4 @@
-"""The back-end contract on a TensorRT engine: one built from a bundle, or the user's own."""
+"""Back ends that run a TensorRT engine: one that was built from a bundle, or the user's own."""
 
 from typing import Any
 

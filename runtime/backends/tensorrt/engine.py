@@ -33,13 +33,13 @@ class Tensor:
 
 @dataclass
 class OptimisationProfile:
-    """An optimisation profile."""
+    """A range of batch sizes that the engine was tuned for."""
 
     index: int
     smallest: int
     largest: int
     context: "trt.IExecutionContext | None" = None
-    """Made when it is first needed, since it reserves the memory for the layers' outputs."""
+    """It is made when first needed, since it reserves the memory for the layers' outputs."""
     reserved_bytes: int = 0
 
 
@@ -67,9 +67,7 @@ class LoadedEngine:
         self.outputs = [
             self._read_tensor(n) for n in sorted(outputs, key=lambda n: n != OUTPUT_NAME)
         ]
-        profiles = [
-            self._read_profile(index) for index in range(self._engine.num_optimization_profiles)
-        ]
+        profiles = list(map(self._read_profile, range(self._engine.num_optimization_profiles)))
         self._single = min(profiles, key=lambda profile: (profile.smallest, profile.largest))
         self._batched = max(self._single, *profiles, key=lambda profile: profile.largest)
         self.peak_reserved_bytes = 0
@@ -111,7 +109,7 @@ class LoadedEngine:
             raise failure("run the engine")
 
     def close(self) -> None:
-        """Each must outlive the one before."""
+        """The order matters: contexts need the engine, and the engine needs the runtime."""
         self._single.context = self._batched.context = None
         del self._engine
         del self._runtime
@@ -129,9 +127,8 @@ class LoadedEngine:
         if strategy := getattr(trt, "ExecutionContextAllocationStrategy", None):
             context = engine.create_execution_context(strategy.ON_PROFILE_CHANGE)
             size_for = getattr(engine, "get_device_memory_size_for_profile_v2", None)  # from 10.1
-            profile.reserved_bytes = (size_for or engine.get_device_memory_size_for_profile)(
-                profile.index
-            )
+            size_for = size_for or engine.get_device_memory_size_for_profile
+            profile.reserved_bytes = size_for(profile.index)
         else:
             context = engine.create_execution_context()
             profile.reserved_bytes = engine.device_memory_size

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pycuda.driver as cuda
@@ -16,15 +16,16 @@ from cabinbench.core.protocols import Resident
 from cabinbench.runtime.backends.tensorrt.engine import LoadedEngine, Tensor
 from cabinbench.runtime.backends.tensorrt.gpu import on_gpu
 
+_Inputs: TypeAlias = NDArray[Any] | Resident
 _STAGES = ("copy_in", "compute", "copy_out")
 
 
 class GpuBytes(NamedTuple):
-    """Of the weights, the buffers and the contexts. CUDA's own memory isn't in them."""
+    """The GPU memory of the weights, the buffers and the contexts. CUDA's own isn't included."""
 
     peak: int
     released: int
-    """Since the peak."""
+    """How much has been freed since the peak."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ class _Buffers:
 
 
 class PipelinedRunner:
-    """`dims_of` gives the shape of one input, once the engine's input tensor is known."""
+    """Runs a batch in parts of at most `largest_batch`. `dims_of` gives the shape of one input,
+    once the engine's input tensor is known.
+    """
 
     def __init__(self, plan: bytes, dims_of: Callable[[Tensor], tuple[int, ...]]) -> None:
         self._owner = threading.get_ident()
@@ -55,26 +58,26 @@ class PipelinedRunner:
             self._copying, self._computing = cuda.Stream(), cuda.Stream()
             dims = dims_of(self.input)
             widths = self._engine.prepare(dims, self._computing.handle)
-            self._slots = [self._allocate(dims, widths, held) for _ in range(2)]
+            self._buffers = [self._allocate(dims, widths, held) for _ in range(2)]
             held.callback(self._drain)
             self._held = held.pop_all()
 
-    def run(self, inputs: NDArray[Any] | Resident) -> NDArray[np.float32]:
-        """A row of scores for each input."""
+    def run(self, inputs: _Inputs) -> NDArray[np.float32]:
+        """Return a row of scores for each input."""
         if threading.get_ident() != self._owner:
             raise EngineError("a TensorRT engine runs only on the thread that opened it")
-        scores = np.empty((len(inputs), self._slots[0].host_out.shape[1]), np.float32)
+        scores = np.empty((len(inputs), self._buffers[0].host_out.shape[1]), np.float32)
         self.stage_ms = dict.fromkeys(_STAGES, 0.0)
         in_flight: deque[tuple[_Buffers, NDArray[np.float32]]] = deque()
         with on_gpu():
             try:
                 for number, start in enumerate(range(0, len(inputs), self.largest_batch)):
-                    if len(in_flight) == len(self._slots):
+                    if len(in_flight) == len(self._buffers):
                         self._collect(*in_flight.popleft())
-                    slot = self._slots[number % len(self._slots)]
+                    buffers = self._buffers[number % len(self._buffers)]
                     part = slice(start, start + self.largest_batch)
-                    self._submit(slot, inputs, start, len(scores[part]))
-                    in_flight.append((slot, scores[part]))
+                    self._submit(buffers, inputs, start, len(scores[part]))
+                    in_flight.append((buffers, scores[part]))
                 while in_flight:
                     self._collect(*in_flight.popleft())
             except BaseException:
@@ -94,7 +97,7 @@ class PipelinedRunner:
     def close(self) -> None:
         with on_gpu():
             self._held.close()
-            del self._slots, self._copying, self._computing
+            del self._buffers, self._copying, self._computing
 
     def _allocate(self, dims: tuple[int, ...], widths: list[int], held: ExitStack) -> _Buffers:
         batch, outputs = self.largest_batch, self._engine.outputs
@@ -109,36 +112,34 @@ class PipelinedRunner:
         events = {stage: (cuda.Event(), cuda.Event()) for stage in _STAGES}
         return _Buffers(host_in, host_out, device, events)
 
-    def _submit(
-        self, slot: _Buffers, inputs: NDArray[Any] | Resident, start: int, count: int
-    ) -> None:
-        batch, size = self._engine.padded_size(count), slot.host_in[0].nbytes
+    def _submit(self, buffers: _Buffers, inputs: _Inputs, start: int, count: int) -> None:
+        batch, size = self._engine.padded_size(count), buffers.host_in[0].nbytes
         if isinstance(inputs, np.ndarray):
-            slot.host_in[:count] = inputs[start : start + count]
+            buffers.host_in[:count] = inputs[start : start + count]
         # NaN in both output buffers, so that an answer that was never written can't pass.
-        slot.host_out.fill(np.nan)
-        cuda.memset_d8_async(int(slot.device[1]), 0xFF, slot.host_out.nbytes, self._computing)
-        copy_in, compute, copy_out = (slot.events[stage] for stage in _STAGES)
+        buffers.host_out.fill(np.nan)
+        cuda.memset_d8_async(int(buffers.device[1]), 0xFF, buffers.host_out.nbytes, self._computing)
+        copy_in, compute, copy_out = (buffers.events[stage] for stage in _STAGES)
 
         copy_in[0].record(self._copying)
         if isinstance(inputs, np.ndarray):
-            cuda.memcpy_htod_async(int(slot.device[0]), slot.host_in[:batch], self._copying)
+            cuda.memcpy_htod_async(int(buffers.device[0]), buffers.host_in[:batch], self._copying)
         else:
             address = inputs.data_ptr() + start * size
-            cuda.memcpy_dtod_async(int(slot.device[0]), address, count * size, self._copying)
+            cuda.memcpy_dtod_async(int(buffers.device[0]), address, count * size, self._copying)
         copy_in[1].record(self._copying)
         self._computing.wait_for_event(copy_in[1])
         compute[0].record(self._computing)
-        self._engine.enqueue(batch, list(map(int, slot.device)), self._computing.handle)
+        self._engine.enqueue(batch, list(map(int, buffers.device)), self._computing.handle)
         compute[1].record(self._computing)
         copy_out[0].record(self._computing)
-        cuda.memcpy_dtoh_async(slot.host_out[:batch], int(slot.device[1]), self._computing)
+        cuda.memcpy_dtoh_async(buffers.host_out[:batch], int(buffers.device[1]), self._computing)
         copy_out[1].record(self._computing)
 
-    def _collect(self, slot: _Buffers, scores: NDArray[np.float32]) -> None:
-        slot.events["copy_out"][1].synchronize()
-        scores[:] = slot.host_out[: len(scores)]
-        for stage, (start, end) in slot.events.items():
+    def _collect(self, buffers: _Buffers, scores: NDArray[np.float32]) -> None:
+        buffers.events["copy_out"][1].synchronize()
+        scores[:] = buffers.host_out[: len(scores)]
+        for stage, (start, end) in buffers.events.items():
             self.stage_ms[stage] += end.time_since(start)
 
     def _drain(self) -> None:

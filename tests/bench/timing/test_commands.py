@@ -1,6 +1,7 @@
 """The commands from end to end. Nothing here depends on how fast this machine is."""
 
 import json
+import sys
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -8,6 +9,7 @@ import pytest
 
 from cabinbench import workflows
 from cabinbench.bench.timing import scenarios
+from cabinbench.bench.timing.target import TimingProcess, prepare_target
 from tests.bench.timing.results import result_of, watched
 from tests.footage import write_onnx_model
 from tests.support import write_grey_clips, write_model
@@ -59,6 +61,15 @@ def test_bench_runs_each_scenario_and_keeps_the_samples(tmp_path, cli, watcher, 
     assert [found["batch"] for found in result["throughput"]] == [1, 2, 3]
     assert "<h1>Inconclusive" in (tmp_path / "bench.html").read_text()
     cli("bench", watcher, "--out", tmp_path / "bench.json").refused("never overwritten")
+
+
+def test_a_timed_process_has_loaded_what_run_would_and_no_torch(brightness):
+    """Otherwise its memory is less than that of `run`, and than that in stored results."""
+    with TimingProcess(prepare_target(brightness, {})) as process:
+        process.warm_up()
+        loaded = process.call(lambda: set(sys.modules))
+    assert "cabinbench.workflows.running" in loaded
+    assert "torch" not in loaded
 
 
 def test_two_models_with_no_time_are_inconclusive_in_every_form(tmp_path, cli, watcher, brightness):
