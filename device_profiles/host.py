@@ -149,7 +149,7 @@ def _find(pattern: str, file: str) -> str | None:
 
 
 def read_system_file(file: str | Path) -> str:
-    """Return the file's text, or an empty one if it can't be read, as when its process has ended."""
+    """Return the file's text, or an empty text if it can't be read: some sensors refuse."""
     try:
         return (ROOT / file).read_text(errors="replace").strip()
     except OSError:

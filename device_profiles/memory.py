@@ -54,7 +54,7 @@ class MemoryMeter:
         return resident + on_gpu if resident and on_gpu else None
 
     def peak_alone(self) -> MemoryPeak:
-        """The peak of a process that ran alone. It includes CUDA's own memory, which is unlisted."""
+        """The peak of a process that ran alone. It includes CUDA's own memory."""
         own, total = self.own_peak(), _megabytes("proc/meminfo", "MemTotal")
         if own is None or self._nvmap_peak or not self._gpu_shares_memory:
             return MemoryPeak(own)

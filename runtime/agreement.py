@@ -108,7 +108,7 @@ def check_agreement(
 
 
 def disagreement(logits: Logits, expectation: Expectation) -> str | None:
-    """Say how an engine's logits on the probes differ from those expected, or None if they agree."""
+    """Say how an engine's logits on the probes differ from those expected, if they do."""
     within, allowed = expectation.compared_within, np.array(expectation.tolerance)
     expected, found = _clipped(expectation.expected_logits, within), _clipped(logits, within)
     misses = {
