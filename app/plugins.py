@@ -7,20 +7,28 @@ from cabinbench.attacks.base import Attack, Batch, Proposal, Sample
 from cabinbench.attacks.budget import BudgetedAttack
 from cabinbench.attacks.cabin.base import CabinCondition
 from cabinbench.attacks.defences.base import Defence
-from cabinbench.core.errors import AttackError
+from cabinbench.attacks.stream.base import CraftingInput, StreamAttack
+from cabinbench.attacks.stream.pattern import Pattern
+from cabinbench.core.errors import AttackError, StreamError
 from cabinbench.core.protocols import Clip
 from cabinbench.core.registry import register
+from cabinbench.engines.plugin import BackendPlugin
 
 __all__ = [
     "Attack",
     "AttackError",
+    "BackendPlugin",
     "Batch",
     "BudgetedAttack",
     "CabinCondition",
     "Clip",
+    "CraftingInput",
     "Defence",
+    "Pattern",
     "Proposal",
     "Sample",
+    "StreamAttack",
+    "StreamError",
     "margin_gradient",
     "register",
 ]

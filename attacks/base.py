@@ -19,7 +19,7 @@ from cabinbench.core.hashes import rng_for
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ClipShape, ModelCard, find_label
 from cabinbench.core.protocols import Clip, ClipFilter, Logits
-from cabinbench.core.user_code import running_user_code
+from cabinbench.core.user_code import user_errors
 
 if TYPE_CHECKING:
     import torch
@@ -168,7 +168,7 @@ class Attack(Configurable):
         return batch.map(self.perturb if self.user_code is None else self._perturb_guarded)
 
     def _perturb_guarded(self, sample: Sample) -> Proposal | Clip:
-        with running_user_code("the attack", AttackError):
+        with user_errors("the attack", AttackError):
             return self.perturb(sample)
 
     def threat(self, shape: ClipShape) -> Threat:

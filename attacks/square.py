@@ -11,7 +11,7 @@ from typing_extensions import Self
 from cabinbench.attacks.base import DEFAULT_QUERIES, REUSE_MARGIN, Proposal, Sample
 from cabinbench.attacks.budget import NORM_NAMED, BudgetedAttack
 from cabinbench.attacks.frames import frames_for
-from cabinbench.attacks.querying import Querying
+from cabinbench.attacks.querying import QuerySearch
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Clip
 from cabinbench.core.registry import register
@@ -42,7 +42,7 @@ class Square(BudgetedAttack):
     def perturb(self, sample: Sample) -> Proposal:
         rng, frames = sample.rng, frames_for(self.frame, sample)
         _, height, width, _ = sample.clip.shape
-        querying = Querying[Clip](sample, self.margin or 0)
+        querying = QuerySearch[Clip](sample, self.margin or 0)
 
         def moved(part: Clip, signs: tuple[int, ...]) -> Clip:
             return np.asarray(
@@ -55,7 +55,7 @@ class Square(BudgetedAttack):
         while not querying.done and self.levels:
             assert querying.best is not None
             area = _FIRST_AREA / 2 ** bisect_left(
-                _HALVED_AFTER, querying.oracle.spent / self.queries
+                _HALVED_AFTER, querying.queries.spent / self.queries
             )
             side = min(max(1, round(math.sqrt(area * height * width))), height, width)
             top, left = rng.integers(height - side + 1), rng.integers(width - side + 1)

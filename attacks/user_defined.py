@@ -18,7 +18,7 @@ from cabinbench.core.errors import EngineError, InputError
 from cabinbench.core.hashes import hash_bytes, hash_path
 from cabinbench.core.protocols import Clip
 from cabinbench.core.settings import Settings, validate
-from cabinbench.core.user_code import import_from_file, running_user_code
+from cabinbench.core.user_code import import_from_file, running_user_code, user_errors
 
 Function = Callable[..., Any]
 
@@ -53,7 +53,7 @@ class UserDefence(Defence):
         return self._description
 
     def __call__(self, clip: Clip) -> Clip:
-        with running_user_code("the defence", EngineError):
+        with user_errors("the defence", EngineError):
             defended = np.asarray(self._function(clip.copy()))
         if (defended.dtype, defended.shape) != (clip.dtype, clip.shape):
             raise EngineError(

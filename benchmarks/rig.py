@@ -16,7 +16,7 @@ import numpy as np
 from cabinbench import workflows
 from cabinbench.bench.streams.playlists import ReplayInputReader
 from cabinbench.device_profiles.profiles import Camera
-from cabinbench.runtime.replay.pictures import Treatment
+from cabinbench.runtime.replay.pictures import FrameTransform
 from cabinbench.runtime.replay.playlist import Playlist
 
 FPS, RECORDING_SECONDS = 30, 40
@@ -54,7 +54,7 @@ class Rig:
         playlist = Playlist(
             [parts[i] for i in rng.permutation(len(parts))], True, RECORDING_SECONDS
         )
-        treatment = Treatment(size=(width, height), fit="stretch", rate=Fraction(FPS))
+        treatment = FrameTransform(size=(width, height), fit="stretch", rate=Fraction(FPS))
         noise = rng.normal(0, 2, (7, height, width, 1)).round().astype(np.int16)
         options = {"preset": "veryfast", "bf": "0", "g": str(FPS), "sc_threshold": "0"}
         with av.open(str(self.scratch / path.name), "w") as container:

@@ -27,7 +27,7 @@ from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.replay.h264 import CRF
-from cabinbench.runtime.replay.pictures import Treatment
+from cabinbench.runtime.replay.pictures import FrameTransform
 from cabinbench.runtime.replay.playlist import Playlist
 from tests.rtsp_server import RtspServer, wait_until
 from tests.support import judged_by, opened
@@ -188,7 +188,7 @@ def agreement(rig: Rig) -> None:
     playlist = Playlist(ReplayInputReader(str(recording), {}).read(Camera()).parts, True, seconds)
     with judged_by(rig.bundle, "onnxruntime") as engine:
         settings = LoopSettings(engine.card, real_time=False)
-        transform = Treatment(load_attack(attack).overlay.apply)
+        transform = FrameTransform(load_attack(attack).overlay.apply)
         rows, _ = play_through_loop(playlist, transform, CRF, engine, settings)
     offline = {Fraction(str(row["time"])): row for _, row in rows if row["event"] == "verdict"}
     live = lines_of(said, "verdict")

@@ -45,9 +45,10 @@ def canonical(name: str) -> str:
     return name.strip().lower().replace("_", "-")
 
 
-def registered(kind: Kind) -> dict[str, Any]:
-    """By name, less those of installed packages that nothing has asked for yet."""
-    return dict(_registered[kind])
+def all_names(kind: Kind) -> list[str]:
+    """Those that are registered, and those that installed packages offer."""
+    offered = {canonical(point.name) for point in entry_points(group=_GROUPS[kind])}
+    return sorted(offered | _registered[kind].keys())
 
 
 def look_up(name: str, *kinds: Kind) -> Any:
@@ -66,5 +67,5 @@ def look_up(name: str, *kinds: Kind) -> Any:
             raise InputError(
                 f"the {kinds[0]} {point.value} won't load: {cause_of(error)}"
             ) from error
-    known = [*(own for kind in kinds for own in _registered[kind]), *(p.name for p in offered)]
+    known = [own for kind in kinds for own in all_names(kind)]
     raise InputError(f"unknown {kinds[0]} '{name}'; {suggest(name, known)}")

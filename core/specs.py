@@ -1,27 +1,11 @@
-"""Reading a SPEC such as `pgd:eps=8,steps=20`."""
+"""Reading values that users type: a SPEC such as `pgd:eps=8,steps=20`, and a size."""
 
 import re
-from collections.abc import Mapping
 
-from cabinbench.core.errors import InputError, suggest
-from cabinbench.core.settings import Model, validate
+from cabinbench.core.errors import InputError
 
 # Only a comma before the next key ends a value, so a comment's text may hold commas.
 _BEFORE_NEXT_KEY = re.compile(r",(?=\s*[\w-]+\s*=)")
-
-
-def class_named(spec: str, table: Mapping[str, type[Model]], what: str = "attack") -> type[Model]:
-    name = spec.partition(":")[0].strip()
-    key = name.lower().replace("_", "-")
-    if key not in table:
-        raise InputError(f"unknown {what} '{name}'; {suggest(name, table)}")
-    return table[key]
-
-
-def parse_spec(spec: str, table: Mapping[str, type[Model]], what: str = "attack") -> Model:
-    where = f"{what} {spec}"
-    settings = parse_settings(spec.partition(":")[2], where)
-    return validate(class_named(spec, table, what), settings, where=where)
 
 
 def parse_settings(listed: str, where: str) -> dict[str, str]:
@@ -36,3 +20,10 @@ def parse_settings(listed: str, where: str) -> dict[str, str]:
             raise InputError(f"{where}: '{key}' is given twice")
         settings[key] = value
     return settings
+
+
+def parse_size(text: str | None) -> tuple[int, int] | None:
+    match = re.fullmatch(r"(\d{1,4})x(\d{1,4})", (text or "").strip().lower())
+    if text is not None and not (match and all(2 <= int(side) <= 8192 for side in match.groups())):
+        raise InputError(f"--size {text}: give WIDTHxHEIGHT up to 8192, such as 1280x720")
+    return match and (int(match[1]), int(match[2]))

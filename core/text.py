@@ -35,6 +35,10 @@ def span(interval: tuple[float, float] | None) -> str:
     return f"{math.floor(100 * interval[0])}-{math.ceil(100 * interval[1])}%" if interval else ""
 
 
+def number(value: float | None, form: str) -> str:
+    return "" if value is None else format(value, form)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 

@@ -12,15 +12,24 @@ from cabinbench.core.hashes import hash_bytes
 
 
 @contextmanager
-def running_user_code(what: str, error_type: type[CabinbenchError] = InputError) -> Iterator[None]:
-    """Whatever it raises becomes one line, and what it prints stays out of our JSON output."""
+def user_errors(what: str, error_type: type[CabinbenchError]) -> Iterator[None]:
+    """Whatever the user's code raises becomes one line, which starts with `what`."""
     try:
-        with redirect_stdout(sys.stderr):
-            yield
+        yield
     except CabinbenchError:
         raise
     except (Exception, SystemExit) as error:
         raise error_type(f"{what} raised {type(error).__name__}: {cause_of(error)}") from error
+
+
+@contextmanager
+def running_user_code(what: str, error_type: type[CabinbenchError] = InputError) -> Iterator[None]:
+    """`user_errors`, and what the code prints stays out of our JSON output.
+
+    That redirects every thread's output, so code that the live loop calls can't use it.
+    """
+    with user_errors(what, error_type), redirect_stdout(sys.stderr):
+        yield
 
 
 def import_from_file(file: Path, name: str, where: str) -> Any:

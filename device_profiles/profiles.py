@@ -27,7 +27,7 @@ class Hardware(Settings):
     super_power_modes: tuple[str, ...] = Field(default=(), description="a list of modes")
 
 
-class BuildOptions(Settings):
+class BuildSettings(Settings):
     batch: int = Field(default=8, ge=1, le=32, description="the largest batch, from 1 to 32")
     workspace_mb: int = Field(default=1024, ge=1, le=1 << 20, description="whole megabytes")
     optimisation_level: int = Field(default=3, ge=0, le=5, description="a level from 0 to 5")
@@ -52,7 +52,7 @@ class Profile(Settings):
         default=None, pattern=r"^\d+(\.\d+)*$", description="a TensorRT version, such as 10.3"
     )
     hardware: Hardware = Field(default=Hardware(), description="keys with values")
-    build: BuildOptions = Field(default=BuildOptions(), description="keys with values")
+    build: BuildSettings = Field(default=BuildSettings(), description="keys with values")
     camera: Camera = Field(default=Camera(), description="width, height and fps")
     budgets: Budgets = Field(default=Budgets(), description="latency_ms, memory_mb and power_w")
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cabinbench.attacks.base import Query, frames_of
-from cabinbench.attacks.bsc.canvas import Sketch
+from cabinbench.attacks.bsc.canvas import CommentedClip
 from cabinbench.core.errors import EngineError
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.protocols import Backend, Logits, ResidentBackend
@@ -57,14 +57,14 @@ class BatchedEngine:
 
     def answer(self, queries: Sequence[Query]) -> Logits:
         size = self._batching.size if self._batching.padded else len(queries)
-        sketches = [query for query in queries if isinstance(query, Sketch)]
+        commented = [query for query in queries if isinstance(query, CommentedClip)]
         if not (
             self._painter
-            and len(sketches) == len(queries)
+            and len(commented) == len(queries)
             and isinstance(self._engine, ResidentBackend)
         ):
             return self._from_host(queries, size)
-        clips: Any = self._painter.paint(sketches, size)
+        clips: Any = self._painter.paint(commented, size)
         logits: Logits = self._engine.run_resident(clips)[: len(queries)]
         # Wrong answers would mislead every search, and the model would look robust.
         if not self._is_checked and not np.allclose(

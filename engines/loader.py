@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from importlib.metadata import entry_points
 from inspect import isabstract
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from cabinbench.core.errors import EngineError, InputError
 from cabinbench.core.model.description import Precision
 from cabinbench.core.options import EngineOptions
 from cabinbench.core.progress import no_progress
-from cabinbench.core.registry import canonical, look_up, registered
+from cabinbench.core.registry import canonical, look_up
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.device_profiles.profiles import Profile, load_profile
 from cabinbench.engines import onnx_runtime, tensorrt, torch  # noqa: F401  they register themselves
@@ -106,12 +105,6 @@ class EngineLoader:
             if self.pins and not info.hash.startswith(self.pins):
                 raise EngineError(f"{info.name} has the hash {info.hash}, which isn't pinned")
             yield engine
-
-
-def backend_names() -> list[str]:
-    """The names of our back ends, and of those that installed packages offer."""
-    offered = {canonical(point.name) for point in entry_points(group="cabinbench.backends")}
-    return sorted(offered | registered("back end").keys())
 
 
 def find_opener(backend: str) -> EngineOpener:

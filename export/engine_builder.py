@@ -8,7 +8,7 @@ import tensorrt as trt
 
 from cabinbench.core.errors import EngineError, cause_of
 from cabinbench.core.model.bundle import INPUT_NAME
-from cabinbench.device_profiles.profiles import BuildOptions
+from cabinbench.device_profiles.profiles import BuildSettings
 from cabinbench.runtime.backends.tensorrt.engine import sizes
 from cabinbench.runtime.backends.tensorrt.log import LOG, failure
 
@@ -20,7 +20,7 @@ class BuiltPlan:
 
 
 def build_engine(
-    graph: bytes, precision: str, options: BuildOptions, *, timing_cache: bytes | None = None
+    graph: bytes, precision: str, options: BuildSettings, *, timing_cache: bytes | None = None
 ) -> BuiltPlan:
     """Build an engine with one profile tuned for a single clip and one for `options.batch`.
 

@@ -9,14 +9,14 @@ from pydantic import BaseModel, ValidationError
 from cabinbench.core.hashes import hash_bytes, hash_json
 from cabinbench.core.model.description import Precision
 from cabinbench.core.writing import safe_name, whole_file, write_text
-from cabinbench.device_profiles.profiles import BuildOptions
+from cabinbench.device_profiles.profiles import BuildSettings
 
 
 class EngineKey(BaseModel):
     """All that an engine depends on."""
 
     graph: str
-    options: BuildOptions
+    options: BuildSettings
     tensorrt: str
     gpu: str
 

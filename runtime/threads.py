@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 
-class Worker(threading.Thread):
+class SupervisedThread(threading.Thread):
     """A thread that starts at once, and keeps what its job raised for its supervisor."""
 
     def __init__(self, job: Callable[..., object], *arguments: Any) -> None:

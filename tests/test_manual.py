@@ -33,6 +33,13 @@ def commands_in(page):
     return [shlex.split(line, comments=True)[1:] for line in shown]
 
 
+def expected_statuses(words):
+    """0, unless the outcome rests on this machine's timing or on the few clips of these tests."""
+    if words[0] in ("bench", "compare"):
+        return {0, 1, 3}
+    return {3} if "gate.yaml" in words else {0}
+
+
 def without_hardware(words):
     """A file stands for each camera and server, and this process for a cluster."""
     for index, word in enumerate(words):
@@ -75,6 +82,9 @@ def test_every_command_runs(page, project, tmp_path, cli, monkeypatch, request):
     monkeypatch.chdir(shutil.copytree(project, tmp_path / "project"))
     monkeypatch.setattr(scenarios, "PROCESSES", 1)
     commands = commands_in(page)
+    for block in blocks(page, "python"):  # one that starts with a file's name is that file
+        if named := re.match(r"# (\w+\.py)\n", block):
+            pathlib.Path(named[1]).write_text(block)
     if "int8" in str(commands):  # it needs a layer to quantise
         write_model(pathlib.Path(), "conv")
     made = {words[words.index("--out") + 1] for words in commands if "--out" in words}
@@ -93,15 +103,30 @@ def test_every_command_runs(page, project, tmp_path, cli, monkeypatch, request):
                     "sent.mp4" if option == "--to" else words[words.index(option) + 1]
                 ).unlink(missing_ok=True)
         done = cli(*without_hardware(words), *BRIEF.get(words[0], "").split())
-        assert done.status in (0, 1, 3), f"{words}: {done.err}"
+        assert done.status in expected_statuses(words), f"{words}: {done.out}{done.err}"
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_the_python_examples_run(page, project, tmp_path, monkeypatch, capsys):
+def test_the_python_examples_run(page, project, tmp_path, monkeypatch):
+    """A page's blocks share their names, as a notebook's cells do."""
     monkeypatch.chdir(shutil.copytree(project, tmp_path / "project"))
+    monkeypatch.setattr(scenarios, "PROCESSES", 1)
+    names = {"__name__": "manual"}
     for block in blocks(page, "python"):
-        exec(block, {})
-    assert "clean 1.0" in capsys.readouterr().out
+        exec(block, names)
+    if "results" in names:
+        assert names["results"].conditions[0].accuracy == 1
+    if "Lamp" in names:
+        lamp = workflows.evaluate("model.yaml", "clips.csv", attacks=[names["Lamp"]]).attacks[0]
+        assert (lamp.fooling_rate, names["summary"].windows > 0) == (1, True)
+
+
+def test_the_python_page_covers_every_public_name():
+    page = (ROOT / "docs/python.md").read_text()
+    assert [
+        name for name in workflows.__all__ if not re.search(rf"`(workflows.)?{name}\b", page)
+    ] == []
 
 
 def test_every_link_leads_somewhere():

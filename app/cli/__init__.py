@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from cabinbench import __version__
-from cabinbench.cli.messages import BAD_INPUT, INTERRUPTED, Notices, complain
+from cabinbench.cli.messages import BAD_INPUT, INTERRUPTED, NoticeHandler, complain
 from cabinbench.cli.options import app
 from cabinbench.core.errors import CabinbenchError, cause_of
 
@@ -47,7 +47,7 @@ def root(
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
-    logging.getLogger("cabinbench").handlers = [Notices()]
+    logging.getLogger("cabinbench").handlers = [NoticeHandler()]
     logging.getLogger("cabinbench").setLevel(logging.INFO)
     try:
         status = app(list(arguments) or ["--help"], prog_name="cabinbench", standalone_mode=False)

@@ -19,7 +19,7 @@ def _spelt_out(character: str) -> str:
     return safe_text(character) if is_stray_byte else ascii(character)[1:-1]
 
 
-class Notices(logging.Handler):
+class NoticeHandler(logging.Handler):
     """Shows what the library logs, such as why an engine is being rebuilt."""
 
     def emit(self, record: logging.LogRecord) -> None:

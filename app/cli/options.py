@@ -61,7 +61,7 @@ IGNORE = option(
 ENGINE = {
     "backend": option(
         str,
-        "onnxruntime, onnxruntime-cuda, tensorrt, torch or torch-cuda.  "
+        "onnxruntime, onnxruntime-cuda, tensorrt, torch, torch-cuda or an installed package's.  "
         "[default: tensorrt on a Jetson, else onnxruntime]",
     ),
     "precision": option(str, "fp32, fp16 or int8."),

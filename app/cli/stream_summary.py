@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from cabinbench.bench.report.findings import fraction
 from cabinbench.bench.runs.folder import REPORT
+from cabinbench.bench.runs.results import fraction
 from cabinbench.bench.streams import findings
 from cabinbench.bench.streams.attack_file import AttackFile
 from cabinbench.bench.streams.results import StreamResults
 from cabinbench.cli.messages import printable
-from cabinbench.cli.summary import number, print_table
-from cabinbench.core.text import counted, percent, span
+from cabinbench.cli.summary import print_table
+from cabinbench.core.text import counted, number, percent, span
 from cabinbench.runtime.live.statistics import RunSummary
 from cabinbench.runtime.replay.player import ON_TIME_MS, ReplaySummary
 

@@ -59,10 +59,6 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
         print("  ".join([row[0] + gaps[0], *others]).rstrip())
 
 
-def number(value: float | None, form: str) -> str:
-    return "" if value is None else format(value, form)
-
-
 def _print_footer(notes: list[str], page: Path) -> None:
     for note in notes:
         print(printable(f"Note: {note}"))

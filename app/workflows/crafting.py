@@ -4,23 +4,23 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
-from cabinbench.bench.report.findings import FEW_GROUPS
 from cabinbench.bench.streams.attack_file import AttackFile
 from cabinbench.bench.streams.crafting import Crafter, CraftOptions
 from cabinbench.core.extras import require
 from cabinbench.core.writing import check_new, check_writable, write_text
+from cabinbench.engines.in_memory import ModelLike
 from cabinbench.engines.loader import EngineLoader
 from cabinbench.workflows.options import workflow
 
 
 @workflow
 def craft(
-    model: str | Path,
+    model: ModelLike,
     data: str | Path,
     *,
     attack: str,
     out: str | Path,
-    source: str | Path | None = None,
+    source: ModelLike | None = None,
     **options: Unpack[CraftOptions],
 ) -> AttackFile:
     """Craft one attack for any stream, try it on other clips, and write it to the file `out`."""
@@ -34,6 +34,6 @@ def craft(
         loader.model.require_network(f"the white-box attack {attack}")
     with loader.open() as engine:
         gradients = loader.model.crafting_network() if is_white_box else None
-        crafted = crafter.craft(engine, gradients, FEW_GROUPS)
+        crafted = crafter.craft(engine, gradients)
     write_text(Path(out), crafted.model_dump_json(indent=2) + "\n")
     return crafted

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cabinbench.bench.report.comparison import Comparison, compare_engines
-from cabinbench.bench.report.evaluated import entrants_of
+from cabinbench.bench.report.evaluated import engines_of
 from cabinbench.bench.report.page import render_comparison, render_report
 from cabinbench.bench.report.publishing import read_streams, write_pages
 from cabinbench.bench.runs.folder import (
@@ -45,7 +45,7 @@ def report(
     _check_replaceable(page, folders)
     opened = [(str(folder), open_run(folder)) for folder in folders]
     opened = [(name, run if frames else replace(run, examples={})) for name, run in opened]
-    engines = entrants_of(opened)
+    engines = engines_of(opened)
     comparison = compare_engines(engines)
     if folders[1:]:
         write_text(page, render_comparison(engines, comparison))

@@ -1,20 +1,19 @@
 """`cabinbench run`."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from typing_extensions import Unpack
 
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
-from cabinbench.core.model.description import ModelCard
 from cabinbench.core.options import EngineAndVideoOptions
-from cabinbench.core.protocols import Backend
 from cabinbench.core.writing import write_text
+from cabinbench.engines.in_memory import ModelLike
 from cabinbench.engines.loader import EngineLoader
-from cabinbench.runtime.live.loop import Loop
+from cabinbench.runtime.live.loop import LiveLoop
 from cabinbench.runtime.live.queues import Event
 from cabinbench.runtime.live.settings import LoopOptions, LoopSettings
 from cabinbench.runtime.live.statistics import RunSummary, check_summary_path
@@ -31,7 +30,7 @@ class RunOptions(EngineAndVideoOptions, LoopOptions, total=False):
 
 @workflow
 def run(
-    model: str | Path,
+    model: ModelLike,
     sources: Sequence[str | Path],
     *,
     on_event: Callable[[Event], None],
@@ -58,15 +57,14 @@ def run(
     if summary is not None:
         check_summary_path(Path(summary))
 
-    @contextmanager
-    def open_engine() -> Iterator[tuple[Backend, ModelCard]]:
-        # An engine's thread that shares a core with a decoder holds up all its others.
-        with loader.open(defence=options.get("defence"), spare_cores=len(found)) as engine:
-            yield engine.backend, engine.card
+    # An engine's thread that shares a core with a decoder holds up all its others.
+    open_engine = partial(loader.open, defence=options.get("defence"), spare_cores=len(found))
 
     def write(totals: RunSummary) -> None:
         if summary is not None:
             write_text(Path(summary), totals.model_dump_json(indent=2) + "\n")
 
     with opencv_on_one_thread():
-        return Loop(open_engine, found, settings, on_event).run(stop or threading.Event(), write)
+        return LiveLoop(open_engine, found, settings, on_event).run(
+            stop or threading.Event(), write
+        )

@@ -8,6 +8,7 @@ from cabinbench.bench.report.publishing import add_stream, check_takes_streams
 from cabinbench.bench.streams.results import StreamResults
 from cabinbench.bench.streams.round_trip import RoundTrip, RoundTripOptions
 from cabinbench.bench.streams.scoring import ScoreOptions, score_files
+from cabinbench.engines.in_memory import ModelLike
 from cabinbench.engines.loader import EngineLoader
 from cabinbench.workflows.options import workflow
 
@@ -31,7 +32,7 @@ def score(
 
 @workflow
 def round_trip(
-    model: str | Path, source: str | Path, *, out: str | Path, **options: Unpack[RoundTripOptions]
+    model: ModelLike, source: str | Path, *, out: str | Path, **options: Unpack[RoundTripOptions]
 ) -> StreamResults:
     """Score our own loop on the source: clean and under each attack, lossless and after H.264.
 

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
-from cabinbench.attacks.white_box.descent import Fgsm, Pgd
-from cabinbench.bench.streams.playlists import parse_size
+from cabinbench.attacks.specs import parse_attack
+from cabinbench.attacks.white_box.descent import Apgd, Fgsm, Pgd
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.core.settings import validate
-from cabinbench.core.specs import parse_spec
+from cabinbench.core.specs import parse_size
 from cabinbench.models.training.settings import Hyperparameters, TrainOptions
 from cabinbench.workflows.options import workflow
 
@@ -43,8 +43,9 @@ def _adversary(spec: str | None) -> "Adversary | None":
 
     if spec is None:
         return None
-    kinds: dict[str, type[Fgsm | Pgd]] = {"fgsm": Fgsm, "pgd": Pgd}
-    attack = parse_spec(spec, kinds)
+    attack = parse_attack(spec)
+    if not isinstance(attack, Fgsm | Pgd) or isinstance(attack, Apgd):
+        raise InputError(f"--adversarial {spec}: use one of: fgsm, pgd")
     if others := attack.model_fields_set - {"eps", "steps"}:
         raise InputError(f"--adversarial takes one eps, and steps for pgd; not '{min(others)}'")
     steps, clean_share = (attack.steps, 0) if isinstance(attack, Pgd) else (1, 0.5)

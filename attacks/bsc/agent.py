@@ -54,8 +54,10 @@ def reinforce(search: LayoutSearch, *, overlap_weight: float) -> None:
         while not search.done:
             with _drawing_from(seeded):
                 actions, log_probability = agent(BATCH)
-            layouts = [layout_from(low + row) for row in actions.numpy()[: search.oracle.remaining]]
-            rewards, successes = play(search, layouts, overlap_weight)
+            layouts = [
+                layout_from(low + row) for row in actions.numpy()[: search.queries.remaining]
+            ]
+            rewards, successes = query_layouts(search, layouts, overlap_weight)
             if successes:
                 search.best = _least_salient(search, successes)
             elif not search.done:
@@ -77,14 +79,14 @@ def _drawing_from(generator: torch.Generator) -> Iterator[None]:
         generator.set_state(torch.get_rng_state())
 
 
-def play(
+def query_layouts(
     search: LayoutSearch, layouts: list[Layout], overlap_weight: float
 ) -> tuple[Tensor, list[Layout]]:
     """Query each layout. Give their rewards (equations 11 to 13), and those that succeeded."""
     rewards, successes = [], []
     for layout in layouts:
         logits, overlap = search.logits_of(layout), search.comments.intersection_over_union(layout)
-        rewards.append(search.goal.log_chance(logits) - overlap_weight * overlap)
+        rewards.append(search.criterion.log_chance(logits) - overlap_weight * overlap)
         if not overlap and search.is_success(logits):
             successes.append(layout)
     return torch.tensor(rewards, dtype=torch.float64), successes

@@ -12,7 +12,7 @@ from cabinbench.attacks.bsc.comments import Comments, square_like
 from cabinbench.attacks.bsc.layout_search import LayoutSearch
 from cabinbench.attacks.bsc.local_search import blind_search, local_search
 from cabinbench.attacks.bsc.settings import CommentSettings
-from cabinbench.attacks.bsc.shrinking import shrunk
+from cabinbench.attacks.bsc.shrinking import shrink_layout
 from cabinbench.attacks.bsc.threat import CommentsOnly
 from cabinbench.core.errors import AttackError, InputError
 from cabinbench.core.extras import require
@@ -80,7 +80,7 @@ class Bsc(CommentSettings):
         self._search(search)
         layout = search.best or ()
         if search.succeeded and self.shrink:
-            layout = shrunk(search, layout, self.shrink)
+            layout = shrink_layout(search, layout, self.shrink)
         drawn = comments.draw(sample.clip, layout)
         return Proposal(drawn, search.first_success, text=text, layout=layout)
 

@@ -61,7 +61,7 @@ def basin_hopping(search: LayoutSearch) -> None:
         "bounds": [(0, 1)] * len(low),
         "options": {"xtol": 0.03, "maxfev": _CALLS_PER_VARIABLE * len(low)},
     }
-    hops = search.oracle.remaining
+    hops = search.queries.remaining
     with suppress(_SearchOver):
         basinhopping(
             margin, random_point(), hops, minimizer_kwargs=powell, take_step=hop, seed=search.rng

@@ -16,20 +16,20 @@ class Canvas:
 
     def __init__(self, comments: Comments, clip: Clip) -> None:
         self.comments, self.clip = comments, clip
-        self._on_clean = lru_cache(maxsize=_BANDS_KEPT)(partial(comments.band, clip))
+        self._on_clean = lru_cache(maxsize=_BANDS_KEPT)(partial(comments.draw_band, clip))
 
     def draw(self, layout: Layout) -> Clip:
         drawn, height = self.clip.copy(), self.comments.height
         for number, placement in enumerate(layout):
             y = placement.y
             if any(abs(y - earlier.y) < height for earlier in layout[:number]):
-                drawn[:, y : y + height] = self.comments.band(drawn, placement)
+                drawn[:, y : y + height] = self.comments.draw_band(drawn, placement)
             else:
                 drawn[:, y : y + height] = self._on_clean(placement)
         return drawn
 
 
-class Sketch(NamedTuple):
+class CommentedClip(NamedTuple):
     """Comments that are yet to be drawn, so that a GPU can draw them where its engine reads."""
 
     canvas: Canvas

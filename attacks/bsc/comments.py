@@ -101,7 +101,7 @@ class Comments:
                 total += shared / (self._intersection(a, a) + self._intersection(b, b) - shared)
         return total
 
-    def ink(self, layouts: ArrayLike) -> Any:
+    def count_glyph_pixels(self, layouts: ArrayLike) -> Any:
         """The number of a clip's pixels that the glyphs touch, for one layout or an array."""
         starts = np.array(self.shifts) - np.asarray(layouts)[..., :1]
         left, right = (np.clip(starts + edge, 0, self.width) for edge in (0, self.shape.width))
@@ -111,10 +111,10 @@ class Comments:
         """A copy of the clip with the comments drawn on it."""
         drawn = clip.copy()
         for placement in placements:
-            drawn[:, placement.y : placement.y + self.height] = self.band(drawn, placement)
+            drawn[:, placement.y : placement.y + self.height] = self.draw_band(drawn, placement)
         return drawn
 
-    def band(self, clip: Clip, placement: Placement) -> Clip:
+    def draw_band(self, clip: Clip, placement: Placement) -> Clip:
         """The rows of the clip that one comment covers, with it drawn on them.
 
         Each pixel becomes (colour * alpha + pixel * (255 - alpha)) / 255 (equation 2). The

@@ -5,15 +5,15 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cabinbench.attacks.base import Sample
-from cabinbench.attacks.bsc.canvas import Canvas, Sketch
+from cabinbench.attacks.bsc.canvas import Canvas, CommentedClip
 from cabinbench.attacks.bsc.comments import Comments, Layout, Placement, spread_rows
-from cabinbench.attacks.querying import Querying
+from cabinbench.attacks.querying import QuerySearch
 from cabinbench.core.protocols import Logits
 
 _TRIES = 100
 
 
-class LayoutSearch(Querying[Layout]):
+class LayoutSearch(QuerySearch[Layout]):
     def __init__(self, sample: Sample, comments: Comments, count: int, *, margin: float) -> None:
         super().__init__(sample, margin)
         self.clip, self.rng, self.comments, self.count = sample.clip, sample.rng, comments, count
@@ -23,15 +23,15 @@ class LayoutSearch(Querying[Layout]):
 
     def logits_of(self, layout: Layout) -> Logits:
         """One query. A layout that overlaps gets its answer, but is never a success."""
-        sketch = Sketch(self._canvas, layout)
+        sketch = CommentedClip(self._canvas, layout)
         if self.comments.overlap(layout):
-            return self.oracle.query(sketch)
+            return self.queries.query(sketch)
         logits, self.margins[layout] = self.ask(layout, sketch)
         return logits
 
     def margin_of(self, layout: Layout) -> float:
         logits = self.logits_of(layout)
-        return self.margins.get(layout) or self.goal.margin(logits)
+        return self.margins.get(layout) or self.criterion.margin(logits)
 
     def random_layout(self) -> Layout:
         """Uniform among those with no overlap. If they are too rare to hit, each gets a band."""

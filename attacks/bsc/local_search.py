@@ -43,7 +43,7 @@ def blind_search(search: LayoutSearch) -> None:
     Three in four are covering layouts, which succeed more often than uniform ones.
     """
     while not search.done:
-        layout = covering_layout(search) if search.oracle.spent % 4 < 3 else search.random_layout()
+        layout = covering_layout(search) if search.queries.spent % 4 < 3 else search.random_layout()
         search.margin_of(layout)
 
 

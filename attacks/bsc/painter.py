@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cabinbench.attacks.bsc.canvas import Sketch
+from cabinbench.attacks.bsc.canvas import CommentedClip
 from cabinbench.attacks.bsc.comments import Comments, Placement
 
 _TRANSPARENT = Placement(0, 0, 0)
@@ -23,17 +23,19 @@ class Painter:
         # By the array's id. The array is kept too, so that its id isn't given to another.
         self._resident: dict[int, tuple[NDArray[Any], Tensor]] = {}
 
-    def paint(self, sketches: Sequence[Sketch], size: int) -> Tensor:
+    def paint(self, commented: Sequence[CommentedClip], size: int) -> Tensor:
         """Draw the clips as one uint8 batch, padded to `size` with blank ones.
 
         The GPU has finished drawing when this returns.
         """
-        clips = [self._on_device(sketch.canvas.clip) for sketch in sketches]
+        clips = [self._on_device(sketch.canvas.clip) for sketch in commented]
         batch = torch.stack(clips + [torch.zeros_like(clips[0])] * (size - len(clips)))
-        for comments in dict.fromkeys(sketch.canvas.comments for sketch in sketches):
-            indices = [n for n, sketch in enumerate(sketches) if sketch.canvas.comments is comments]
+        for comments in dict.fromkeys(sketch.canvas.comments for sketch in commented):
+            indices = [
+                n for n, sketch in enumerate(commented) if sketch.canvas.comments is comments
+            ]
             # A row for each comment, with its placement on each clip.
-            rows = zip_longest(*(sketches[n].layout for n in indices), fillvalue=_TRANSPARENT)
+            rows = zip_longest(*(commented[n].layout for n in indices), fillvalue=_TRANSPARENT)
             which = torch.tensor(indices, device=self._device)
             for placements in torch.tensor(list(rows), device=self._device):
                 self._draw(batch, which, comments, placements)

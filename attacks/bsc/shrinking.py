@@ -14,13 +14,13 @@ _FOR_FADING = 0.08  # the share of the queries that is kept for lowering alpha
 _CANDIDATES, _QUERIES_PER_FIT = 200, 2
 
 
-def shrunk(search: LayoutSearch, layout: Layout, queries: int) -> Layout:
+def shrink_layout(search: LayoutSearch, layout: Layout, queries: int) -> Layout:
     """Spend up to `queries` more: most on covering fewer pixels, and the last few on fading."""
-    oracle, ink = search.oracle, search.comments.ink
-    stop_at = oracle.spent + min(queries, oracle.remaining)
+    budget, ink = search.queries, search.comments.count_glyph_pixels
+    stop_at = budget.spent + min(queries, budget.remaining)
     fade_from = stop_at - int(_FOR_FADING * queries)
-    while oracle.spent < fade_from and (smaller := _smaller_layouts(search, layout)):
-        for candidate in smaller[: fade_from - oracle.spent]:
+    while budget.spent < fade_from and (smaller := _smaller_layouts(search, layout)):
+        for candidate in smaller[: fade_from - budget.spent]:
             if _succeeds(search, candidate):
                 layout = min(layout, candidate, key=lambda own: (ink(own), search.margins[own]))
     layout = tuple(placement for placement in layout if ink([placement]))
@@ -33,7 +33,7 @@ def _smaller_layouts(search: LayoutSearch, layout: Layout) -> list[Layout]:
     near = neighbours(search, layout, _CANDIDATES)
     copies = np.tile(layout, (_CANDIDATES, 1, 1))
     candidates = np.concatenate([near, trim_layouts(search, near), trim_layouts(search, copies)])
-    saved = comments.ink(layout) - comments.ink(candidates)
+    saved = comments.count_glyph_pixels(layout) - comments.count_glyph_pixels(candidates)
     possible = (saved >= 0) & without_overlap(comments, candidates)
     if not possible.any():
         return []
@@ -41,7 +41,7 @@ def _smaller_layouts(search: LayoutSearch, layout: Layout) -> list[Layout]:
     surrogate = Surrogate(comments, search.count)
     surrogate.add_answers(list(search.margins), list(search.margins.values()))
     mean, deviation = surrogate.predict(candidates)
-    worth = log_ndtr((-search.wanted - mean) / deviation) + np.log1p(saved)
+    worth = log_ndtr((-search.wanted_margin - mean) / deviation) + np.log1p(saved)
     ranked = (layout_from(candidates[index]) for index in np.argsort(-worth))
     untried = (candidate for candidate in ranked if candidate not in search.margins)
     return list(dict.fromkeys(islice(untried, _QUERIES_PER_FIT)))
@@ -50,7 +50,7 @@ def _smaller_layouts(search: LayoutSearch, layout: Layout) -> list[Layout]:
 def _fade(search: LayoutSearch, layout: Layout, stop_at: int) -> Layout:
     """Bisect for the lowest alpha that still succeeds, taking the comments in turn."""
     too_faint = [MIN_ALPHA - 1] * len(layout)
-    for turn in range(stop_at - search.oracle.spent if layout else 0):
+    for turn in range(stop_at - search.queries.spent if layout else 0):
         index = turn % len(layout)
         alpha = (too_faint[index] + layout[index].alpha + 1) // 2
         fainter = (*layout[:index], layout[index]._replace(alpha=alpha), *layout[index + 1 :])

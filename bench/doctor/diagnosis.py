@@ -11,10 +11,11 @@ from cabinbench.bench.doctor.step_process import Step
 from cabinbench.core.errors import CabinbenchError, cause_of
 from cabinbench.core.model.description import PRECISIONS, Precision
 from cabinbench.core.progress import Progress
+from cabinbench.core.registry import all_names
 from cabinbench.device_profiles.host import Host, describe_host
 from cabinbench.device_profiles.install_checks import Problem, find_problems, installed_versions
-from cabinbench.device_profiles.profiles import BuildOptions, Profile
-from cabinbench.engines.loader import backend_names, choose_profile, find_opener
+from cabinbench.device_profiles.profiles import BuildSettings, Profile
+from cabinbench.engines.loader import choose_profile, find_opener
 from cabinbench.runtime.agreement import check_agreement, expect
 from cabinbench.runtime.backends.tensorrt.gpu import Gpu, find_gpu, on_gpu
 
@@ -51,7 +52,7 @@ class Diagnosis(BaseModel):
 
 
 def check_install(profile: str | Path | None, progress: Progress) -> Diagnosis:
-    names = progress(backend_names(), "Trying")
+    names = progress(all_names("back end"), "Trying")
     backends = {name: _failure_of(partial(_try_backend, name)) for name in names}
     gpu = None if backends["tensorrt"] else find_gpu()
     found = Diagnosis(
@@ -102,7 +103,7 @@ def _try_tensorrt(precision: Precision) -> None:
 
     test = self_test(precision)
     with on_gpu():
-        built = build_engine(test.graph, precision, BuildOptions(batch=3, workspace_mb=256))
+        built = build_engine(test.graph, precision, BuildSettings(batch=3, workspace_mb=256))
     with TensorRtBackend(built.plan, CARD, precision=precision) as engine:
         expectation = expect(test.logits, precision)
         check_agreement(engine, test.clips, expectation, against="known answers", batch=11)

@@ -94,7 +94,7 @@ class Gallery:
         gain = max(1, 127 // max(1, int(np.abs(difference).max())))
         around_grey = np.clip(128 + difference * gain, 0, 255).astype(np.uint8)
         first, second, third = (
-            [pictures.exact(frame) for frame in part]
+            [pictures.lossless_frame(frame) for frame in part]
             for part in (before[frames], after[frames], around_grey)
         )
         more = self._more(kept, frames[0])

@@ -19,7 +19,7 @@ def data_url(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def exact(frame: Image) -> str:
+def lossless_frame(frame: Image) -> str:
     """The frame as a PNG, since lossy coding would hide or invent changes of a few grey levels."""
     return _encode([frame], "png")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cabinbench.bench.report.series import Chart, Line
 from cabinbench.bench.report.tables import Cell, ReportTable
-from cabinbench.bench.timing.results import BenchResult, CameraFigures, Spread
+from cabinbench.bench.timing.results import BenchResult, CameraFigures, LatencyPercentiles
 
 _MOST_POINTS = 600
 
@@ -50,7 +50,7 @@ def tables_of(result: BenchResult) -> list[ReportTable]:
     return [latencies, rest]
 
 
-def _add_latency(table: ReportTable, name: str, spread: Spread | None) -> None:
+def _add_latency(table: ReportTable, name: str, spread: LatencyPercentiles | None) -> None:
     if spread:
         percentiles = [
             Cell(f"{p.value:.2f}", f"{p.low:.2f}-{p.high:.2f}") if p else Cell("-")

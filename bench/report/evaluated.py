@@ -25,7 +25,7 @@ class EvaluatedEngine(NamedTuple):
         return self.undefended[0]
 
 
-def entrants_of(runs: Sequence[tuple[str, FinishedRun]]) -> list[EvaluatedEngine]:
+def engines_of(runs: Sequence[tuple[str, FinishedRun]]) -> list[EvaluatedEngine]:
     """Every engine of these runs, each of which comes with the name of its folder.
 
     An engine is called by its model's name. The folder and the engine's own name are added only

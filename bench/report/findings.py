@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from cabinbench.bench.runs.results import Condition, Rate, Results
+from cabinbench.bench.runs.results import Condition, Results
+from cabinbench.bench.stats.intervals import FEW_GROUPS
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.text import counted, percent
 
@@ -17,7 +18,6 @@ _WHY_UNSCORED = {
     "rejected": "broke the attack's own rules",
     "not_crafted": "had no attacked form in the earlier run",
 }
-FEW_GROUPS = 20
 _ENOUGH_FOOTAGE = 0.8
 
 
@@ -28,10 +28,6 @@ class Conclusion(NamedTuple):
     details: list[str]
     tone: str = ""
     """`good`, `bad`, `doubtful`, or empty."""
-
-
-def fraction(rate: Rate | None) -> str:
-    return f"{rate.count}/{rate.of}" if rate else ""
 
 
 def conclusion_of(results: Results) -> Conclusion:

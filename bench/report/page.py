@@ -7,7 +7,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from cabinbench.bench.report.bench_page import bench_charts, headline_of, tables_of
 from cabinbench.bench.report.comparison import Comparison
-from cabinbench.bench.report.evaluated import entrants_of
+from cabinbench.bench.report.evaluated import engines_of
 from cabinbench.bench.report.findings import cautions_of, conclusion_of
 from cabinbench.bench.report.paper_tables import Engines, detail_tables
 from cabinbench.bench.report.plots import draw_charts
@@ -28,7 +28,7 @@ def render_report(run: FinishedRun | None, streams: Sequence[StreamResults]) -> 
     """The page of a folder that holds a run, the results of streams, or both."""
     if run is None:
         return _render("streams_alone.html", streams=streams)
-    results, engines = run.results, entrants_of([("", run)])
+    results, engines = run.results, engines_of([("", run)])
     all_examples = {a.name: run.examples[a.name] for a in results.attacks if a.name in run.examples}
     examples, unscored = _examples_that_fit(all_examples), _unscored(run.records)
     fragile = [record for record in run.records if record.smallest_eps is not None]

@@ -11,7 +11,7 @@ from typing_extensions import Self
 from cabinbench.attacks.configurable import UserCode
 from cabinbench.core.model.bundle import Agreement
 from cabinbench.core.model.description import ModelCard
-from cabinbench.core.text import percent, safe_text, span
+from cabinbench.core.text import number, percent, safe_text, span
 from cabinbench.device_profiles.host import Host
 from cabinbench.device_profiles.sampling import DeviceLoad
 
@@ -162,6 +162,10 @@ class Rate(BaseModel):
     of: int
     rate: float
     interval: Interval
+
+
+def fraction(rate: Rate | None) -> str:
+    return f"{rate.count}/{rate.of}" if rate else ""
 
 
 class Point(BaseModel):
@@ -415,12 +419,6 @@ class Results(BaseModel):
 
 
 def _summary_row(condition: Condition, latency: Latency) -> dict[str, str]:
-    def number(value: float | None, form: str) -> str:
-        return "" if value is None else format(value, form)
-
-    def fraction(rate: Rate | None) -> str:
-        return f"{rate.count}/{rate.of}" if rate else ""
-
     is_clean, drop = condition.attacked is None, condition.accuracy_drop
     return {
         "condition": condition.name,

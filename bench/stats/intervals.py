@@ -14,6 +14,8 @@ from scipy import sparse
 
 from cabinbench.bench.runs.results import Interval
 
+FEW_GROUPS = 20
+"""With fewer sources than this, a report warns that its intervals are wide."""
 Floats = NDArray[np.float64]
 _DRAWS, _DRAWS_AT_ONCE = 10_000, 250
 

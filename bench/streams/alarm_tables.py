@@ -61,7 +61,7 @@ def _from_table(table: Table, alarm_label: str | None, fps: float | None) -> Ala
     flag, label = find_column(table, ALARM), label_column(table, _PREDICTIONS)
     latency = find_column(table, ["latencyms"])
     known, time_of = [flag, label, latency], logs.frame_timer(fps)
-    timed = logs.read_timed(table, time_of, but=known, of_verdicts=bool(flag or label))
+    timed = logs.read_timed(table, time_of, exclude=known, of_verdicts=bool(flag or label))
     if any(timed.sources) and "" in timed.sources:
         place = table.rows[timed.sources.index("")][0]
         raise InputError(f"{place}: the source is empty, where other rows name one; fill it in")

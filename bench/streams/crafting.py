@@ -10,6 +10,7 @@ import numpy as np
 from cabinbench.attacks.base import Gradients
 from cabinbench.attacks.stream import parse_stream_attack
 from cabinbench.attacks.stream.base import CraftingInput, Overlay, random_start
+from cabinbench.bench.stats.intervals import FEW_GROUPS
 from cabinbench.bench.stats.metrics import rate_of
 from cabinbench.bench.streams.attack_file import AttackFile, HeldOut, StoredOverlay
 from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set, sample, splits_in
@@ -51,8 +52,7 @@ class Crafter:
         for entry in (*self._own, *self._others):
             entry.check_timed(card.clip)
 
-    def craft(self, engine: Engine, gradients: Gradients | None, few_groups: int) -> AttackFile:
-        """A trial on fewer than `few_groups` independent sources gets a caution."""
+    def craft(self, engine: Engine, gradients: Gradients | None) -> AttackFile:
         used, clips, cautions = self._read_clips(engine)
         queries = QueryCounter(engine.backend, self.attack.query_budget)
         rng, rule = rng_for(self._seed, "craft"), engine.rule
@@ -69,7 +69,7 @@ class Crafter:
         if shared := len(self._others) - len(unseen):
             left_out = counted(shared, "clip")
             cautions.append(f"Left out {left_out} from a source that it was crafted on.")
-        if (count := len({entry.group for entry in unseen})) < few_groups:
+        if (count := len({entry.group for entry in unseen})) < FEW_GROUPS:
             sources = counted(count, "independent source")
             cautions.append(f"Tried on {sources}, so the intervals are wide.")
         return AttackFile(

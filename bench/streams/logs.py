@@ -17,7 +17,7 @@ from cabinbench.core.data.columns import (
 from cabinbench.core.data.frame_times import FrameTime, in_seconds
 from cabinbench.core.data.tables import Table
 from cabinbench.core.data.time_columns import (
-    Timing,
+    TimeColumns,
     find_timing,
     how_to_rename,
     is_surely_a_time,
@@ -96,7 +96,7 @@ def read_timed(
     table: Table,
     time_of: FrameTime,
     *,
-    but: list[str | None],
+    exclude: list[str | None],
     of_verdicts: bool = False,
     in_video: bool = False,
 ) -> TimedRows:
@@ -105,13 +105,15 @@ def read_timed(
     `of_verdicts` says that each row is a verdict, and `in_video` that they are one video's events.
     """
     days = [name for name in table.columns if _holds_days(table, name)]
-    timing = _columns_to_read(table, find_timing(table, but=[*but, *days]), of_verdicts=of_verdicts)
+    timing = _columns_to_read(
+        table, find_timing(table, exclude=[*exclude, *days]), of_verdicts=of_verdicts
+    )
     used = {column.name for column in (*timing.columns.values(), *timing.spare)}
-    source, cautions = _source_column(table, but=[*but, *used, *timing.unknown])
+    source, cautions = _source_column(table, exclude=[*exclude, *used, *timing.unknown])
     sources = _spelt_alike([row[source] if source else "" for _, row in table.rows])
     cautions += [f"{how_to_rename(table, name)}." for name in timing.unknown]
 
-    readings: list[tuple[Timing, str | None]] = [(timing, None)]
+    readings: list[tuple[TimeColumns, str | None]] = [(timing, None)]
     first = timing.columns.get("start") or timing.columns.get("time")
     day = days[0] if days and not in_video else None
     several_days = day and not _decides(sources, [row[day] for _, row in table.rows])
@@ -120,7 +122,7 @@ def read_timed(
         readings = [(timing, day)] if several_days else [(timing, day), *readings]
     for column in timing.spare:  # as in a table of what `run` printed
         if words_of(column.name) == ("clock",) and all(row[column.name] for _, row in table.rows):
-            readings.append((Timing({"time": column}), None))
+            readings.append((TimeColumns({"time": column}), None))
     spans: dict[Base, list[Span]] = {}
     for each, dated_by in readings:
         found = _spans(table, each, time_of, in_video=in_video, day=dated_by)
@@ -131,7 +133,7 @@ def read_timed(
             "column to 'source', and otherwise to 'notes'"
         )
     has_ends = bool({"end", "duration"} & timing.columns.keys())
-    known = {*but, *used, *days, *timing.unknown, source, ""}
+    known = {*exclude, *used, *days, *timing.unknown, source, ""}
     unread = [name for name in table.columns if name not in known]
     possible = {
         name: set(zip(sources, (folded(row[name]) for _, row in table.rows), strict=True))
@@ -150,7 +152,7 @@ def _holds_days(table: Table, name: str) -> bool:
     return bool(values) and all(map(is_date_alone, values))
 
 
-def _columns_to_read(table: Table, timing: Timing, *, of_verdicts: bool) -> Timing:
+def _columns_to_read(table: Table, timing: TimeColumns, *, of_verdicts: bool) -> TimeColumns:
     """Keep the time columns that will be read. Raise if an unknown one may hold a needed time."""
     columns = dict(timing.columns)
     unknown = list(timing.unknown)
@@ -168,11 +170,11 @@ def _columns_to_read(table: Table, timing: Timing, *, of_verdicts: bool) -> Timi
             raise InputError(how_to_rename(table, name))
     if table.rows and not has_start:
         raise InputError(f"{table.file} has no times in a column 'time' or 'start'; add one")
-    return Timing(columns, timing.spare, unknown)
+    return TimeColumns(columns, timing.spare, unknown)
 
 
 def _spans(
-    table: Table, timing: Timing, time_of: FrameTime, *, in_video: bool, day: str | None
+    table: Table, timing: TimeColumns, time_of: FrameTime, *, in_video: bool, day: str | None
 ) -> dict[Base, list[Span]]:
     """Each row's span, under its kind of time. A table with no rows suits every kind."""
     spans, bases = [], set()
@@ -190,12 +192,12 @@ def _spans(
     return dict.fromkeys(bases or (RELATIVE, CLOCK, UNZONED), spans)
 
 
-def _source_column(table: Table, *, but: list[str | None]) -> tuple[str | None, list[str]]:
+def _source_column(table: Table, *, exclude: list[str | None]) -> tuple[str | None, list[str]]:
     """The column that tells most sources apart, and a caution for each that may tell more."""
     values = {
         name: _spelt_alike([row[name] for _, row in table.rows])
         for name in table.columns
-        if name not in but and (source_word(name) or looks_like_a_source(name))
+        if name not in exclude and (source_word(name) or looks_like_a_source(name))
         if table.values(name)
     }
     order = {word: index for index, word in enumerate(STREAM_WORDS)}

@@ -1,7 +1,6 @@
 """The SOURCE of `replay` and `round-trip`: a video, a camera, a set of clips or a run."""
 
 import math
-import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -29,7 +28,7 @@ from cabinbench.core.video.clips import check_excerpt
 from cabinbench.core.video.frame_folders import frame_files
 from cabinbench.core.video.timeline import Excerpt
 from cabinbench.device_profiles.profiles import Camera
-from cabinbench.runtime.replay.playlist import ALWAYS, Part, Span
+from cabinbench.runtime.replay.playlist import ALWAYS, PlaylistItem, Span
 from cabinbench.runtime.sources import file_source, find_source, scheme_of
 
 _SPAN_FORM = "give the stream's seconds as START-END, such as 10-25, 1:30-2:00 or 10-"
@@ -49,7 +48,7 @@ class PlaybackOptions(DataOptions, total=False):
 class ReplayInput:
     """The videos to play, and what is known about them."""
 
-    parts: list[Part] = field(default_factory=list)
+    parts: list[PlaylistItem] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     """Empty for a live source."""
     incidents_known: bool = True
@@ -103,7 +102,7 @@ class ReplayInputReader:
         files = [] if source.live else [with_track(Path(self.address), self.options.get("track"))]
         events, fps = self.options.get("events"), self.options.get("fps")
         if not events:
-            return ReplayInput([Part(source)], files, incidents_known=False)
+            return ReplayInput([PlaylistItem(source)], files, incidents_known=False)
         edges = cache(lambda: edges_of(files[0], fps))
         time_of = (lambda frame: frame_time(edges(), frame)) if files else frame_timer(fps)
         known = read_truth(Path(events), self.alarm, time_of, in_video=True)
@@ -118,7 +117,7 @@ class ReplayInputReader:
             cautions += self._check_in_video(truth, float(edges()[-1] - edges()[0]), source.name)
         joins = [start for start, _ in truth.parts[1:]]
         return ReplayInput(
-            [Part(source, truth.incidents, truth.attacked, joins)],
+            [PlaylistItem(source, truth.incidents, truth.attacked, joins)],
             files,
             known.incidents_known,
             known.attack,
@@ -192,7 +191,7 @@ class ReplayInputReader:
                 joined.unreadable.append(safe_text(str(error)))
                 continue
             incidents, attacked = ALWAYS if is_incident else (), ALWAYS if attack else ()
-            joined.parts.append(Part(source, incidents, attacked, group=group))
+            joined.parts.append(PlaylistItem(source, incidents, attacked, group=group))
             joined.files.append(file)
         if not joined.parts:
             raise InputError(f"no clip of {self.address} can be read: {joined.unreadable[0]}")
@@ -234,10 +233,3 @@ def _seconds(written: str, span: str) -> float:
 def check_crf(crf: int | None) -> None:
     if crf is not None and not 1 <= crf <= 51:
         raise InputError(f"--crf must be from 1 to 51, not {crf}")
-
-
-def parse_size(text: str | None) -> tuple[int, int] | None:
-    match = re.fullmatch(r"(\d{1,4})x(\d{1,4})", (text or "").strip().lower())
-    if text is not None and not (match and all(2 <= int(side) <= 8192 for side in match.groups())):
-        raise InputError(f"--size {text}: give WIDTHxHEIGHT up to 8192, such as 1280x720")
-    return match and (int(match[1]), int(match[2]))

@@ -11,11 +11,11 @@ from cabinbench.bench.streams.playlists import (
     PlaybackOptions,
     ReplayInputReader,
     check_crf,
-    parse_size,
     parse_spans,
 )
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
+from cabinbench.core.specs import parse_size
 from cabinbench.core.text import safe_text
 from cabinbench.core.tracks import split_track, with_track
 from cabinbench.core.video.reader import check_fps
@@ -25,7 +25,7 @@ from cabinbench.runtime.live.settings import check_seconds
 from cabinbench.runtime.replay.h264 import CRF
 from cabinbench.runtime.replay.log import replay_log
 from cabinbench.runtime.replay.passthrough import can_pass_through, packet_feed
-from cabinbench.runtime.replay.pictures import Treatment
+from cabinbench.runtime.replay.pictures import FrameTransform
 from cabinbench.runtime.replay.player import Player, ReplaySummary
 from cabinbench.runtime.replay.playlist import Playlist
 from cabinbench.runtime.replay.sinks import encoding_feed, find_sink
@@ -59,7 +59,7 @@ def replay_into(
     if playlist.loop and (playlist.live or not (sink.live or seconds)):
         raise InputError("--loop needs a recording, and --seconds if it goes into a file")
 
-    transform = Treatment(
+    transform = FrameTransform(
         attack.overlay.apply if attack else None,
         during,
         size,

@@ -8,12 +8,7 @@ from pathlib import Path
 from cabinbench.bench.streams.alarm_logs import from_our_events
 from cabinbench.bench.streams.attack_file import load_attack
 from cabinbench.bench.streams.logs import Rows
-from cabinbench.bench.streams.playlists import (
-    PlaybackOptions,
-    ReplayInputReader,
-    check_crf,
-    parse_size,
-)
+from cabinbench.bench.streams.playlists import PlaybackOptions, ReplayInputReader, check_crf
 from cabinbench.bench.streams.results import Score, StreamResults
 from cabinbench.bench.streams.scoring import score_log
 from cabinbench.bench.streams.truth import from_replay
@@ -23,6 +18,7 @@ from cabinbench.core.hashes import hash_path
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.options import EngineOptions
 from cabinbench.core.progress import no_progress
+from cabinbench.core.specs import parse_size
 from cabinbench.core.text import counted, safe_text
 from cabinbench.core.video.playback import Frame
 from cabinbench.device_profiles.profiles import Camera
@@ -33,7 +29,7 @@ from cabinbench.runtime.live.monitor import SourceMonitor
 from cabinbench.runtime.live.settings import LoopOptions, LoopSettings
 from cabinbench.runtime.replay.h264 import CRF, through_h264
 from cabinbench.runtime.replay.log import frame_line
-from cabinbench.runtime.replay.pictures import Treatment
+from cabinbench.runtime.replay.pictures import FrameTransform
 from cabinbench.runtime.replay.playlist import Playlist
 
 
@@ -54,7 +50,7 @@ class RoundTrip:
         self._crf, self._progress = options.get("crf") or CRF, options.get("progress", no_progress)
         split = f", split {options['split']}" if options.get("split") else ""
         self._title = f"{Path(source).name}{split}, H.264 at CRF {self._crf}"
-        clean = Treatment(size=parse_size(options.get("size")), fit=card.clip.fit)
+        clean = FrameTransform(size=parse_size(options.get("size")), fit=card.clip.fit)
         self._input = ReplayInputReader(source, options, card.alarm, card.labels).read(Camera())
         if not (self._input.files and self._input.incidents_known):
             raise InputError(
@@ -102,7 +98,7 @@ class RoundTrip:
 
 def play_through_loop(
     playlist: Playlist,
-    transform: Treatment,
+    transform: FrameTransform,
     crf: int | None,
     engine: Engine,
     settings: LoopSettings,

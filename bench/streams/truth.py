@@ -80,7 +80,7 @@ def read_truth(
     for place, row in table.rows:
         if flag or (label and labels and not row[label]):
             raise InputError(f"{place}: list only real events, each with a label or none with one")
-    timed = logs.read_timed(table, time_of, but=[label], in_video=in_video)
+    timed = logs.read_timed(table, time_of, exclude=[label], in_video=in_video)
     cautions = timed.cautions + (
         [] if labels else _check_all_real(table, timed.unread, alarm_label)
     )

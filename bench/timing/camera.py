@@ -15,19 +15,20 @@ import numpy as np
 from cabinbench.bench.timing.child import MeteredEngine
 from cabinbench.bench.timing.results import CameraSamples, SensorReading, TimedWindow
 from cabinbench.core.errors import EngineError
-from cabinbench.core.model.description import ClipShape, ModelCard
-from cabinbench.core.protocols import Backend, Clips, Image
+from cabinbench.core.model.description import ClipShape
+from cabinbench.core.protocols import Clips, Image
 from cabinbench.core.video.encoding import write_h264
 from cabinbench.core.video.playback import Frame, play
 from cabinbench.device_profiles import sampling, surroundings
 from cabinbench.device_profiles.memory import MemoryMeter
 from cabinbench.device_profiles.profiles import Camera
-from cabinbench.runtime.live.health import Viewer
-from cabinbench.runtime.live.loop import Loop
+from cabinbench.engines.engine import Engine
+from cabinbench.runtime.live.health import FrameChecker
+from cabinbench.runtime.live.loop import LiveLoop
 from cabinbench.runtime.live.queues import Event
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.sources.base import Source
-from cabinbench.runtime.threads import Worker, opencv_on_one_thread
+from cabinbench.runtime.threads import SupervisedThread, opencv_on_one_thread
 
 _CLIPS_RECORDED = 2
 _SENSOR_NOISE = 4
@@ -56,11 +57,11 @@ def watch_camera(metered: MeteredEngine, recording: Path, settings: LoopSettings
     source = Source(recording.name, partial(_play_for_ever, recording), live=False)
 
     @contextmanager
-    def open_engine() -> Iterator[tuple[Backend, ModelCard]]:
+    def open_engine() -> Iterator[Engine]:
         with metered.open(spare_cores=1):
-            yield metered.engine.backend, metered.engine.card
+            yield metered.engine
 
-    loop = Loop(open_engine, [source], settings, events.append)
+    loop = LiveLoop(open_engine, [source], settings, events.append)
     others, overcurrent = surroundings.processor_seconds(), surroundings.overcurrent_events()
     began = time.time()
     with opencv_on_one_thread():
@@ -103,7 +104,7 @@ def _reading_sensors(memory: MemoryMeter) -> Iterator[list[SensorReading]]:
             readings.append(SensorReading(time=time.time(), throttled=throttled, gpu_mhz=gpu_mhz))
 
     with sampling.sampling() as lines:
-        reader = Worker(read_each_second)
+        reader = SupervisedThread(read_each_second)
         try:
             yield readings
         finally:
@@ -136,10 +137,10 @@ def _play_for_ever(recording: Path) -> Iterator[Frame]:
 def _time_frame_stages(recording: Path, shape: ClipShape) -> dict[str, list[float]]:
     """Time decoding and scaling a frame, apart from the loop, whose threads would disturb that."""
     stages: dict[str, list[float]] = {"decode": [], "scale": []}
-    viewer, ready = Viewer(shape), time.perf_counter()
+    checker, ready = FrameChecker(shape), time.perf_counter()
     for frame in islice(_play_for_ever(recording), _FRAMES_TIMED):
         decoded = time.perf_counter()
-        viewer(frame)
+        checker(frame)
         stages["decode"].append(1000 * (decoded - ready))
         ready = time.perf_counter()
         stages["scale"].append(1000 * (ready - decoded))

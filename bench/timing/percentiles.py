@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cabinbench.bench.timing.results import Percentile, Spread
+from cabinbench.bench.timing.results import LatencyPercentiles, Percentile
 
 CONFIDENCE = 0.99
 SEGMENTS = 10
 """Slow calls come in runs, so bounds allow for how this many consecutive segments differ."""
 
 
-def spread_of(samples: Sequence[float]) -> Spread:
+def spread_of(samples: Sequence[float]) -> LatencyPercentiles:
     p50, p90, p99 = (percentile(samples, share) for share in (0.5, 0.9, 0.99))
-    return Spread(samples=len(samples), p50=p50, p90=p90, p99=p99, max=max(samples))
+    return LatencyPercentiles(samples=len(samples), p50=p50, p90=p90, p99=p99, max=max(samples))
 
 
 def percentile(samples: Sequence[float], share: float) -> Percentile | None:

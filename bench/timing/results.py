@@ -25,7 +25,7 @@ class Percentile(BaseModel):
     high: float
 
 
-class Spread(BaseModel):
+class LatencyPercentiles(BaseModel):
     """The percentiles of some times. One that has too few samples for an upper bound is None."""
 
     samples: int
@@ -50,15 +50,15 @@ def call_times(samples: list[ProcessSample]) -> list[list[float]]:
 
 
 class SingleClipFigures(BaseModel):
-    latency: Spread
-    stages: dict[str, Spread]
+    latency: LatencyPercentiles
+    stages: dict[str, LatencyPercentiles]
     blocks: list[ProcessSample]
 
 
 class BatchFigures(BaseModel):
     batch: int
     clips_per_second: float
-    latency: Spread
+    latency: LatencyPercentiles
     calls: list[float]
 
 
@@ -100,8 +100,8 @@ class CameraFigures(BaseModel):
     dropped: int
     deadline_ms: float
     deadline_misses: int
-    latency: Spread | None
-    stages: dict[str, Spread]
+    latency: LatencyPercentiles | None
+    stages: dict[str, LatencyPercentiles]
     watts: Percentile | None
     joules_per_verdict: float | None
     peak_celsius: float | None

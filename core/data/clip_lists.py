@@ -90,8 +90,8 @@ def read_table_list(file: ListFile) -> ClipList | None:
         return None
     _check_length(file.path, len(table.rows))
     known = [find_column(table, PATH), label_column(table), find_column(table, SPLIT)]
-    intervals = read_clip_times(table, but=known)
-    groups, in_doubt = read_groups(table, known[0] or "", but=known)
+    intervals = read_clip_times(table, exclude=known)
+    groups, in_doubt = read_groups(table, known[0] or "", exclude=known)
     rows = []
     for (place, cells), interval, group in zip(table.rows, intervals, groups, strict=True):
         path, label, split = (cells[column] if column else "" for column in known)

@@ -42,10 +42,10 @@ _ROUNDING = Fraction(1, 2)
 _LONGEST_VIDEO = 10_000_000  # seconds or frames; 20260301 is a date
 
 
-def read_clip_times(table: Table, *, but: list[str | None]) -> list[Interval]:
+def read_clip_times(table: Table, *, exclude: list[str | None]) -> list[Interval]:
     """Each row's start and end. A date, or a duration alone, only describes the file."""
     dates = [name for name in table.columns if "date" in words_of(name)]
-    timing = find_timing(table, but=[*but, *dates])
+    timing = find_timing(table, exclude=[*exclude, *dates])
     columns = timing.columns
     unread = [*timing.unknown, *(column.name for column in timing.spare if column.role == "time")]
     if moment := columns.pop("time", None):

@@ -16,13 +16,13 @@ def names_a_source(value: str) -> bool:
     return folded(value) not in _NOT_KNOWN
 
 
-def read_groups(table: Table, path: str, *, but: list[str | None]) -> tuple[list[str], bool]:
+def read_groups(table: Table, path: str, *, exclude: list[str | None]) -> tuple[list[str], bool]:
     """Each row's group, or "" if it isn't known, and whether an unused column may join groups.
 
     A `group` column settles it. Without one, rows that share a value in any source column are
     joined. `path` is the column of files.
     """
-    names = [name for name in table.columns if name not in but and table.values(name)]
+    names = [name for name in table.columns if name not in exclude and table.values(name)]
     if stated := [name for name in names if letters_of(name) == "group"]:
         return _joined_groups(table, stated), False
     used, in_doubt = [], False

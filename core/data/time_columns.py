@@ -81,7 +81,7 @@ class Interval(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Timing:
+class TimeColumns:
     """The columns of a table that hold times, with one chosen for each role."""
 
     columns: dict[Role, TimeColumn]
@@ -142,11 +142,11 @@ def _stems_of(name: str) -> list[str]:
     return [stem for of_word in stems for stem in of_word if stem]
 
 
-def find_timing(table: Table, *, but: Sequence[str | None] = ()) -> Timing:
+def find_timing(table: Table, *, exclude: Sequence[str | None] = ()) -> TimeColumns:
     """The time columns among all `but` these. One that holds words, as `from` may, is none."""
     has_onset = any("onset" in words_of(name) for name in table.columns)
-    timing, understood = Timing({}), []
-    for name in dict.fromkeys(name for name in table.columns if name not in but):
+    timing, understood = TimeColumns({}), []
+    for name in dict.fromkeys(name for name in table.columns if name not in exclude):
         column, values = time_column(name, has_onset=has_onset), table.values(name)
         is_plain = {"start", "end", "time", "timestamp"}.intersection(words_of(name))
         may_hold_times = is_plain or not values or any(re.search(r"\d", text) for text in values)
@@ -191,7 +191,7 @@ def how_to_rename(table: Table, name: str) -> str:
 
 
 def read_intervals(
-    table: Table, timing: Timing, *, in_video: bool, date_column: str | None = None
+    table: Table, timing: TimeColumns, *, in_video: bool, date_column: str | None = None
 ) -> list[Interval]:
     """Each row's times. A moment counts as a start, and times of day are on `date_column`'s day."""
     first = timing.columns.get("start") or timing.columns.get("time")

@@ -43,7 +43,7 @@ class TimedFrame(NamedTuple):
 
 
 @dataclass
-class Clock:
+class JumpDetector:
     """Follows timestamps, to tell where one recording ends and the next begins."""
 
     tick: Fraction
@@ -52,7 +52,7 @@ class Clock:
     step: int = 0
 
     @classmethod
-    def of(cls, container: InputContainer, stream: VideoStream) -> "Clock":
+    def of(cls, container: InputContainer, stream: VideoStream) -> "JumpDetector":
         return cls(Fraction(stream.time_base or 1), can_be_joined(container))
 
     def jumps(self, stamp: int | None, *, slack: float = 0) -> bool:
@@ -100,7 +100,7 @@ class _Decoder:
 
     def __init__(self, path: Path, container: InputContainer, stream: VideoStream) -> None:
         self._path, self._format, self._stream = path, container.format.name, stream
-        self._codec, self._clock = stream.codec_context, Clock.of(container, stream)
+        self._codec, self._clock = stream.codec_context, JumpDetector.of(container, stream)
         self._codec.copy_opaque = True
         self._stated_aspect = Fraction(stream.sample_aspect_ratio or 1)
         self._aspect_by_size: dict[tuple[int, int], Fraction] = {}
@@ -217,7 +217,7 @@ def _time_frames(
     frames: Iterator[DecodedFrame], container: InputContainer, stream: VideoStream
 ) -> Iterator[TimedFrame]:
     """Each recording starts where the one before it ends."""
-    clock, is_avi, jumps = Clock.of(container, stream), container.format.name == "avi", 0
+    clock, is_avi, jumps = JumpDetector.of(container, stream), container.format.name == "avi", 0
     second = float(1 / clock.tick)
 
     def recording_of(item: DecodedFrame) -> tuple[int, int]:

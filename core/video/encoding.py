@@ -24,7 +24,8 @@ def write_lossless(path: Path, clip: Clip, shape: ClipShape) -> None:
 
 
 def write_h264(path: Path, frames: Iterable[Image], *, fps: float) -> None:
-    options = {"crf": "20", "preset": "veryfast", "threads": "1"}
+    # With its macroblock tree on, x264 gives other bytes from one run to the next.
+    options = {"crf": "20", "preset": "veryfast", "threads": "1", "mbtree": "0"}
     _write(path, frames, Fraction(fps).limit_denominator(1001), ("mp4", "libx264"), options)
 
 

@@ -28,10 +28,15 @@ from cabinbench.core.video.colours import to_rgb
 from cabinbench.core.video.containers import RAW_STREAMS, open_video, state_of
 from cabinbench.core.video.decoding import checksum, decode_all, decode_from, read_frames
 from cabinbench.core.video.frame_folders import FrameFolder
-from cabinbench.core.video.frame_folders import frame_files as frame_files
 from cabinbench.core.video.in_memory import FramesInMemory
-from cabinbench.core.video.timeline import MAX_FRAME_PIXELS as MAX_FRAME_PIXELS
-from cabinbench.core.video.timeline import Edges, KeyFrame, LazyPicture, Place, Size, Timeline
+from cabinbench.core.video.timeline import (
+    Edges,
+    KeyFrame,
+    LazyPicture,
+    Place,
+    Size,
+    Timeline,
+)
 
 Video = Path | FramesInMemory
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from cabinbench.engines.plugin import BackendPlugin
+from cabinbench.plugins import BackendPlugin
 
 sys.modules["openvino_telemetry"] = None  # otherwise importing OpenVINO sends a usage report
 

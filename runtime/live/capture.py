@@ -10,14 +10,14 @@ from cabinbench.core.errors import CabinbenchError, StreamError
 from cabinbench.core.text import safe_text
 from cabinbench.core.video.playback import Frame
 from cabinbench.runtime.live.clock import FrameCadence, SourceClock
-from cabinbench.runtime.live.health import ScaledFrame, Viewer, mark_frozen
+from cabinbench.runtime.live.health import FrameChecker, ScaledFrame, mark_frozen
 from cabinbench.runtime.live.monitor import ClosedWindow, SourceMonitor
 from cabinbench.runtime.live.queues import POLL, Emit
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.live.windows import Windower
 from cabinbench.runtime.sources.base import Source, TimeMark
 from cabinbench.runtime.sources.registered import BrokenSourceError
-from cabinbench.runtime.threads import Worker
+from cabinbench.runtime.threads import SupervisedThread
 
 FIRST_RETRY, LONGEST_RETRY = 0.1, 2.0
 MAX_LAG = 2.0
@@ -64,13 +64,13 @@ class SourceReader:
         self.source, self.monitor = source, SourceMonitor(source.name, settings, emit)
         self.error: str | None = None
         self._settings, self._queue = settings, queue
-        self._hung_workers: list[Worker] = []
+        self._hung_workers: list[SupervisedThread] = []
         self._first_arrival: float | None = None
 
     def start(self) -> None:
         self._last_arrival, self._flowing, self._retry = time.monotonic(), False, FIRST_RETRY
         self.stop = threading.Event()
-        self.worker = Worker(self._keep_reading, self.stop)
+        self.worker = SupervisedThread(self._keep_reading, self.stop)
 
     def watch(self) -> None:
         """Report a stall, and replace a hung thread.
@@ -186,7 +186,7 @@ class Segment:
     ) -> None:
         self.clock, self.cadence = SourceClock(), FrameCadence()
         self._monitor, self._origin, clip = monitor, origin, settings.card.clip
-        checker = Viewer(clip)
+        checker = FrameChecker(clip)
 
         def scale(frame: Frame) -> ScaledFrame:
             monitor.count("frames_scaled")

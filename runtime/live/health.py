@@ -54,7 +54,7 @@ def mark_frozen(frames: Sequence[ScaledFrame], times: Iterable[Fraction]) -> lis
     ]
 
 
-class Viewer:
+class FrameChecker:
     """Scales a stream's frames, and finds their faults."""
 
     def __init__(self, shape: ClipShape) -> None:

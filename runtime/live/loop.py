@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import asdict
+from typing import Protocol
 
 import numpy as np
 
@@ -19,13 +20,24 @@ from cabinbench.runtime.live.queues import POLL, Emit, Event, EventWriter
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.live.statistics import FORMAT, RunSummary, SourceTotals, add_up
 from cabinbench.runtime.sources.base import Source
-from cabinbench.runtime.threads import Worker
+from cabinbench.runtime.threads import SupervisedThread
 
-OpenEngine = Callable[[], AbstractContextManager[tuple[Backend, ModelCard]]]
+
+class OpenedEngine(Protocol):
+    """What the loop needs of an `Engine`, which lives in a folder above this one."""
+
+    @property
+    def backend(self) -> Backend: ...
+
+    @property
+    def card(self) -> ModelCard: ...
+
+
+OpenEngine = Callable[[], AbstractContextManager[OpenedEngine]]
 _GRACE = 0.4  # seconds for the threads to end, and again for the last lines to be read
 
 
-class Loop:
+class LiveLoop:
     """Watches sources in real time, and reports verdicts, alarms and faults as events.
 
     The engine is opened on its own thread, so that the supervisor outlives a hung one.
@@ -50,7 +62,10 @@ class Loop:
         Only `stop.is_set` is called, so a signal handler may set it. `on_summary` is called before
         any wait for a slow reader of the events.
         """
-        writer, engine_thread = Worker(self._events.serve), Worker(self._run_engine)
+        writer, engine_thread = (
+            SupervisedThread(self._events.serve),
+            SupervisedThread(self._run_engine),
+        )
         try:
             self._supervise(engine_thread, writer, stop)
         finally:
@@ -88,7 +103,9 @@ class Loop:
             sources=sources,
         )
 
-    def _supervise(self, engine_thread: Worker, writer: Worker, stop: threading.Event) -> None:
+    def _supervise(
+        self, engine_thread: SupervisedThread, writer: SupervisedThread, stop: threading.Event
+    ) -> None:
         while self._engine is None:
             engine_thread.raise_failure()
             if stop.is_set():
@@ -126,7 +143,7 @@ class Loop:
             reader.monitor.report_fault("engine_hung", reason)
         return True
 
-    def _end(self, engine_thread: Worker) -> None:
+    def _end(self, engine_thread: SupervisedThread) -> None:
         self._ending.set()
         for reader in self._started:
             reader.stop.set()
@@ -142,7 +159,8 @@ class Loop:
             self._events.put({"event": "stop", "clock": clock})
 
     def _run_engine(self) -> None:
-        with self._open_engine() as (engine, card):
+        with self._open_engine() as opened:
+            engine, card = opened.backend, opened.card
             rule, began = DecisionRule.of(card), time.monotonic()
             # A call to warm up, of which only the time matters. Some models fail on a black clip.
             with suppress(EngineError):

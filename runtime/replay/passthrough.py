@@ -14,7 +14,7 @@ from cabinbench.core.tracks import split_track
 from cabinbench.core.video.colours import colours_of
 from cabinbench.core.video.completeness import can_be_joined, packets_to_the_end
 from cabinbench.core.video.containers import RAW_STREAMS, demux, open_video
-from cabinbench.core.video.decoding import Clock
+from cabinbench.core.video.decoding import JumpDetector
 from cabinbench.core.video.reader import is_mirrored, quarter_turns
 from cabinbench.runtime.replay.player import PACKETS_AHEAD, FrameFeed, ScheduledFrame
 from cabinbench.runtime.replay.playlist import PlacedPart, Playlist
@@ -54,7 +54,7 @@ def _stands_alone(container: InputContainer, stream: VideoStream) -> bool:
 
 def _is_one_recording(path: Path, container: InputContainer, stream: VideoStream) -> bool:
     """Whether the file is neither trimmed nor joined. It raises for one that is cut off."""
-    clock, began = Clock.of(container, stream), False
+    clock, began = JumpDetector.of(container, stream), False
     for packet in packets_to_the_end(path, container, stream):
         began = began or packet.is_keyframe
         if packet.is_corrupt and not can_be_joined(container):

@@ -38,7 +38,7 @@ class VideoFormat:
 
 
 @dataclass(frozen=True)
-class Treatment:
+class FrameTransform:
     """What is done to a playlist's frames on their way out: a new size, a rate and an attack."""
 
     attack: Alteration | None = None

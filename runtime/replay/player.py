@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from cabinbench.runtime.replay.playlist import FrameInfo
-from cabinbench.runtime.threads import Worker
+from cabinbench.runtime.threads import SupervisedThread
 
 ON_TIME_MS = 5
 PACKETS_AHEAD, PICTURES_AHEAD = 60, 8
@@ -74,7 +74,7 @@ class Player:
 
     def play(self, stop: threading.Event) -> ReplaySummary:
         """Send the frames until `stop` is set. It is only read, so a signal handler may set it."""
-        sender = Worker(self._send_all)
+        sender = SupervisedThread(self._send_all)
         try:
             while sender.is_alive() and not stop.is_set():
                 sender.join(_POLL)
@@ -88,7 +88,7 @@ class Player:
     def _send_all(self) -> None:
         with self._open_feed() as feed:
             ready = FrameQueue(feed.ahead)
-            preparer = Worker(self._prepare, feed.frames, ready)
+            preparer = SupervisedThread(self._prepare, feed.frames, ready)
             try:
                 while self.totals.paced and preparer.is_alive() and not ready.full():
                     time.sleep(_POLL / 5)
@@ -106,7 +106,9 @@ class Player:
             if self._ending.is_set():
                 return
 
-    def _send_on_schedule(self, feed: FrameFeed, ready: FrameQueue, preparer: Worker) -> None:
+    def _send_on_schedule(
+        self, feed: FrameFeed, ready: FrameQueue, preparer: SupervisedThread
+    ) -> None:
         """Send each frame at its time, counted from the first frame so that errors don't add up."""
         began, paced = None, self.totals.paced
         while not self._ending.is_set() and (preparer.is_alive() or not ready.empty()):

@@ -23,7 +23,7 @@ def span_at(spans: Sequence[Span], time: float, length: float = 0) -> int | None
 
 
 @dataclass(frozen=True)
-class Part:
+class PlaylistItem:
     """One video or camera in a playlist. Its spans and joins are in its own seconds."""
 
     source: Source
@@ -54,7 +54,7 @@ PlayedFrames = Iterator[tuple[FrameInfo, Frame]]
 class PlacedPart:
     """A part at its place in the stream, with how many videos and incidents came before it."""
 
-    part: Part
+    part: PlaylistItem
     start: Fraction = Fraction(0)
     parts_before: int = 0
     incidents_before: int = 0
@@ -71,14 +71,14 @@ class PlacedPart:
             span_at(part.attacked, middle) is not None,
         )
 
-    def followed_by(self, part: Part, start: Fraction) -> "PlacedPart":
+    def followed_by(self, part: PlaylistItem, start: Fraction) -> "PlacedPart":
         parts = self.parts_before + len(self.part.joins) + 1
         return PlacedPart(part, start, parts, self.incidents_before + len(self.part.incidents))
 
 
 @dataclass(frozen=True)
 class Playlist:
-    parts: Sequence[Part]
+    parts: Sequence[PlaylistItem]
     loop: bool = False
     seconds: float | None = None
 
@@ -86,7 +86,7 @@ class Playlist:
     def live(self) -> bool:
         return self.parts[0].source.live
 
-    def parts_in_turn(self) -> Iterator[Part]:
+    def parts_in_turn(self) -> Iterator[PlaylistItem]:
         return cycle(self.parts) if self.loop else iter(self.parts)
 
     def is_over(self, time: Fraction) -> bool:

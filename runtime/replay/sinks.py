@@ -21,7 +21,7 @@ from cabinbench.core.video.colours import tag_yuv, to_yuv
 from cabinbench.core.writing import check_new
 from cabinbench.runtime.gstreamer import quiet_opencv, require_gstreamer
 from cabinbench.runtime.replay.h264 import TICK, H264Encoder
-from cabinbench.runtime.replay.pictures import Treatment, VideoFormat
+from cabinbench.runtime.replay.pictures import FrameTransform, VideoFormat
 from cabinbench.runtime.replay.player import (
     PACKETS_AHEAD,
     PICTURES_AHEAD,
@@ -69,7 +69,7 @@ class Sink:
 
 
 @contextmanager
-def encoding_feed(playlist: Playlist, transform: Treatment, sink: Sink) -> Iterator[FrameFeed]:
+def encoding_feed(playlist: Playlist, transform: FrameTransform, sink: Sink) -> Iterator[FrameFeed]:
     """Open the sink, and give the playlist's pictures as the sink encodes them."""
     form, pictures = transform.start(playlist, even=not sink.lossless, steady=sink.steady)
     with sink.open(form) as (prepare, send):

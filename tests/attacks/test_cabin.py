@@ -5,7 +5,7 @@ from cabinbench.attacks.base import Sample
 from cabinbench.attacks.specs import parse_attack
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.model.probes import moving_scene
-from cabinbench.core.registry import registered
+from cabinbench.core.registry import all_names
 from tests.support import grey, random_clips
 
 SHAPE = ClipShape(frames=10, height=64, width=80)
@@ -17,13 +17,13 @@ def under(name, strength, clip=SCENE, seed=0):
     return condition.perturb(Sample(clip, None, condition.random_source(seed, "a"))).clip
 
 
-@pytest.mark.parametrize("name", registered("condition"))
+@pytest.mark.parametrize("name", all_names("condition"))
 def test_each_strength_changes_more_than_the_last(name):
     changes = [np.square(under(name, n).astype(int) - SCENE).mean() for n in range(1, 6)]
     assert changes[0] > 0 and changes == sorted(set(changes))
 
 
-@pytest.mark.parametrize("name", registered("condition"))
+@pytest.mark.parametrize("name", all_names("condition"))
 @pytest.mark.parametrize("size", [(1, 2, 3), (3, 7, 5)])
 def test_odd_shapes(name, size):
     clip = np.full((*size, 3), 99, np.uint8)

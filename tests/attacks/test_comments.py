@@ -76,7 +76,10 @@ def test_ink_and_overlap_are_counted_in_pixels():
         first, second = (solid.draw(grey(0, SHAPE), [placement]) > 0 for placement in pair)
         expected = (first & second).sum() / max(1, (first | second).sum())
         assert COMMENTS.intersection_over_union(pair) == pytest.approx(expected)
-        assert COMMENTS.ink(pair[:1]) == np.count_nonzero(glyphs.draw(grey(0, SHAPE), pair[:1])) / 3
+        assert (
+            COMMENTS.count_glyph_pixels(pair[:1])
+            == np.count_nonzero(glyphs.draw(grey(0, SHAPE), pair[:1])) / 3
+        )
 
 
 def test_size_and_speed_scale_with_the_height_unless_they_are_given():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cabinbench.attacks.base import Sample
-from cabinbench.attacks.bsc.agent import play
+from cabinbench.attacks.bsc.agent import query_layouts
 from cabinbench.attacks.bsc.canvas import Canvas
 from cabinbench.attacks.bsc.comments import Placement, rasterise
 from cabinbench.attacks.bsc.layout_search import LayoutSearch
@@ -83,16 +83,16 @@ def test_the_agent_learns_from_batch_to_batch():
 
 
 def test_overlap_costs_the_agent_lambda_times_its_iou_and_is_no_success():
-    oracle = QueryCounter(FunctionEngine(lambda clip: 1), 2)
-    arena = LayoutSearch(
-        Sample(BLACK, Criterion(DecisionRule.of(CARD), 0), None, queries=oracle),
+    queries = QueryCounter(FunctionEngine(lambda clip: 1), 2)
+    search = LayoutSearch(
+        Sample(BLACK, Criterion(DecisionRule.of(CARD), 0), None, queries=queries),
         COMMENTS,
         2,
         margin=0,
     )
     stacked, apart = ((Placement(-9, 0, 255), Placement(-9, y, 255)) for y in (5, 10))
-    rewards, successes = play(arena, [stacked, apart], overlap_weight=0.3)
-    assert (successes, arena.first_success) == ([apart], 2)
+    rewards, successes = query_layouts(search, [stacked, apart], overlap_weight=0.3)
+    assert (successes, search.first_success) == ([apart], 2)
     assert rewards.tolist() == pytest.approx(-np.log1p(np.exp(-1)) - np.array([0.3 / 3, 0]))
 
 
@@ -140,10 +140,10 @@ def test_shrinking_keeps_the_success_on_fewer_pixels(sees):
         return clip.mean() - 1
 
     plain, _, _ = attack(f"bsc:sees={sees}", lead)
-    shrunk, _, seen = attack(f"bsc:sees={sees},shrink=60", lead)
-    assert (shrunk.status, shrunk.queries) == ("fooled", plain.queries)
-    assert len(seen) == shrunk.queries_spent <= plain.queries + 60
-    assert shrunk.occluded_area < plain.occluded_area / 8
+    shrink_layout, _, seen = attack(f"bsc:sees={sees},shrink=60", lead)
+    assert (shrink_layout.status, shrink_layout.queries) == ("fooled", plain.queries)
+    assert len(seen) == shrink_layout.queries_spent <= plain.queries + 60
+    assert shrink_layout.occluded_area < plain.occluded_area / 8
 
 
 def test_shrinking_lowers_alpha_where_it_is_not_needed():

@@ -30,7 +30,7 @@ def example(tmp_path, monkeypatch):
 @pytest.fixture
 def register(monkeypatch):
     """Registers a back end `mine`, which is ONNX Runtime behind `feed`, and can't be imported."""
-    monkeypatch.setitem(registry._registered, "back end", registry.registered("back end"))
+    monkeypatch.setitem(registry._registered, "back end", dict(registry._registered["back end"]))
 
     def add(feed=lambda clips: clips, **attributes):
         class Loaded:

@@ -11,7 +11,7 @@ import pytest
 from cabinbench import workflows
 from cabinbench.core.hashes import hash_path
 from cabinbench.core.model.description import PRECISIONS
-from cabinbench.device_profiles.profiles import BuildOptions
+from cabinbench.device_profiles.profiles import BuildSettings
 from cabinbench.export.engine_cache import cache_root
 from cabinbench.runtime.backends.tensorrt.gpu import find_gpu, on_gpu
 from tests.stand_ins.tensorrt import BYTES_A_CLIP
@@ -85,7 +85,7 @@ def test_on_8_6_the_graphs_float32_layers_stay_in_float32(trt, precision, convol
         }}"""
     find_gpu()
     with on_gpu():
-        build_engine(onnx.parser.parse_model(text).SerializeToString(), precision, BuildOptions())
+        build_engine(onnx.parser.parse_model(text).SerializeToString(), precision, BuildSettings())
     (build,) = trt.builds
     held = [each.operator for each in build.network.layers if not each.may_run_in_half(build.flags)]
     assert held == ["Mul", "Pow", "ReduceMean", "Log"]

@@ -8,7 +8,7 @@ from cabinbench.core.errors import EngineError
 from cabinbench.core.model.bundle import load_bundle
 from cabinbench.core.model.description import PRECISIONS
 from cabinbench.core.video.encoding import write_lossless
-from cabinbench.device_profiles.profiles import BuildOptions
+from cabinbench.device_profiles.profiles import BuildSettings
 from cabinbench.export.self_test import self_test
 from tests import stand_ins
 from tests.support import SHAPE, random_clips, write_architecture, write_model
@@ -21,7 +21,7 @@ def build(monkeypatch):
     stand_ins.install(monkeypatch, tensorrt=tensorrt_rtx)
     from cabinbench.export.engine_builder import build_engine
 
-    yield lambda graph, precision: build_engine(graph, precision, BuildOptions(batch=2)).plan
+    yield lambda graph, precision: build_engine(graph, precision, BuildSettings(batch=2)).plan
     stand_ins.uninstall()
 
 

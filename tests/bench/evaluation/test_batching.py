@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch._dynamo  # it can't be imported while TensorRT is a stand-in
 
-from cabinbench.attacks.bsc.canvas import Canvas, Sketch
+from cabinbench.attacks.bsc.canvas import Canvas, CommentedClip
 from cabinbench.attacks.bsc.comments import Placement, rasterise, square_like
 from cabinbench.attacks.bsc.painter import Painter
 from cabinbench.core.errors import EngineError
@@ -38,14 +38,16 @@ def test_pytorch_draws_exactly_what_numpy_does(device):
     ]
     kinds = [*texts, square_like(texts[0], 1)]
     for case in range(30):
-        sketches = []
+        commented = []
         for clip in random_clips(4, case):
             comments = kinds[rng.integers(3)]
             draws = rng.integers(*comments.bounds, (rng.integers(5), 3), endpoint=True).tolist()
-            sketches.append(Sketch(Canvas(comments, clip), tuple(Placement(*row) for row in draws)))
-        painted = painter.paint(sketches, 5).cpu().numpy()
-        assert np.array_equal(painted, [*(sketch.draw() for sketch in sketches), grey(0)]), case
-        assert np.array_equal(painted[3], comments.draw(clip, sketches[3].layout)), case
+            commented.append(
+                CommentedClip(Canvas(comments, clip), tuple(Placement(*row) for row in draws))
+            )
+        painted = painter.paint(commented, 5).cpu().numpy()
+        assert np.array_equal(painted, [*(sketch.draw() for sketch in commented), grey(0)]), case
+        assert np.array_equal(painted[3], comments.draw(clip, commented[3].layout)), case
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "torch", "tensorrt"])

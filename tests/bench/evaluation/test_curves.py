@@ -8,7 +8,7 @@ from cabinbench.attacks.criterion import Criterion
 from cabinbench.attacks.noise import Noise
 from cabinbench.bench.evaluation.outcomes import Outcome
 from cabinbench.bench.evaluation.sweeping import run_sweep
-from cabinbench.bench.report.evaluated import entrants_of
+from cabinbench.bench.report.evaluated import engines_of
 from cabinbench.bench.report.series import charts_of
 from cabinbench.bench.runs.folder import open_run
 from cabinbench.bench.runs.results import ClipRecord, Verdict
@@ -43,7 +43,7 @@ def run(tmp_path_factory):
 
 
 def lines_of(run, title):
-    charts = charts_of(entrants_of([("", open_run(run))]))
+    charts = charts_of(engines_of([("", open_run(run))]))
     return {
         line.name: (list(line.x), list(line.y))
         for chart in charts

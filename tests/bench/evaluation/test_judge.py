@@ -78,10 +78,10 @@ def test_an_attack_cannot_move_the_clip_it_is_checked_against():
 
 
 def test_queries_are_capped():
-    oracle = QueryCounter(FunctionEngine(lambda clip: 0), 1)
-    oracle.query(grey(0))
+    queries = QueryCounter(FunctionEngine(lambda clip: 0), 1)
+    queries.query(grey(0))
     with pytest.raises(AttackError, match="more than its 1"):
-        oracle.query(grey(0))
+        queries.query(grey(0))
 
 
 def test_the_count_of_queries_is_what_the_engine_saw():

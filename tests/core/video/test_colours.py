@@ -12,8 +12,8 @@ from cabinbench.core.video.encoding import after_h264, write_h264
 from cabinbench.core.video.playback import play
 from cabinbench.core.video.reader import upright_rgb
 from cabinbench.runtime.replay.h264 import through_h264
-from cabinbench.runtime.replay.pictures import Treatment
-from cabinbench.runtime.replay.playlist import Part, Playlist
+from cabinbench.runtime.replay.pictures import FrameTransform
+from cabinbench.runtime.replay.playlist import Playlist, PlaylistItem
 from cabinbench.runtime.sources import file_source
 from tests.core.video.recordings import join, number_in, record
 from tests.support import write_video
@@ -126,11 +126,11 @@ def test_a_shape_that_only_the_container_gives_is_replayed_too(tmp_path):
 def test_an_attack_and_a_receiver_are_told_the_shape_that_is_shown(tmp_path):
     narrow = record(tmp_path / "a.ts", [341] * 5, size=(40, 16), pixel=Fraction(2))
     source = join(tmp_path / "v.ts", narrow, record(tmp_path / "b.ts", [682] * 5))
-    playlist, told = Playlist([Part(file_source(str(source), None))]), []
-    treatment = Treatment(lambda picture, time, aspect: told.append(aspect) or picture)
+    playlist, told = Playlist([PlaylistItem(file_source(str(source), None))]), []
+    treatment = FrameTransform(lambda picture, time, aspect: told.append(aspect) or picture)
     frames = [f for _, f in through_h264(*treatment.start(playlist, even=True, steady=False), 1)]
     assert told == [frame.aspect for frame in frames] == [5] * 10
     assert [number_in(frame.picture()) for frame in frames] == [341] * 5 + [682] * 5
     assert {frame.picture().shape for frame in frames} == {(16, 40, 3)}
-    form, _ = Treatment(size=(40, 16)).start(playlist, even=True, steady=False)
+    form, _ = FrameTransform(size=(40, 16)).start(playlist, even=True, steady=False)
     assert form.aspect == 2.5

@@ -8,13 +8,13 @@ import pytest
 
 from cabinbench.core.model.description import ClipShape
 from cabinbench.core.video.playback import Frame
-from cabinbench.runtime.live.health import Viewer
+from cabinbench.runtime.live.health import FrameChecker
 from tests.footage import only, picture, pictures, watched, write_frames
 
 
 def is_covered(frame, fit="stretch"):
-    viewer = Viewer(ClipShape(frames=1, height=32, width=32, fit=fit))
-    view = viewer(Frame(Fraction(0), lambda: frame, frame.shape[1] / frame.shape[0]))
+    checker = FrameChecker(ClipShape(frames=1, height=32, width=32, fit=fit))
+    view = checker(Frame(Fraction(0), lambda: frame, frame.shape[1] / frame.shape[0]))
     return "covered" in view.faults
 
 

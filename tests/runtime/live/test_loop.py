@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from fractions import Fraction
 from functools import partial
 
@@ -10,11 +10,12 @@ import pytest
 
 from cabinbench.core.errors import EngineError, StreamError
 from cabinbench.core.video.playback import Frame
+from cabinbench.engines.engine import Engine
 from cabinbench.runtime.live import queues
-from cabinbench.runtime.live.loop import Loop
+from cabinbench.runtime.live.loop import LiveLoop
 from cabinbench.runtime.live.settings import LoopSettings
 from cabinbench.runtime.sources.base import Source
-from cabinbench.runtime.threads import Worker
+from cabinbench.runtime.threads import SupervisedThread
 from tests.footage import only, picture
 from tests.rtsp_server import wait_until
 from tests.support import CARD, FunctionEngine
@@ -43,12 +44,12 @@ def looping(connect, lead=lambda clip: clip.mean() - 128, on_event=None, **setti
         threading.Event(),
         FunctionEngine(lambda clip: lead(clip) if clip.any() else 0),
     )
-    opener = contextmanager(lambda: iter([(engine, CARD)]))
+    opener = partial(nullcontext, Engine(engine, CARD))
     source, patient = Source("camera", connect, live=True), {"stalled_after": 60, "hung_after": 60}
-    loop = Loop(
+    loop = LiveLoop(
         opener, [source], LoopSettings(CARD, **patient | settings), on_event or events.append
     )
-    worker = Worker(loop.run, stop, lambda summary: None)
+    worker = SupervisedThread(loop.run, stop, lambda summary: None)
     try:
         yield loop, events
     finally:

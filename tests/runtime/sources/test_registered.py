@@ -23,7 +23,7 @@ GREY = np.full((8, 8, 3), 100, np.uint8)
 
 @pytest.fixture(autouse=True)
 def own_registry(monkeypatch):
-    monkeypatch.setitem(registry._registered, "source", registry.registered("source"))
+    monkeypatch.setitem(registry._registered, "source", dict(registry._registered["source"]))
 
 
 def watch_until(last, model, *addresses):
