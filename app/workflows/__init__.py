@@ -1,4 +1,4 @@
-"""The Python API: one function for each command. Failures are `CabinbenchError`s."""
+"""The Python API: a function for each command. Failures are raised as `CabinbenchError`."""
 
 from cabinbench.bench.runs.folder import open_run
 from cabinbench.core.errors import CabinbenchError

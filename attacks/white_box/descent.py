@@ -143,7 +143,7 @@ class Apgd(Pgd):
             self._descend_from(position, state, ball)
 
     def _descend_from(self, position: "Tensor", state: "AttackState", ball: "LinfBall") -> None:
-        """Every variable holds a value for each clip. `a.where(c, b)` is `a` where `c` is true."""
+        """Every variable holds a value for each clip."""
         ones = position.new_ones(len(position), 1, 1, 1, 1)
         size, share, previous, gradient = 2 * ball.eps * ones, ones, position, state.gradient()
         loss = lowest = lowest_at_check = math.inf * ones
@@ -156,18 +156,26 @@ class Apgd(Pgd):
                 previous, position = position, ball.project(position + move)
                 state.try_change(ball.round(position))
                 gradient, share = state.gradient(), _NEW_STEP_SHARE * ones
-                gains, loss = gains + (state.loss_values() < loss), state.loss_values()
-                best_position = position.where(loss < lowest, best_position)
-                best_gradient = gradient.where(loss < lowest, best_gradient)
+                earlier_loss, loss = loss, state.loss_values()
+                gains += loss < earlier_loss
+                best_position = _choose(loss < lowest, position, best_position)
+                best_gradient = _choose(loss < lowest, gradient, best_gradient)
                 lowest = lowest.minimum(loss)
             is_stuck = ~was_halved & (lowest >= lowest_at_check)
             was_halved, lowest_at_check = (gains < _ENOUGH_GAINS * period) | is_stuck, lowest
-            size, loss = (size / 2).where(was_halved, size), lowest.where(was_halved, loss)
-            position = best_position.where(was_halved, position)
-            gradient = best_gradient.where(was_halved, gradient)
+            size, loss = _choose(was_halved, size / 2, size), _choose(was_halved, lowest, loss)
+            position = _choose(was_halved, best_position, position)
+            gradient = _choose(was_halved, best_gradient, gradient)
             # A clip that is back where it just was has no momentum.
             has_moved = (position != previous).flatten(1).any(1).view_as(ones)
-            share = share.where(has_moved | ~was_halved, ones)
+            share = _choose(was_halved & ~has_moved, ones, share)
+
+
+def _choose(flags: "Tensor", if_true: "Tensor", otherwise: "Tensor") -> "Tensor":
+    """Clip by clip. If all the clips agree, nothing is copied."""
+    if flags.all():
+        return if_true
+    return if_true.where(flags, otherwise) if flags.any() else otherwise
 
 
 def checking_periods(steps: int) -> Iterator[int]:
