@@ -8,7 +8,6 @@ from typing import Any
 
 from cabinbench.attacks import user_defined
 from cabinbench.attacks.base import Attack
-from cabinbench.attacks.configurable import UserCode
 from cabinbench.attacks.defences.base import Defence
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.description import ModelCard
@@ -32,22 +31,27 @@ _IN_A_FILE = re.compile(r"([^=]+?\.py)\s*(?::\s*(\w*)\s*(?::(.*))?)?", re.DOTALL
 
 
 def name_of(spec: Spec) -> str:
-    return spec if isinstance(spec, str) else user_defined.identify(spec).name
+    return spec if isinstance(spec, str) else user_defined.name_of_code(spec)
 
 
 def look_up_attack(name: str) -> Any:
     return look_up(name, "attack", "condition")
 
 
-def parse_attack(spec: Spec, folder: Path = Path(), stored: UserCode | None = None) -> Attack:
-    """A file that the SPEC names is looked for from `folder`, or where a run has `stored` it."""
-    attack: Attack = _parse(spec, ("attack", "condition"), folder, stored)
+def parse_attack(spec: Spec, folder: Path = Path()) -> Attack:
+    """A file that the SPEC names is looked for from `folder`."""
+    attack: Attack = _parse(spec, ("attack", "condition"), folder)
     return attack
 
 
-def parse_defence(spec: Spec, folder: Path = Path(), stored: UserCode | None = None) -> Defence:
-    defence: Defence = _parse(spec, ("defence",), folder, stored)
+def parse_defence(spec: Spec, folder: Path = Path()) -> Defence:
+    defence: Defence = _parse(spec, ("defence",), folder)
     return defence
+
+
+def names_a_file(spec: str) -> bool:
+    """Whether parsing it would run a Python file."""
+    return bool(_IN_A_FILE.fullmatch(spec.strip()))
 
 
 def prepare_attack(
@@ -61,7 +65,7 @@ def prepare_attack(
         raise InputError(f"attack {name_of(spec)}: {error}") from None
 
 
-def _parse(spec: Spec, kinds: tuple[Kind, ...], folder: Path, stored: UserCode | None) -> Any:
+def _parse(spec: Spec, kinds: tuple[Kind, ...], folder: Path) -> Any:
     where, code = f"{kinds[0]} {name_of(spec)}", None
     if not isinstance(spec, str):
         found, listed = spec, ""
@@ -69,15 +73,12 @@ def _parse(spec: Spec, kinds: tuple[Kind, ...], folder: Path, stored: UserCode |
         file, name, listed = in_file.groups("")
         if not name:
             raise InputError(f"{where}: name the function too, as in {file}:FUNCTION")
-        if stored:
-            found, code = user_defined.load_again(stored), stored
-        else:
-            found, code = user_defined.load_file(local_path(folder, file), name, where)
+        found, code = user_defined.load_file(local_path(folder, file), name, where)
     else:
         name, _, listed = spec.partition(":")
         found = look_up(name.strip(), *kinds)
     settings = parse_settings(listed, where)
-    if code is None and found.__module__.startswith("cabinbench."):
+    if code is None and getattr(found, "__module__", "").startswith("cabinbench."):
         return validate(found, settings, where=where)  # type: ignore[arg-type]
     make = user_defined.make_defence if "defence" in kinds else user_defined.make_attack
     return make(found, code or user_defined.identify(found), settings, where)

@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, get_args
 
-import cloudpickle
 import numpy as np
 from pydantic import ConfigDict, PrivateAttr, create_model
 
@@ -15,10 +14,10 @@ from cabinbench.attacks.base import Access, Attack, Sample
 from cabinbench.attacks.configurable import UserCode, first_paragraph
 from cabinbench.attacks.defences.base import Defence
 from cabinbench.core.errors import EngineError, InputError
-from cabinbench.core.hashes import hash_bytes, hash_path
+from cabinbench.core.hashes import hash_path
 from cabinbench.core.protocols import Clip
 from cabinbench.core.settings import Settings, validate
-from cabinbench.core.user_code import import_from_file, running_user_code, user_errors
+from cabinbench.core.user_code import hash_code, import_from_file, running_user_code, user_errors
 
 Function = Callable[..., Any]
 
@@ -71,7 +70,7 @@ def load_file(file: Path, name: str, where: str) -> tuple[Any, UserCode]:
 
 
 def load_again(code: UserCode) -> Any:
-    """For a worker or a later command. The file is run only if it is still the same."""
+    """For a worker. The file is run only if it is still the same."""
     if not code.file or not code.file.is_file() or hash_path(code.file) != code.hash:
         raise InputError(f"{code.file} is missing, or has changed since the run began")
     return _imported(code)
@@ -83,12 +82,13 @@ def _imported(code: UserCode) -> Any:
     return import_from_file(code.file, code.name, f"{code.file.name}:{code.name}")
 
 
+def name_of_code(found: Any) -> str:
+    return str(getattr(getattr(found, "func", found), "__name__", type(found).__name__))
+
+
 def identify(found: Any) -> UserCode:
-    """For code that was registered or installed. A notebook's has no file to take the hash of."""
-    name = getattr(found, "__name__", type(found).__name__)
-    with suppress(TypeError, OSError):
-        return UserCode(name=name, file=None, hash=hash_path(Path(inspect.getfile(found))))
-    return UserCode(name=name, file=None, hash=hash_bytes(cloudpickle.dumps(found)))
+    """For code that was registered, installed or passed as an object."""
+    return UserCode(name=name_of_code(found), file=None, hash=hash_code(found))
 
 
 def make_attack(found: Any, code: UserCode, settings: Mapping[str, str], where: str) -> Attack:

@@ -1,14 +1,17 @@
 """Importing a function or a class from a Python file that the user names."""
 
 import importlib.util
+import inspect
 import sys
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from types import CellType, FunctionType
 from typing import Any
 
 from cabinbench.core.errors import CabinbenchError, InputError, cause_of, suggest
-from cabinbench.core.hashes import hash_bytes
+from cabinbench.core.hashes import hash_bytes, hash_json, hash_path
 
 
 @contextmanager
@@ -30,6 +33,39 @@ def running_user_code(what: str, error_type: type[CabinbenchError] = InputError)
     """
     with user_errors(what, error_type), redirect_stdout(sys.stderr):
         yield
+
+
+def hash_code(code: Any) -> str:
+    """A hash that changes when a function or a class is edited, or closes over other values.
+
+    It covers the file that defines it. Code that can't be imported, as in a notebook or a closure,
+    is pickled by value too. If that fails, the hash matches no other.
+    """
+    import cloudpickle
+
+    inner = inspect.unwrap(getattr(code, "func", code))  # inside a partial, or a decorator
+    try:
+        file = hash_path(Path(inspect.getfile(inner)))
+    except (TypeError, OSError):
+        file = None
+    parts = [code, inner]
+    if inspect.isclass(code):  # a pickled class has an id that is new in each process
+        methods = filter(inspect.isfunction, vars(code).values())
+        parts = [code.__qualname__, repr(getattr(code, "model_fields", None))]
+        parts += [
+            _without_its_class(part) for part in methods if part.__module__ == code.__module__
+        ]
+    try:
+        return hash_json([file, hash_bytes(cloudpickle.dumps(parts))])
+    except Exception:  # pickling the user's objects may raise anything
+        return uuid.uuid4().hex
+
+
+def _without_its_class(method: FunctionType) -> FunctionType:
+    """A method that calls `super()` closes over its class."""
+    cells = zip(method.__code__.co_freevars, method.__closure__ or (), strict=True)
+    closure = tuple(CellType(None) if name == "__class__" else cell for name, cell in cells)
+    return FunctionType(method.__code__, method.__globals__, None, method.__defaults__, closure)
 
 
 def import_from_file(file: Path, name: str, where: str) -> Any:

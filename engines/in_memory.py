@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cabinbench.core.errors import InputError
+from cabinbench.core.hashes import hash_json
 from cabinbench.core.model.description import ModelDescription, SourceFiles
 from cabinbench.core.settings import validate
-from cabinbench.core.user_code import running_user_code
+from cabinbench.core.user_code import hash_code, running_user_code
 
 if TYPE_CHECKING:
     from torch import nn
@@ -42,6 +43,20 @@ class Model:
             _ModuleDescription, _plain({"name": name, **keys}), where=where
         )
         self.description._path = Path(where)
+
+    def hash_code(self) -> str:
+        """A hash of what the module is besides its weights: its classes' code and its settings."""
+        from torch import nn
+
+        layers, torchs_own = list(self.module.modules()), vars(nn.Module())
+        own = {type(layer) for layer in layers if not type(layer).__module__.startswith("torch.")}
+        settings = [
+            [key, hash_code(value) if callable(value) else repr(_plain(value))]
+            for layer in layers
+            for key, value in vars(layer).items()
+            if key not in torchs_own
+        ]
+        return hash_json([repr(self.module), settings, sorted(map(hash_code, own))])
 
     def __repr__(self) -> str:
         return str(self.description.path)

@@ -23,7 +23,7 @@ from cabinbench.core.cleanup import scratch_folder
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.core.options import CalibrationOptions, EngineAndDataOptions
-from cabinbench.engines.in_memory import ModelLike
+from cabinbench.engines.in_memory import Model, ModelLike
 from cabinbench.engines.loader import EngineLoader
 from cabinbench.workflows.options import workflow
 
@@ -82,7 +82,8 @@ def evaluate(
             saved.check_made_for(source_logits(loader, engines[0]))
         load_network = source.crafting_network if source.has_network else None
         evaluator = Evaluator(engines, plan, seed, load_network, saved)
-        run = held.enter_context(Run(evaluator, loader, selection.entries, folder))
+        code_hash = model.hash_code() if isinstance(model, Model) and loader.runs_pytorch else None
+        run = held.enter_context(Run(evaluator, loader, selection.entries, folder, code_hash))
         if groups := run.pending_groups():
             with workers.open(evaluator, loader, path) as executor:
                 judged = chain.from_iterable(executor.map(groups))

@@ -85,7 +85,13 @@ class AttemptCheck:
                 f"{spec} didn't try {counted(skipped, 'clip')} that it counts, since they have the "
                 "target's label; leave out target, or aim at another label."
             )
-        return _almost_no_change(spec, attack, engine.card.clip, by_attack[spec])
+        shape = engine.card.clip
+        has_stock_rival = isinstance(attack, Bsc) or isinstance(attack.threat(shape), PixelBudget)
+        if not has_stock_rival and 0 < attack.query_budget < _FEWEST_QUERIES:
+            return (
+                f"{spec} has too few queries to show anything; give it {_FEWEST_QUERIES} or more."
+            )
+        return _almost_no_change(spec, attack, shape, by_attack[spec])
 
     def _stock_attack_that_fools(self, held: ClipRecord) -> str | None:
         engine = self.setup.engine

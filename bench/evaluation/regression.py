@@ -159,6 +159,12 @@ def _check_comparable(*runs: FinishedRun) -> None:
     first, second = ({(r.id, r.file_hash, r.label) for r in run.records} for run in runs)
     if first != second:
         raise InputError("these runs judged different clips or labels; evaluate both on the same")
+    old, new = (run.results.user_code for run in runs)
+    for spec in {attack.name for attack in runs[0].results.attacks} & old.keys() & new.keys():
+        if old[spec].hash != new[spec].hash:
+            raise InputError(
+                f"the code of {spec} differs between these runs; evaluate both with one"
+            )
     earlier = [run for run in runs if run.results.format == 1]
     if any(run.results.model.output == "sigmoid" for run in earlier):
         raise InputError(

@@ -30,14 +30,18 @@ class Run(ExitStack):
         loader: EngineLoader,
         entries: Sequence[ClipEntry],
         folder: RunWriter,
+        code_hash: str | None = None,
     ) -> None:
+        """`code_hash` stands for a model's code, where no engine's hash covers it."""
         super().__init__()
         self._evaluator, self._entries, self._folder = evaluator, entries, folder
         self._card, model = evaluator.engines[0].card, loader.model
         explained = model.network if model.has_network and find_spec("captum") else None
         self._gallery, self._warned = Gallery(self._card, entries, explained), set[str]()
         clips = {entry.id: (self._card.labels[entry.label], entry.file_hash) for entry in entries}
-        folder.claim(self._hashes(), evaluator.plan.hashes(), clips, can_mend=not evaluator.saved)
+        folder.claim(
+            self._hashes(code_hash), evaluator.plan.hashes(), clips, can_mend=not evaluator.saved
+        )
         self._source_model: Backend | None = None
         if model.has_network and not loader.runs_pytorch:
             from cabinbench.models.torch_backend import TorchBackend
@@ -151,13 +155,13 @@ class Run(ExitStack):
             self._warned.add(message)
             _log.warning("%s", message)
 
-    def _hashes(self) -> Hashes:
+    def _hashes(self, code_hash: str | None) -> Hashes:
         evaluator, saved = self._evaluator, self._evaluator.saved
         engines = {engine.info.name: engine.info.hash for engine in evaluator.engines}
         clips = {entry.id: [entry.label, entry.group, entry.file_hash] for entry in self._entries}
         defences, fps = sorted(evaluator.plan.shipped_defences), self._entries[0].fps
         return Hashes(
-            model=hash_json([self._card.model_dump(), engines]),
+            model=hash_json([self._card.model_dump(), engines, *filter(None, [code_hash])]),
             data=hash_json([clips, saved and saved.content_hash()]),
             settings=hash_json([defences, evaluator.seed, fps, self._folder.is_for_reuse]),
             device=hash_json(describe_device(evaluator.engines)),

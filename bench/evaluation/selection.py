@@ -64,6 +64,8 @@ def _listed(
     if isinstance(data, SavedClips):
         earlier = data.results.data
         return Selection(data.entries(), data.name, None, earlier.missing, earlier.generated)
+    if options.get("track") is not None or options.get("skip_missing"):
+        raise InputError("track and skip_missing are for files, and these clips are in memory")
     return Selection(clips_in_memory(data, card, options.get("fps")), "clips in memory")
 
 

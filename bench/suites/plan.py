@@ -8,7 +8,14 @@ from pathlib import Path
 from cabinbench.attacks.base import Attack
 from cabinbench.attacks.configurable import Configurable, UserCode
 from cabinbench.attacks.defences.base import Defence
-from cabinbench.attacks.specs import Spec, name_of, parse_attack, parse_defence, prepare_attack
+from cabinbench.attacks.specs import (
+    Spec,
+    name_of,
+    names_a_file,
+    parse_attack,
+    parse_defence,
+    prepare_attack,
+)
 from cabinbench.bench.runs.results import CLEAN, WORST_CASE, Condition, Results
 from cabinbench.bench.runs.saved_clips import SavedClips, restore_attack
 from cabinbench.bench.suites.files import DEFAULT_SUITE, Suite, load_suite, suite_file
@@ -16,6 +23,7 @@ from cabinbench.bench.suites.requirements import Requirement, parse_requirement
 from cabinbench.core.errors import InputError, MissingPartError
 from cabinbench.core.hashes import hash_json
 from cabinbench.core.model.description import ModelCard
+from cabinbench.core.registry import Kind, all_names, canonical
 
 
 @dataclass(frozen=True)
@@ -86,7 +94,8 @@ class Planner:
         listed = load_suite(path) if path else Suite()
         plan.shipped_defences = (*map(name_of, defences), *listed.defences)
         self._for_reuse |= bool(plan.shipped_defences)
-        self._defences |= {name_of(spec): parse_defence(spec) for spec in defences}
+        for spec in defences:
+            self._add_defence(spec)
         for spec in attacks or ():
             name, attack = (
                 name_of(spec),
@@ -95,7 +104,7 @@ class Planner:
             if name in replayed:
                 raise InputError(f"the run has {name} already; give the fresh one other settings")
             if plan.attacks.setdefault(name, self._checked(name, attack)) != attack:
-                raise InputError(f"two attacks are named {name}; rename one")
+                raise InputError(f"two different attacks are named {name}; rename one")
         if path:
             try:
                 self._add_suite(listed, path, by_default=by_default)
@@ -115,7 +124,7 @@ class Planner:
     def _add_suite(self, suite: Suite, path: Path, *, by_default: bool) -> None:
         self._plan.suite, self._plan.independent = suite.name or path.stem, suite.independent
         for spec in (*suite.defences, *(spec for item in suite.attacks for spec in item.defences)):
-            self._defences.setdefault(spec, parse_defence(spec, path.parent))
+            self._add_defence(spec, path.parent)
         for item in suite.attacks:
             try:
                 name = self._add_attack(item.attack, path.parent, replayed=bool(item.defences))
@@ -136,28 +145,31 @@ class Planner:
             if defence:
                 self._behind[defence].add(spec)
                 if defence not in self._defences:
-                    code = earlier.user_code.get(f"defence {defence}")
-                    self._defences[defence] = parse_defence(defence, stored=code)
+                    _check_is_installed(defence, "defence")
+                    self._add_defence(defence)
         plan.attacks = known | plan.attacks
         if earlier.requirements and not plan.requirements:
-            self._add_requirements(dict.fromkeys(r.text for r in earlier.requirements), Path())
+            self._add_requirements(dict.fromkeys(r.text for r in earlier.requirements), None)
             plan.suite = earlier.suite
             plan.independent |= earlier.independent
         plan.suite = plan.suite or earlier.suite
 
     def _earlier_attack(self, condition: Condition, earlier: Results) -> Attack:
-        if code := earlier.user_code.get(condition.name):
-            attack = parse_attack(condition.name, stored=code)
-            attack = attack.prepared(self._card, for_reuse=self._for_reuse)
+        if condition.name in earlier.user_code:
+            _check_is_installed(condition.name, "attack", "condition")
+            attack = prepare_attack(condition.name, self._card, for_reuse=self._for_reuse)
         else:
             attack = restore_attack(condition, "--out")
         return self._checked(f"{condition.name}, which the run in --out has,", attack)
 
-    def _add_requirements(self, sentences: Iterable[str], folder: Path) -> None:
+    def _add_requirements(self, sentences: Iterable[str], folder: Path | None) -> None:
+        """`folder` is the suite's, or None for the requirements of an earlier run."""
         for sentence in sentences:
             try:
                 requirement = parse_requirement(sentence, self._card)
                 if requirement.under not in (CLEAN, WORST_CASE):
+                    if folder is None and requirement.under not in self._plan.attacks:
+                        _check_is_installed(requirement.under, "attack", "condition")
                     name = self._add_attack(requirement.under, folder)
                     requirement = replace(requirement, under=name)
             except InputError as error:
@@ -166,13 +178,19 @@ class Planner:
         if not self._plan.attacks and any(r.under == WORST_CASE for r in self._plan.requirements):
             raise InputError("a requirement is on the worst case, but there is no attack")
 
-    def _add_attack(self, spec: str, folder: Path = Path(), *, replayed: bool = False) -> str:
+    def _add_attack(self, spec: str, folder: Path | None = None, *, replayed: bool = False) -> str:
         """Add it unless the plan has it, however it was typed. Gives its name in the plan."""
         attacks = self._plan.attacks
         if spec in attacks:
+            is_fresh = not (self._saved and spec in self._saved.attacks)
+            here = (
+                parse_attack(spec, folder) if folder and is_fresh and names_a_file(spec) else None
+            )
+            if here and here.user_code != attacks[spec].user_code:
+                raise InputError(f"two different files are named by {spec}; rename one")
             return spec
         attack, kept = (
-            prepare_attack(spec, self._card, folder=folder, for_reuse=for_reuse)
+            prepare_attack(spec, self._card, folder=folder or Path(), for_reuse=for_reuse)
             for for_reuse in (self._for_reuse or replayed, True)
         )
         for name, known in attacks.items():
@@ -181,7 +199,22 @@ class Planner:
         attacks[spec] = self._checked(spec, attack)
         return spec
 
+    def _add_defence(self, spec: Spec, folder: Path = Path()) -> None:
+        name, defence = name_of(spec), parse_defence(spec, folder)
+        if self._defences.setdefault(name, defence).user_code != defence.user_code:
+            raise InputError(f"two different defences are named {name}; rename one")
+
     def _checked(self, spec: str, attack: Attack) -> Attack:
         if attack.needs_gradients:
             self._require_network(spec)
         return attack
+
+
+def _check_is_installed(stored_spec: str, *kinds: Kind) -> None:
+    """A run's folder may be anyone's, so a file that only the run names is never executed."""
+    name = canonical(stored_spec.partition(":")[0])
+    if names_a_file(stored_spec) or not any(name in all_names(kind) for kind in kinds):
+        raise InputError(
+            f"the run in --out has the {kinds[0]} {stored_spec}; name it in this command too, "
+            "since a stored run's code is never run"
+        )

@@ -57,6 +57,7 @@ def _entry(name: str, item: object, card: ModelCard, fps: float | None) -> ClipE
         label=label,
         group=safe_text(group) if grouped else name,
         split="",
+        fps=fps,
         label_name=safe_text(card.labels[label]),
         grouped=grouped,
         frames=FramesInMemory(name, pixels, _frame_seconds(name, len(pixels), card.clip, fps)),

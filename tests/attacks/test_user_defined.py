@@ -10,7 +10,7 @@ import pytest
 
 from cabinbench import workflows
 from cabinbench.attacks.specs import parse_attack
-from cabinbench.plugins import Attack, BudgetedAttack, Defence, register
+from cabinbench.plugins import Attack, BudgetedAttack, Defence, margin_gradient, register
 from tests import networks
 from tests.support import ROOT, SHAPE, grey, read_records, read_run, snapshot, write_model
 
@@ -92,15 +92,93 @@ def test_a_suite_finds_its_files_and_a_changed_one_is_noticed(cli, mine, watcher
     assert snapshot(out) == before
 
 
-def test_adding_to_a_run_keeps_the_users_attack_unless_it_has_changed(mine, watcher, grey_clips):
-    def add(spec):
-        return workflows.evaluate(watcher, grey_clips, out=mine.with_name("run"), attacks=[spec])
+def test_a_stored_run_never_has_its_file_run_unless_it_is_named_again(mine, watcher, grey_clips):
+    def add(*specs):
+        return workflows.evaluate(watcher, grey_clips, out=mine.with_name("run"), attacks=specs)
 
-    add(f"{mine}:brighten:by=9")
-    assert [condition.fooled for condition in add("noise").attacks] == [1, 0]
-    mine.write_text(BRIGHTEN + "# edited")
-    with pytest.raises(workflows.CabinbenchError, match="has changed since the run began"):
+    spec = f"{mine}:brighten:by=9"
+    add(spec)
+    assert [condition.fooled for condition in add(spec, "noise").attacks] == [1, 0]
+    mine.write_text(BRIGHTEN + f"open({str(mine.with_name('ran'))!r}, 'w')")
+    with pytest.raises(workflows.CabinbenchError, match="name it in this command too"):
         add("noise:eps=4")
+    assert not mine.with_name("ran").exists()
+
+
+def brightening(by):
+    def brighten(clip, rng=None):
+        return clip + np.uint8(by)
+
+    return brighten
+
+
+def test_closures_are_told_apart(tmp_path, watcher, grey_clips):
+    def evaluate(**options):
+        return workflows.evaluate(watcher, grey_clips, **options)
+
+    register("attack", "mild")(brightening(1))
+    register("attack", "harsh")(brightening(9))
+    (tmp_path / "suite.yaml").write_text("attacks: [mild, harsh]")
+    assert [attack.fooled for attack in evaluate(suite=tmp_path / "suite.yaml").attacks] == [0, 1]
+    for kind in ("attacks", "defences"):
+        with pytest.raises(workflows.CabinbenchError, match=f"two different {kind}"):
+            evaluate(**{kind: [brightening(1), brightening(9)]})
+    for name, by in (("a", 1), ("a", 1), ("b", 9)):
+        evaluate(attacks=[brightening(by)], out=tmp_path / name)
+    with pytest.raises(workflows.CabinbenchError, match="another run"):
+        evaluate(attacks=[brightening(9)], out=tmp_path / "a")
+    with pytest.raises(workflows.CabinbenchError, match="code of brighten differs"):
+        workflows.compare(tmp_path / "a", tmp_path / "b")
+
+
+def test_a_suites_file_is_not_replaced_by_one_of_the_same_name(cli, mine, watcher, monkeypatch):
+    monkeypatch.chdir(mine.parent)
+    (inner := mine.with_name("inner")).mkdir()
+    (inner / "mine.py").write_text(BRIGHTEN + "# another")
+    (inner / "suite.yaml").write_text("attacks: ['mine.py:brighten']")
+    options = ["--suite", "inner/suite.yaml", "--attack", "mine.py:brighten", "--out", "run"]
+    cli("evaluate", watcher, "unread.csv", *options).refused("two different files")
+
+
+def test_a_changed_module_or_rate_in_memory_is_another_run(tmp_path):
+    module = networks.brightness()
+    described = {"labels": ["calm", "fight"], "clip": SHAPE.model_dump()}
+    model = workflows.Model(module, **described, input={"layout": "NCTHW"})
+
+    def evaluate(fps=4):
+        options = {"attacks": [], "backend": "torch", "fps": fps, "out": tmp_path}
+        return workflows.evaluate(model, [(grey(60), "calm")], **options)
+
+    assert evaluate().conditions == evaluate().conditions
+    with pytest.raises(workflows.CabinbenchError, match="different settings"):
+        evaluate(fps=2)
+    module.function = lambda x: -networks.brightness()(x)
+    with pytest.raises(workflows.CabinbenchError, match="different model"):
+        evaluate()
+
+
+def test_a_class_with_no_budget_must_make_a_real_attempt(tmp_path, brightness, grey_clips):
+    @register("attack", "one-try")
+    class OneTry(Attack):
+        access = "black-box"
+        queries: int = 1
+
+        def perturb(self, sample):
+            return sample.clip + np.uint8(1)
+
+    class Uphill(Attack):
+        access = "white-box"
+
+        def perturb(self, sample):
+            return (sample.clip + np.sign(margin_gradient(sample, sample.clip))).astype(np.uint8)
+
+    (tmp_path / "gate.yaml").write_text(
+        "independent: true\nrequirements: [accuracy under one-try is at least 0.1]"
+    )
+    gated = workflows.evaluate(brightness, grey_clips, suite=tmp_path / "gate.yaml")
+    assert "too few queries" in gated.requirements[0].reason
+    (fired,) = workflows.evaluate(brightness, grey_clips, attacks=[Uphill]).fired_checks
+    assert "no nearer to being fooled" in fired.detail
 
 
 def test_saved_clips_are_judged_again_without_the_code(mine, watcher, grey_clips, tmp_path):

@@ -27,6 +27,7 @@ _FURTHER, _LOGITS = 1.25, 0.02  # a rival wins only by this factor, and this muc
 _NOISE_DRAWS, _ABOVE_NOISE = 3, 1.5
 _QUERIES = 50
 _RIVALS = {
+    "gradients": "it brought the model no nearer to being fooled",
     "repeats": "the same attack again gave another result",
     "budget": "half the budget went further",
     "one_step": "FGSM went further",
@@ -122,6 +123,8 @@ def evidence_from(spec: str, probes: Sequence[Probe]) -> Iterator[Evidence]:
             wins["repeats"].append(abs(probe.fall(probe.run(probe.attack)) - own) > slack)
         if probe.budget:
             wins["noise"].append(probe.gradient_is_like_noise(probe.budget))
+        else:  # with no budget there is no rival, but it must at least go the right way
+            wins["gradients"].append(own <= 0)
         for check, rival in probe.rivals().items():
             verdict = probe.run(rival)
             wins[check].append(probe.fall(verdict) > own + slack)
