@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from cabinbench.models.pickles import Skipped
+
 Tensors = dict[str, Tensor]
 
 _OPTIMISER = re.compile(r"optim|^opt($|_)", re.IGNORECASE)
@@ -38,11 +40,13 @@ def find_sets(content: object, keys: Sequence[str], parameters: Sequence[str]) -
     # An average that is kept among a model's buffers can't have dots in its names.
     spellings = {key.replace(".", dot): key for dot in ("", "_", ".") for key in keys}
     sets = []
-    for place, stored in _tensor_dicts(content, (), parameters):
+    for place, stored in _tensor_dicts(content, (), parameters, {}):
         by_prefix: defaultdict[str, dict[str, str]] = defaultdict(dict)
         for name in stored:
             for cut in (0, *(match.end() for match in re.finditer("[._]", name))):
-                if key := spellings.get(name[cut:]):
+                # `torch.compile` on one layer leaves its mark in the middle of the keys.
+                uncompiled = name[cut:].replace("._orig_mod.", ".")
+                if key := spellings.get(name[cut:]) or spellings.get(uncompiled):
                     by_prefix[name[:cut]][key] = name
         free, found = dict(stored), {}
         for prefix, names in sorted(by_prefix.items(), key=lambda item: -len(item[1])):
@@ -54,8 +58,14 @@ def find_sets(content: object, keys: Sequence[str], parameters: Sequence[str]) -
 
 
 def _tensor_dicts(
-    content: object, path: tuple[str, ...], parameters: Sequence[str]
+    content: object, path: tuple[str, ...], parameters: Sequence[str], depths: dict[int, int]
 ) -> Iterator[tuple[str, Tensors]]:
+    """`depths` has how deep each object was met, since objects often point back at each other."""
+    if isinstance(content, Skipped):
+        if depths.get(id(content), _DEEPEST + 1) <= len(path):
+            return
+        depths[id(content)] = len(path)
+        content = content.contents()
     if isinstance(content, list | tuple):
         # Some averages are a bare list, in the order of the model's parameters.
         in_order = len(content) == len(parameters) and all(isinstance(t, Tensor) for t in content)
@@ -66,4 +76,4 @@ def _tensor_dicts(
         yield ".".join(path), tensors
     for key, item in content.items():
         if not _OPTIMISER.search(str(key)):
-            yield from _tensor_dicts(item, (*path, str(key)), parameters)
+            yield from _tensor_dicts(item, (*path, str(key)), parameters, depths)

@@ -1,19 +1,18 @@
 """Weights from safetensors files and PyTorch checkpoints, without running any code in them."""
 
-import argparse
 import pickle
 import re
 import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from cabinbench.core.errors import InputError, cause_of, some_of, suggest
 from cabinbench.core.extras import require
 from cabinbench.models.checkpoints import Tensors, WeightSet, find_sets
+from cabinbench.models.pickles import load_checkpoint
 
 _MEND = "save them with torch.save(model.state_dict(), path), and no other options"
 # What DataParallel and torch.compile put in front of every key.
@@ -106,6 +105,14 @@ def _check_fit(
     Tensors outside the set's prefix may be layers that the model lacks. So they count as extra,
     unless they are single numbers or the user named the set (`key_option` is then None).
     """
+    if any(
+        own.numel() and name in tensors and not tensors[name].numel()
+        for name, own in needed.items()
+    ):
+        raise InputError(
+            f"{path} holds empty tensors, as DeepSpeed's ZeRO stage 3 writes; "
+            "gather the weights with the zero_to_fp32.py that DeepSpeed saved with them"
+        )
     inside = [name for name in chosen.strays if name.startswith(chosen.prefix)]
     outside = [name for name, t in chosen.strays.items() if t.ndim and name not in inside]
     faults = {
@@ -124,6 +131,11 @@ def _check_fit(
 
 
 def _read_file(path: Path) -> Any:
+    if path.is_dir():
+        raise InputError(
+            f"{path} is a folder; name the file of weights in it, such as model.safetensors "
+            "or DeepSpeed's mp_rank_00_model_states.pt"
+        )
     is_safetensors = path.suffix.lower() == ".safetensors"
     if is_safetensors:
         require("safetensors", f"reading {path.name}")
@@ -132,26 +144,13 @@ def _read_file(path: Path) -> Any:
             from safetensors.torch import load_file
 
             return load_file(path)
-        with torch.serialization.safe_globals(_plain_data_types()), warnings.catch_warnings():
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # what they warn of is an error next
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return load_checkpoint(path)
     except pickle.UnpicklingError as error:
         found = re.search(r"GLOBAL ([\w.]+)", str(error))
-        what = f"holds Python objects ({found[1]})" if found else "isn't a file of plain weights"
+        what = f"calls for {found[1]}" if found else "isn't a file of plain weights"
         raise InputError(f"{path} {what}, and is not loaded; {_MEND}") from None
     except Exception as error:  # a damaged file raises nearly anything
         cause = "it is TorchScript" if "TorchScript" in str(error) else cause_of(error, 150)
         raise InputError(f"{path} can't be read as weights ({cause}); {_MEND}") from None
-
-
-def _plain_data_types() -> list[Any]:
-    """What training scripts store beside the weights: arguments, versions and numpy numbers."""
-    makers = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.empty(0).__reduce__()[0]}
-    numpy_1_and_2 = [
-        (maker, f"numpy.{core}.multiarray.{name}")
-        for name, maker in makers.items()
-        for core in ("core", "_core")
-    ]
-    numbers = [type(np.dtype(code)) for code in ("f4", "f8", "i4", "i8", "u4")]
-    plain = [argparse.Namespace, type(Path()), type(torch.__version__), np.dtype, np.ndarray]
-    return [*plain, *numpy_1_and_2, *numbers]

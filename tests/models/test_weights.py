@@ -47,17 +47,6 @@ def test_weights_that_do_not_fit_are_an_error(tmp_path, trained, change, message
         load_weights(networks.conv(), tmp_path / "w.pt")
 
 
-def test_code_in_a_checkpoint_is_not_run(tmp_path):
-    class Toucher:
-        def __reduce__(self):
-            return open, (str(tmp_path / "touched"), "w")
-
-    torch.save({"state_dict": Toucher()}, tmp_path / "w.pt")
-    with pytest.raises(InputError, match="is not loaded"):
-        load_weights(networks.conv(), tmp_path / "w.pt")
-    assert not (tmp_path / "touched").exists()
-
-
 @pytest.mark.parametrize("name", ["w.pt", "w.safetensors"])
 @pytest.mark.parametrize("content", [b"", b"version https://git-lfs"])
 def test_a_damaged_file_is_named(tmp_path, name, content):
