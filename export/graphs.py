@@ -44,6 +44,7 @@ def precision_of(model: onnx.ModelProto) -> Precision:
     types = {tensor.data_type for body in bodies for tensor in body.initializer}
     types |= {attribute.t.data_type for attribute in attributes if attribute.HasField("t")}
     types |= {attribute.i for attribute in attributes if attribute.name == "to"}
+    types |= {value.type.tensor_type.elem_type for value in model.graph.input}
     operators = {node.op_type.lower() for node in nodes}
     names = {name for name, number in TensorProto.DataType.items() if number in types}
     others = sorted(name.lower() for name in names if name.startswith(_OTHER_TYPES))
@@ -126,6 +127,15 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
         for index, node in enumerate(nodes)
     }
     set_nodes(graph, (nodes[index] for index in TopologicalSorter(needs).static_order()))
+
+
+def is_sorted(graph: onnx.GraphProto) -> bool:
+    to_come = {name for node in graph.node for name in node.output}
+    for node in graph.node:
+        if not to_come.isdisjoint(names_read_by(node)):
+            return False
+        to_come.difference_update(node.output)
+    return True
 
 
 def serialise(model: onnx.ModelProto) -> bytes:

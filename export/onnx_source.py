@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from graphlib import CycleError
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,14 @@ from cabinbench.core.model.outputs import (
 from cabinbench.core.model.probes import make_probes
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.export.batch import free_batch
-from cabinbench.export.graphs import dims_of, opset_of, precision_of
+from cabinbench.export.graphs import (
+    dims_of,
+    graphs_in,
+    is_sorted,
+    opset_of,
+    precision_of,
+    sort_nodes,
+)
 from cabinbench.export.opset import convert_opset
 from cabinbench.export.source_graph import SourceGraph
 from cabinbench.export.wrapping import wrap
@@ -95,6 +103,13 @@ def _read(file: Path) -> onnx.ModelProto:
     weights = {tensor.name for tensor in model.graph.initializer}
     for value in [value for value in model.graph.input if value.name in weights]:
         model.graph.input.remove(value)
+    try:
+        # Sorting copies a graph's nodes, so the graphs inside them go first.
+        for body in reversed(list(graphs_in(model.graph))):
+            if not is_sorted(body):  # as ONNX Runtime's float16 converter leaves it
+                sort_nodes(body)
+    except CycleError:
+        raise InputError(f"{file} has nodes that feed each other; export it again") from None
     # Newer IR versions only add types, and a runtime refuses one that it doesn't know.
     model.ir_version = min(max(model.ir_version, 4), 10)
     return model
@@ -119,10 +134,10 @@ def _check_input(model: onnx.ModelProto, description: ModelDescription) -> None:
         raise InputError(f"{file} has the inputs {names}; it must take a batch of clips alone")
     value = model.graph.input[0]
     element = value.type.tensor_type.elem_type
-    if element not in (TensorProto.FLOAT, TensorProto.DOUBLE):
+    if element not in (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE):
         raise InputError(
             f"{file} takes {TensorProto.DataType.Name(element).lower()} input; "
-            "export it with float32 input and weights"
+            "export it with float32 or float16 input"
         )
     wanted = [(None, *description.clip.dims)[axis] for axis in description.input.axes]
     dims = dims_of(value)

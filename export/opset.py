@@ -7,7 +7,14 @@ from onnx import defs, helper, inliner, version_converter
 
 from cabinbench.core.errors import ExportError, cause_of, some_of
 from cabinbench.core.model.bundle import OPSET
-from cabinbench.export.graphs import STANDARD, graphs_in, integer_constants, opset_of, set_nodes
+from cabinbench.export.graphs import (
+    STANDARD,
+    element_types,
+    graphs_in,
+    integer_constants,
+    opset_of,
+    set_nodes,
+)
 
 
 def convert_opset(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -33,11 +40,13 @@ def _lower(model: onnx.ModelProto, original: int) -> None:
     than the types they accept. Those that did are rewritten here, or refused.
     """
     stuck = set()
+    has_gelu = any(node.op_type == "Gelu" for node in model.graph.node)
+    types = element_types(model) if has_gelu else {}
     for graph in graphs_in(model.graph):
         constants = integer_constants(model.graph) | integer_constants(graph)
         nodes = []
         for node in graph.node:
-            for part in _expand_gelu(node) if node.op_type == "Gelu" else [node]:
+            for part in _expand_gelu(node, types) if node.op_type == "Gelu" else [node]:
                 if part.domain in STANDARD:
                     _rewrite_for_opset(part, constants, original)
                     if not _fits_opset(part):
@@ -92,9 +101,10 @@ def _remove_attribute(node: onnx.NodeProto, name: str) -> None:
         node.attribute.remove(attribute)
 
 
-def _expand_gelu(gelu: onnx.NodeProto) -> list[onnx.NodeProto]:
+def _expand_gelu(gelu: onnx.NodeProto, types: dict[str, int]) -> list[onnx.NodeProto]:
     """x * (1 + gate(x)) / 2, where the gate is erf or its tanh approximation."""
     nodes: list[onnx.NodeProto] = []
+    element = types.get(gelu.input[0]) or types.get(gelu.output[0]) or onnx.TensorProto.FLOAT
 
     def apply(operator: str, *inputs: str | float) -> str:
         names = [value if isinstance(value, str) else constant(value) for value in inputs]
@@ -103,7 +113,7 @@ def _expand_gelu(gelu: onnx.NodeProto) -> list[onnx.NodeProto]:
 
     def constant(value: float) -> str:
         name = apply("Constant")
-        number = helper.make_tensor(name, onnx.TensorProto.FLOAT, [], [value])
+        number = helper.make_tensor(name, element, [], [value])
         nodes[-1].attribute.append(helper.make_attribute("value", number))
         return name
 

@@ -30,8 +30,10 @@ class SourceGraph:
     def precision(self) -> Precision:
         return precision_of(self.graph)
 
-    def check(self) -> None:
-        """Raise unless the graph gives the source model's logits on the probes."""
+    def check(self, batch: int = 3) -> None:
+        """Raise unless the graph gives the source model's logits on the probes, singly and in
+        batches of this size.
+        """
         with OnnxRuntimeBackend(serialise(self.graph), self.card, precision=self.precision) as ours:
             expectation = expect(self.probe_logits, self.precision, within=self.precise_within)
-            check_agreement(ours, self.probes, expectation, against="the source model")
+            check_agreement(ours, self.probes, expectation, against="the source model", batch=batch)

@@ -11,7 +11,6 @@ from cabinbench import workflows
 from cabinbench.core.model.description import InputFormat
 from cabinbench.core.model.outputs import model_input
 from cabinbench.core.model.probes import make_probes
-from cabinbench.export.graphs import sort_nodes
 from tests import networks
 from tests.export.test_export import user_onnx
 from tests.export.test_fidelity import overflows_to_nan
@@ -31,7 +30,6 @@ class Probes(quantization.CalibrationDataReader):
 def lower(file, form):
     if form == "half":
         half = float16.convert_float_to_float16(onnx.load(file), keep_io_types=True)
-        sort_nodes(half.graph)
         onnx.save(half, file)
     elif form == "dynamic":
         quantization.quantize_dynamic(file, file, op_types_to_quantize=["MatMul"])

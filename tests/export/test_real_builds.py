@@ -11,6 +11,7 @@ from cabinbench.core.video.encoding import write_lossless
 from cabinbench.device_profiles.profiles import BuildSettings
 from cabinbench.export.self_test import self_test
 from tests import stand_ins
+from tests.export.test_awkward_graphs import AWKWARD, half_file, source_of
 from tests.support import SHAPE, random_clips, write_architecture, write_model
 
 tensorrt_rtx = pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx is for x86-64 Linux only")
@@ -45,6 +46,21 @@ def calibration_in(folder, shape):
 def test_small_models_build_at_each_precision(build, tmp_path, factory):
     model = write_model(tmp_path, factory)
     check_builds(build, model, calibration_in(tmp_path, SHAPE), tmp_path / "bundle")
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("factory", AWKWARD)
+def test_rewritten_graphs_build_at_each_precision(build, tmp_path, factory):
+    model = write_model(tmp_path, source=source_of(factory))
+    check_builds(build, model, calibration_in(tmp_path, SHAPE), tmp_path / "bundle")
+
+
+@pytest.mark.large
+@pytest.mark.filterwarnings("ignore")  # of the exporter that makes the file
+@pytest.mark.parametrize("keep_io_types", [False, True])
+def test_a_users_half_precision_file_builds(build, tmp_path, keep_io_types):
+    workflows.export(half_file(tmp_path, "framewise", keep_io_types), out=tmp_path / "b")
+    assert len(build(load_bundle(tmp_path / "b").files["model-fp16.onnx"], "fp16")) > 1000
 
 
 @pytest.mark.large
