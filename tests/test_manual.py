@@ -4,6 +4,7 @@ import pathlib
 import re
 import shlex
 import shutil
+import subprocess
 
 import pytest
 
@@ -13,6 +14,7 @@ from tests import footage
 from tests.support import ROOT, write_model
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 # Later options win, so these make a long job short and change nothing else.
 BRIEF = {
     "train": "--frames 4 --size 32x32 --epochs 1 --batch 4",
@@ -33,11 +35,12 @@ def commands_in(page):
     return [shlex.split(line, comments=True)[1:] for line in shown]
 
 
-def expected_statuses(words):
-    """0, unless the outcome rests on this machine's timing or on the few clips of these tests."""
-    if words[0] in ("bench", "compare"):
-        return {0, 1, 3}
-    return {3} if "gate.yaml" in words else {0}
+def expected_status(words):
+    """0, except where these tests give too little evidence for a pass or a fail."""
+    not_the_device = words[0] == "bench" and "--profile" in words
+    too_brief = words[0] == "compare"
+    too_few_clips = "gate.yaml" in words
+    return 3 if not_the_device or too_brief or too_few_clips else 0
 
 
 def without_hardware(words):
@@ -76,7 +79,9 @@ def project(tmp_path_factory):
 
 @pytest.mark.large
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if commands_in(p) and p.name != "figures.md"], ids=lambda p: p.name
+    "page",
+    [p for p in PAGES if commands_in(p) and p.name not in ("figures.md", TUTORIAL.name)],
+    ids=lambda p: p.name,
 )
 def test_every_command_runs(page, project, tmp_path, cli, monkeypatch, request):
     monkeypatch.chdir(shutil.copytree(project, tmp_path / "project"))
@@ -103,7 +108,7 @@ def test_every_command_runs(page, project, tmp_path, cli, monkeypatch, request):
                     "sent.mp4" if option == "--to" else words[words.index(option) + 1]
                 ).unlink(missing_ok=True)
         done = cli(*without_hardware(words), *BRIEF.get(words[0], "").split())
-        assert done.status in expected_statuses(words), f"{words}: {done.out}{done.err}"
+        assert done.status == expected_status(words), f"{words}: {done.out}{done.err}"
 
 
 @pytest.mark.large
@@ -118,8 +123,60 @@ def test_the_python_examples_run(page, project, tmp_path, monkeypatch):
     if "results" in names:
         assert names["results"].conditions[0].accuracy == 1
     if "Lamp" in names:
-        lamp = workflows.evaluate("model.yaml", "clips.csv", attacks=[names["Lamp"]]).attacks[0]
-        assert (lamp.fooling_rate, names["summary"].windows > 0) == (1, True)
+        own = workflows.evaluate("model.yaml", "clips.csv", attacks=[names["Lamp"], names["Steps"]])
+        assert [attack.fooling_rate for attack in own.attacks] == [1, 1]
+        assert names["summary"].windows > 0
+
+
+@pytest.fixture
+def demo(tmp_path_factory):
+    """The demo trains a network, so the one that its own test made is used if that has run."""
+    for results in tmp_path_factory.getbasetemp().glob("*/cabinbench-demo*/run/results.json"):
+        return results.parents[1]
+    folder = tmp_path_factory.mktemp("demo") / "demo"
+    workflows.demo(folder)
+    return folder
+
+
+def without_figures(output):
+    """The lines of some output, less what differs between machines: figures and lists of clips."""
+    output = re.sub(r"(got worse):.*| on CPU .*", r"\1", output)
+    return [" ".join(re.sub(r"\d[\d.]*", "N", line).split()) for line in output.splitlines()]
+
+
+@pytest.mark.large
+def test_the_tutorial_gives_what_it_shows(demo, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    statuses, printed = [], ""
+
+    def run(line):
+        done = cli(*shlex.split(line, comments=True)[1:])
+        assert done.status == int(line.partition("# exits ")[2] or 0), line + done.out + done.err
+        statuses.append(done.status)
+        return done.out
+
+    for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", TUTORIAL.read_text()):
+        if language == "text":
+            remaining = iter(without_figures(printed))  # so the lines must come in order
+            assert all(line in remaining for line in without_figures(block)), printed
+        elif named := re.match(r"# (\w+\.yaml)\n", block):
+            pathlib.Path(named[1]).write_text(block)
+        else:
+            script = re.sub(r"(?m)^- run: ", "", block)
+            for part in re.split(r"(?m)^(cabinbench .*)\n", script):
+                if part == "cabinbench demo --out demo":
+                    shutil.copytree(demo, "demo")
+                elif part.startswith("cabinbench "):
+                    printed = run(part)
+                else:
+                    subprocess.run(["sh", "-ec", part], check=True)
+
+    assert statuses == [0, 0, 1, 0, 0, 0, 1, 0, 0, 0]
+    first = workflows.open_run("first").results
+    clean, noise, pgd = (condition.accuracy for condition in first.conditions)
+    assert (first.data.clips, first.data.groups) == (40, 10)
+    assert min(clean, noise) >= 0.9
+    assert pgd < 0.5
 
 
 def test_the_python_page_covers_every_public_name():
