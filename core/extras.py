@@ -6,7 +6,9 @@ from importlib.util import find_spec
 from cabinbench.core.errors import MissingPartError
 
 _EXTRA_OF = dict.fromkeys(("cv2", "onnxruntime"), "lite")
-_EXTRA_OF |= dict.fromkeys(("captum", "pytorchvideo", "safetensors", "timm", "torch"), "cpu")
+_EXTRA_OF |= dict.fromkeys(
+    ("captum", "onnx2pytorch", "pytorchvideo", "safetensors", "timm", "torch"), "cpu"
+)
 _EXTRA_OF |= {"transformers": "captions", "distributed": "cluster"}
 
 

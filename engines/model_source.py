@@ -1,6 +1,7 @@
 """The MODEL of a command, which is loaded and exported only when that is needed."""
 
 import copy
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cabinbench.core.data.clip_sets import splits_in
-from cabinbench.core.errors import EngineError, InputError, suggest
+from cabinbench.core.errors import EngineError, ExportError, InputError, MissingPartError, suggest
 from cabinbench.core.extras import require
 from cabinbench.core.model.bundle import Bundle, load_bundle
 from cabinbench.core.model.description import (
@@ -25,6 +26,7 @@ from cabinbench.core.options import CalibrationOptions
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.engines.in_memory import Model, ModelLike
 from cabinbench.export.calibration import CalibrationData
+from cabinbench.models.graph_network import CheckedGraph, network_from_graph
 from cabinbench.runtime.agreement import (
     check_agreement,
     disagreement,
@@ -32,10 +34,14 @@ from cabinbench.runtime.agreement import (
     expect_of_another_build,
     record_expectation,
 )
+from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 if TYPE_CHECKING:
     from cabinbench.export.source_graph import SourceGraph
     from cabinbench.models.network import Network
+
+_log = logging.getLogger(__name__)
+_ADD_SOURCE = "add --source with a model.yaml that has a 'factory' or an 'architecture'"
 
 
 def parse_precisions(listed: str | Sequence[str] | None) -> tuple[Precision, ...] | None:
@@ -59,7 +65,7 @@ class ExportOptions:
 
 class ModelSource:
     """A `model.yaml`, a bundle or a `Model` in memory. It gives the model as a `bundle` of graphs
-    and as a PyTorch `network`.
+    and as a PyTorch `network`. Gradients come from that network, or else from a graph.
 
     `source` is the model that a bundle, an ONNX file or an engine was made from.
     """
@@ -85,6 +91,7 @@ class ModelSource:
                 f"a model is a path or a workflows.Model, not a {type(model).__name__}; "
                 "give workflows.Model(module, labels=..., clip=..., input=...)"
             )
+        self._converted: dict[Precision, Network | ExportError] = {}
         self.source = ModelSource(source, progress=progress) if source else None
         if self.source and (self.source.card.labels, self.source.card.clip.dims) != (
             self.card.labels,
@@ -118,11 +125,15 @@ class ModelSource:
         """
         sent = copy.copy(self)
         vars(sent).pop("network", None)
+        vars(sent).pop("_source_graph", None)
+        sent._converted = {}
         sent.options, sent.progress = ExportOptions(self.options.precisions), no_progress
         source = self.source
         if exported:
             sent.model, sent._in_memory = self.bundle, None
-            source = (source or self) if gradients else None
+            source = (source or self) if gradients and self.has_network else None
+            if gradients and not self.has_network:  # the bundle may have lower precisions only
+                vars(sent)["_graph"] = self._graph
         elif isinstance(self.model, ModelDescription) and not self._in_memory:
             sent.model = load_description(self.path.absolute())
         sent.source = source and source.for_worker(exported=False, gradients=gradients)
@@ -183,10 +194,21 @@ class ModelSource:
         lack = f"{other.path} names only {'an engine' if other.own_engine else 'an ONNX file'}"
         if isinstance(other.model, Bundle):
             lack = f"the bundle {other.path} holds no code"
-        raise InputError(
-            f"{purpose} needs the PyTorch model, but {lack}; "
-            "add --source with a model.yaml that has a 'factory' or an 'architecture'"
-        )
+        raise InputError(f"{purpose} needs the PyTorch model, but {lack}; {_ADD_SOURCE}")
+
+    def require_gradients(self, purpose: str) -> None:
+        """Raise at once, saying why, unless there is a PyTorch model or a graph that converts."""
+        other = self.source or self
+        if self.has_network or other.own_engine:
+            self.require_network(purpose)
+            return
+        require("torch", purpose)
+        require("onnx2pytorch", purpose)
+        if isinstance(fault := other._convert(other._graph), ExportError):
+            raise InputError(
+                f"{purpose} needs gradients, and the graph of {other.path} gives none: {fault}; "
+                f"{_ADD_SOURCE}"
+            )
 
     @cached_property
     def network(self) -> "Network":
@@ -208,9 +230,61 @@ class ModelSource:
 
     def crafting_network(self) -> "Network":
         """The network for attacks' gradients: on CUDA if it runs there, whatever the back end."""
+        self.require_gradients("a white-box attack")
         from cabinbench.models.torch_backend import for_gradients
 
-        return for_gradients(self.network)
+        other = self.source or self
+        network = self.network if self.has_network else other._convert(other._graph)
+        assert not isinstance(network, ExportError), "that was just checked"
+        return for_gradients(network)
+
+    def lowered_networks(self) -> "dict[str, Network]":
+        """By precision, the FP16 and INT8 graphs that are judged, for a second try at an attack.
+
+        The graph that `crafting_network` is made from isn't among them.
+        """
+        from cabinbench.models.torch_backend import for_gradients
+
+        if self.own_engine:
+            return {}
+        first = "fp32" if self.has_network else self._graph.precision
+        networks: dict[str, Network] = {}
+        for precision in (lower for lower in self.precisions if lower != first):
+            try:
+                require("onnx2pytorch", "that")
+                made = self._convert(CheckedGraph.in_bundle(self.bundle, precision))
+            except MissingPartError as error:
+                made = ExportError(error)
+            if isinstance(made, ExportError):
+                _log.warning("no gradients are taken through the %s graph: %s", precision, made)
+            else:
+                networks[precision] = for_gradients(made)
+        return networks
+
+    @cached_property
+    def _graph(self) -> CheckedGraph:
+        """The most precise graph of a bundle or an ONNX file, whichever precision is judged."""
+        if isinstance(self.model, Bundle):
+            return CheckedGraph.in_bundle(self.model)
+        source = self._source_graph
+        content, precision = source.graph.SerializeToString(), source.precision
+        expectation = expect(source.probe_logits, precision, within=source.precise_within)
+        if precision == "int8":  # its tolerance depends on its own rounding noise
+            with OnnxRuntimeBackend(content, source.card, precision=precision) as engine:
+                expectation = record_expectation(
+                    engine, source.probes, precision, within=source.precise_within
+                )
+        return CheckedGraph(content, precision, source.card, source.probes, expectation)
+
+    def _convert(self, graph: CheckedGraph) -> "Network | ExportError":
+        """The graph as a network, or why it can't be one. Each graph is tried once."""
+        if graph.precision not in self._converted:
+            for _ in self.progress([graph], f"Converting the {graph.precision} graph"):
+                try:
+                    self._converted[graph.precision] = network_from_graph(graph)
+                except ExportError as error:
+                    self._converted[graph.precision] = error
+        return self._converted[graph.precision]
 
     @cached_property
     def bundle(self) -> Bundle:
@@ -229,7 +303,7 @@ class ModelSource:
         from cabinbench.export.exporter import Exporter
 
         calibration = data.read(self.card.clip, self.progress) if data else None
-        graph = self._source_graph(self.model)
+        graph = self._source_graph
         if (own := graph.precision) != "fp32" and self.precisions != (own,):
             raise InputError(
                 f"{self.path}: the model is {own} already, and has no other precision; "
@@ -240,7 +314,11 @@ class ModelSource:
         exporter = Exporter(graph, calibration, self.options.tensorrt, self.progress)
         return exporter.bundle(self.precisions)
 
-    def _source_graph(self, description: ModelDescription) -> "SourceGraph":
+    @cached_property
+    def _source_graph(self) -> "SourceGraph":
+        description = self.model
+        assert isinstance(description, ModelDescription)
+        require("onnxruntime", "exporting")
         if file := description.source.onnx:
             from cabinbench.export.onnx_source import graph_from_onnx
 

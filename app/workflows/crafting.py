@@ -31,7 +31,7 @@ def craft(
     crafter = Crafter(attack, loader.model.card, Path(data), options)
     is_white_box = crafter.attack.access == "white-box"
     if is_white_box:
-        loader.model.require_network(f"the white-box attack {attack}")
+        loader.model.require_gradients(f"the white-box attack {attack}")
     with loader.open() as engine:
         gradients = loader.model.crafting_network() if is_white_box else None
         crafted = crafter.craft(engine, gradients)

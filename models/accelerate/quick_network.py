@@ -88,7 +88,7 @@ class QuickConv(nn.Module):
         return made.movedim(1, -1)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=3)  # a run may attack the source, an FP16 graph and an INT8 one in turn
 def quick_copy(network: Network) -> Network:
     """A faster copy of the network, if that gives the same logits and the same gradient.
 
