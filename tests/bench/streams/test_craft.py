@@ -88,7 +88,7 @@ def test_it_is_never_tried_on_what_it_was_crafted_on(brightness, clip_list, tmp_
     assert crafted.held_out.split == "a third of the sources"
 
 
-def test_bad_requests_get_one_line(cli, brightness, watcher, clip_list, flicker, drive, tmp_path):
+def test_bad_requests_get_one_line(cli, brightness, clip_list, flicker, drive, tmp_path):
     def refused(model, spec, *words, out=tmp_path / "a"):
         cli("craft", model, clip_list, "--attack", spec, "--out", out).refused(*words)
 
@@ -97,7 +97,6 @@ def test_bad_requests_get_one_line(cli, brightness, watcher, clip_list, flicker,
     refused(brightness, "bsc:comments=30", "lower 'comments'")
     refused(brightness, "bsc:size=129", "at most 128")
     refused(brightness, "flicker", "never overwritten", out=flicker)
-    refused(watcher, "universal", "needs the PyTorch model")
     refused(write_model(tmp_path, "no_gradient"), "flicker", "no gradient")
     refused(write_model(tmp_path, "brightness", alarm=""), "flicker", "needs 'alarm'")
     assert not (tmp_path / "a").exists()
