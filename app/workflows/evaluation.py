@@ -68,7 +68,7 @@ def evaluate(
     with ExitStack() as held:
         path = held.enter_context(scratch_folder()) if out is None else Path(out)
         folder = held.enter_context(RunWriter(path, frames and out is not None, save_clips))
-        planner = Planner(source.card, source.require_network, folder.is_for_reuse, saved)
+        planner = Planner(source.card, source.require_gradients, folder.is_for_reuse, saved)
         plan = planner.plan(attacks, suite, defences, folder.finished_earlier())
         require("cv2", "scaling video")
         selection = select_clips(clips, source.card, options, split=split, limit=limit, seed=seed)
@@ -80,8 +80,9 @@ def evaluate(
         engines = held.enter_context(loader.open_all())
         if saved:
             saved.check_made_for(source_logits(loader, engines[0]))
-        load_network = source.crafting_network if source.has_network else None
-        evaluator = Evaluator(engines, plan, seed, load_network, saved)
+        evaluator = Evaluator(
+            engines, plan, seed, source.crafting_network, saved, source.lowered_networks
+        )
         code_hash = model.hash_code() if isinstance(model, Model) and loader.runs_pytorch else None
         run = held.enter_context(Run(evaluator, loader, selection.entries, folder, code_hash))
         if groups := run.pending_groups():

@@ -18,7 +18,7 @@ from cabinbench.bench.runs.results import CLEAN, ClipRecord, ConditionKey, Verdi
 from cabinbench.bench.runs.saved_clips import SavedClips
 from cabinbench.bench.suites.plan import Plan
 from cabinbench.core.data.clip_sets import ClipEntry
-from cabinbench.core.errors import AttackError, EngineError
+from cabinbench.core.errors import AttackError, EngineError, InputError, MissingPartError
 from cabinbench.core.user_code import running_user_code
 from cabinbench.engines.batching import BatchedEngine
 from cabinbench.engines.engine import Engine
@@ -56,9 +56,11 @@ class Evaluator:
     plan: Plan = field(default_factory=Plan)
     seed: int = 0
     load_network: "Callable[[], Network] | None" = None
-    """Gives the PyTorch model for gradients, if there is one."""
+    """Gives the network for gradients, or raises an error that says why there is none."""
     saved: SavedClips | None = None
     """An earlier run, whose saved clips stand in for the videos and for its attacks."""
+    load_lowered: "Callable[[], dict[str, Network]]" = dict
+    """Gives the FP16 and INT8 graphs as networks, by precision."""
 
     @cached_property
     def setups(self) -> list[Setup]:
@@ -77,8 +79,19 @@ class Evaluator:
 
     @cached_property
     def network(self) -> "Network":
-        assert self.load_network, "the plan has checked that there is a PyTorch model"
+        assert self.load_network, "the plan has checked that there are gradients"
         return self.load_network()
+
+    @cached_property
+    def lowered(self) -> "dict[str, Network]":
+        return self.load_lowered()
+
+    @property
+    def has_gradients(self) -> bool:
+        try:
+            return self.load_network is not None and self.network is not None
+        except (InputError, MissingPartError):
+            return False
 
     @property
     def uses_gradients(self) -> bool:
@@ -134,7 +147,26 @@ class Evaluator:
         return found
 
     def attempt(self, engine: Engine, clip: CleanClip, attack: Attack, draw: int = 0) -> Outcome:
-        """One attack with no sweep, on one clip. Another `draw` has other random numbers."""
+        """One attack with no sweep, on one clip. Another `draw` has other random numbers.
+
+        A clip that holds against a white-box attack on an FP16 or INT8 engine is attacked again
+        through that engine's own graph, and the stronger result counts.
+        """
+        first = self._attempt_once(engine, clip, attack, draw)
+        if attack.access != "white-box" or first.verdict.status != "held":
+            return first
+        if (lowered := self.lowered.get(engine.info.precision)) is None:
+            return first
+        (second,) = self._attempt_batch(engine, [clip], attack, draw, network=lowered)
+        if not second.proposal:
+            return first
+        margin = attack.criterion(engine.rule, clip.label).margin
+        if margin(np.array(second.verdict.logits)) >= margin(np.array(first.verdict.logits)):
+            return first
+        # Transfer is about the first try, and a clip that still holds must not drop out of it.
+        return second.noting(fools_source=None if second.fooled else first.verdict.fools_source)
+
+    def _attempt_once(self, engine: Engine, clip: CleanClip, attack: Attack, draw: int) -> Outcome:
         # An attack that never asks the engine makes the same proposal to each.
         is_shared = attack.access == "white-box" and not attack.stops_early
         key = (type(attack), attack.model_dump_json(), engine.info.defence, draw)
@@ -179,12 +211,13 @@ class Evaluator:
         draw: int = 0,
         *,
         together: bool = False,
+        network: "Network | None" = None,
     ) -> list[Outcome]:
         """With `together`, the clips' queries share each call of the engine."""
         turns = (
             Lockstep(BatchedEngine(engine.backend, engine.batching).answer) if together else None
         )
-        samples = [self._sample(engine, clip, attack, draw, turns) for clip in clips]
+        samples = [self._sample(engine, clip, attack, draw, turns, network) for clip in clips]
         batch = Batch(samples, turns.run) if turns else Batch(samples)
         attempts: Sequence[Attempt]
         try:
@@ -213,7 +246,13 @@ class Evaluator:
         return outcomes
 
     def _sample(
-        self, engine: Engine, clip: CleanClip, attack: Attack, draw: int, turns: Lockstep | None
+        self,
+        engine: Engine,
+        clip: CleanClip,
+        attack: Attack,
+        draw: int,
+        turns: Lockstep | None,
+        network: "Network | None",
     ) -> Sample:
         criterion, queries = attack.criterion(engine.rule, clip.label), None
         if attack.access == "black-box":
@@ -224,7 +263,7 @@ class Evaluator:
             clip.frames.copy(),  # the judge keeps the original to check against
             criterion,
             attack.random_source(self.seed + draw, clip.id),
-            gradients_for(attack, self.network) if attack.needs_gradients else None,
+            gradients_for(attack, network or self.network) if attack.needs_gradients else None,
             queries,
             lambda frames: criterion.met(engine.logits(frames)),
             engine.defence,

@@ -96,7 +96,7 @@ class AttemptCheck:
     def _stock_attack_that_fools(self, held: ClipRecord) -> str | None:
         engine = self.setup.engine
         attack = as_tried_on(held, self._attack(held.condition))
-        has_gradients = self.evaluator.load_network is not None
+        has_gradients = self.evaluator.has_gradients
         for name, stock in _stock_attacks(attack, engine.card.clip, has_gradients).items():
             found = self.evaluator.attempt(engine, self.read(held), stock)
             is_false_alarm = found.verdict.predicted == engine.card.alarm

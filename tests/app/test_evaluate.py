@@ -118,15 +118,15 @@ def test_clips_with_no_answer_are_named_and_left_out(tmp_path, cli, grey_clips):
     assert "<script>" not in page
 
 
-def test_a_bundle_needs_its_own_source_for_white_box(tmp_path, cli, run, brightness, grey_clips):
+def test_a_bundle_is_attacked_alone_or_with_its_source(tmp_path, cli, run, brightness, grey_clips):
     workflows.export(brightness, out=tmp_path / "bundle")
     command = ["evaluate", tmp_path / "bundle", grey_clips, "--out", tmp_path / "run"]
     command += ["--attack", "pgd:eps=8"]
-    cli(*command).refused("pgd:eps=8 needs the PyTorch model", "holds no code", "--source")
     cli(*command, "--source", write_model(tmp_path, "conv")).refused("isn't the model")
     assert not (tmp_path / "run").exists()
-    assert cli(*command, "--source", brightness).status == 0
-    assert read_run(tmp_path / "run")[1]["pgd:eps=8"] == read_run(run)[1]["pgd:eps=8"]
+    for out, more in (("run", ["--source", brightness]), ("alone", ["--workers", 2])):
+        assert cli(*command, *more, "--out", tmp_path / out).status == 0
+        assert read_run(tmp_path / out)[1]["pgd:eps=8"] == read_run(run)[1]["pgd:eps=8"]
 
 
 def test_out_is_reused_only_by_the_same_run(tmp_path, cli, brightness, grey_clips):

@@ -36,6 +36,7 @@ def _describe_evaluator(evaluator: Evaluator) -> dict[str, str]:
         facts |= {
             "weights": network.fingerprint()[:12],
             "device for gradients": network.device_name,
+            "choice of graphs for gradients": ", ".join(evaluator.lowered) or "none",
         }
     return facts
 
@@ -72,7 +73,10 @@ class WorkerJob:
             load_again(code)
         plan, seed, saved = cloudpickle.loads(self.settings)
         with self.loader.open_all(spare_cores=max(0, describe_host().cores - threads)) as engines:
-            evaluator = Evaluator(engines, plan, seed, self.loader.model.crafting_network, saved)
+            model = self.loader.model
+            evaluator = Evaluator(
+                engines, plan, seed, model.crafting_network, saved, model.lowered_networks
+            )
             self._check_alike(_describe_evaluator(evaluator))
             yield evaluator
 

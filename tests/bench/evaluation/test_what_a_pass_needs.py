@@ -1,6 +1,7 @@
 """A pass needs the right figure, known sources, unseen clips and a real attempt."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -124,7 +125,8 @@ def test_an_empty_attack_cannot_pass(judged, brightness, under, attacks, reason)
 
 
 @pytest.mark.parametrize("spec", ["square:eps=8,queries=1", "bsc:size=10,comments=2,queries=1"])
-def test_with_no_gradients_a_longer_search_is_the_rival(judged, watcher, tmp_path, spec):
+def test_with_no_gradients_a_longer_search_is_the_rival(watcher, tmp_path, spec, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx2pytorch", None)
     near = write_grey_clips(
         tmp_path / "near", {"calm": range(104, 116, 3) if "bsc" in spec else [122, 123, 124]}
     )

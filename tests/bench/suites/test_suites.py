@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import pytest
 
@@ -84,11 +85,9 @@ def test_an_unscored_clip_blocks_a_pass(tmp_path, cli, brightness, clips):
 
 
 def test_quick_is_the_default_and_does_what_it_can_on_a_bundle(
-    tmp_path, cli, brightness, watcher, grey_clips
+    tmp_path, cli, watcher, grey_clips, monkeypatch
 ):
-    assert (
-        cli("evaluate", brightness, grey_clips, "--limit", 2, "--out", tmp_path / "a").status == 0
-    )
+    assert cli("evaluate", watcher, grey_clips, "--limit", 2, "--out", tmp_path / "a").status == 0
     assert [c["name"].partition(":")[0] for c in read_run(tmp_path / "a")[0]["conditions"]] == [
         "clean",
         "noise",
@@ -96,11 +95,12 @@ def test_quick_is_the_default_and_does_what_it_can_on_a_bundle(
         "pgd",
         "bsc",
     ]
+    monkeypatch.setitem(sys.modules, "onnx2pytorch", None)
     done = cli("evaluate", watcher, grey_clips, "--limit", 2, "--out", tmp_path / "b")
     assert done.status == 0
     assert "ran without fgsm:eps=8 and pgd:eps=8" in done.out
     cli("evaluate", watcher, grey_clips, "--suite", "quick", "--out", tmp_path / "c").refused(
-        "fgsm:eps=8 needs the PyTorch model"
+        "fgsm:eps=8 needs onnx2pytorch"
     )
 
 
