@@ -37,7 +37,7 @@ from cabinbench.export.wrapping import wrap
 from cabinbench.runtime.backends.onnx_runtime import open_session, run_session
 
 _ACTIVATIONS: dict[str, Activation] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
-_KEEPS_VALUES = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+_KEEPS_VALUES = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 _MAX_BYTES = 2**31 - 1  # a protobuf message
 
 

@@ -176,7 +176,7 @@ def half_file(folder, factory, keep_io_types=False, **options):
     [
         ("softmax_layer", {"opset": 13}),
         ("averaged_softmax", {}),
-        ("one_sigmoid", {"output": "sigmoid"}),
+        ("one_sigmoid", {}),
         ("framewise", {"opset": 20, "batch": 1}),
     ],
 )
