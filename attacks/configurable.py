@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PrivateAttr
+from pydantic import BaseModel, ConfigDict, PrivateAttr, field_serializer
 from typing_extensions import Self
 
 from cabinbench.core.settings import Settings
@@ -19,6 +19,11 @@ class UserCode(BaseModel):
     file: Path | None
     """The file that the SPEC named. None for code that was registered or installed."""
     hash: str
+
+    @field_serializer("file", when_used="json-unless-none")
+    def _name_only(self, file: Path) -> str:
+        """A run gets shared, and a whole path would show its user's folders."""
+        return file.name
 
 
 class Configurable(Settings):

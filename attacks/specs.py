@@ -16,8 +16,8 @@ from cabinbench.core.registry import Kind, look_up
 from cabinbench.core.settings import validate
 from cabinbench.core.specs import parse_settings
 
-Spec = str | Callable[..., Any]
-"""In Python, a function or a class can stand for its own SPEC, with its default settings."""
+Spec = str | Attack | Callable[..., Any]
+"""In Python, a function, a class or an instance of one can stand for its own SPEC."""
 
 # Importing these registers our own attacks, conditions and defences.
 for _module in (
@@ -74,11 +74,13 @@ def _parse(spec: Spec, kinds: tuple[Kind, ...], folder: Path) -> Any:
         if not name:
             raise InputError(f"{where}: name the function too, as in {file}:FUNCTION")
         found, code = user_defined.load_file(local_path(folder, file), name, where)
+    elif re.match(r"[^=]+\.py\s*:", spec):
+        raise InputError(f"{where}: write it as FILE.py:NAME, then a colon before any settings")
     else:
         name, _, listed = spec.partition(":")
         found = look_up(name.strip(), *kinds)
     settings = parse_settings(listed, where)
     if code is None and getattr(found, "__module__", "").startswith("cabinbench."):
-        return validate(found, settings, where=where)  # type: ignore[arg-type]
+        return validate(found, settings, where=where) if isinstance(found, type) else found
     make = user_defined.make_defence if "defence" in kinds else user_defined.make_attack
     return make(found, code or user_defined.identify(found), settings, where)

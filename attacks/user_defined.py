@@ -11,12 +11,12 @@ import numpy as np
 from pydantic import ConfigDict, PrivateAttr, create_model
 
 from cabinbench.attacks.base import Access, Attack, Sample
-from cabinbench.attacks.configurable import UserCode, first_paragraph
+from cabinbench.attacks.configurable import Configurable, UserCode, first_paragraph
 from cabinbench.attacks.defences.base import Defence
 from cabinbench.core.errors import EngineError, InputError
-from cabinbench.core.hashes import hash_path
 from cabinbench.core.protocols import Clip
 from cabinbench.core.settings import Settings, validate
+from cabinbench.core.source_files import hash_source
 from cabinbench.core.user_code import hash_code, import_from_file, running_user_code, user_errors
 
 Function = Callable[..., Any]
@@ -65,13 +65,13 @@ class UserDefence(Defence):
 def load_file(file: Path, name: str, where: str) -> tuple[Any, UserCode]:
     if not file.is_file():
         raise InputError(f"{where}: {file}: no such file")
-    code = UserCode(name=name, file=file.resolve(), hash=hash_path(file))
+    code = UserCode(name=name, file=file.resolve(), hash=hash_source(file))
     return _imported(code), code
 
 
 def load_again(code: UserCode) -> Any:
     """For a worker. The file is run only if it is still the same."""
-    if not code.file or not code.file.is_file() or hash_path(code.file) != code.hash:
+    if not code.file or not code.file.is_file() or hash_source(code.file) != code.hash:
         raise InputError(f"{code.file} is missing, or has changed since the run began")
     return _imported(code)
 
@@ -83,24 +83,32 @@ def _imported(code: UserCode) -> Any:
 
 
 def name_of_code(found: Any) -> str:
+    if isinstance(found, Configurable):
+        given = found.model_dump(mode="json", exclude_unset=True)
+        listed = ",".join(f"{key}={value}" for key, value in given.items())
+        return f"{type(found).__name__}:{listed}".rstrip(":")
     return str(getattr(getattr(found, "func", found), "__name__", type(found).__name__))
 
 
 def identify(found: Any) -> UserCode:
     """For code that was registered, installed or passed as an object."""
+    if isinstance(found, Attack):  # its settings are stored apart
+        found = type(found)
     return UserCode(name=name_of_code(found), file=None, hash=hash_code(found))
 
 
 def make_attack(found: Any, code: UserCode, settings: Mapping[str, str], where: str) -> Attack:
     attack: Attack
-    if inspect.isclass(found):
+    if isinstance(found, Attack):
+        attack = found.model_copy()
+    elif inspect.isclass(found):
         attack = _instance(found, Attack, settings, where)
-        if attack.access not in get_args(Access):
-            raise InputError(f"{where}: set access to white-box, black-box or no-box")
     else:
         values = _arguments(found, ("clip", "rng"), settings, where)
         attack = FunctionAttack(**values)
         attack._function = partial(found, **values)
+    if attack.access not in get_args(Access):
+        raise InputError(f"{where}: set access to white-box, black-box or no-box")
     attack._user_code = code
     return attack
 
@@ -139,13 +147,11 @@ def _arguments(
     with running_user_code(where):
         parameters = list(inspect.signature(function, eval_str=True).parameters.values())
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    if len(named) < len(given) or named[len(given) - 1].kind == inspect.Parameter.KEYWORD_ONLY:
+    last = named[len(given) - 1] if len(named) >= len(given) else None
+    if not last or last.kind == last.KEYWORD_ONLY or last.default not in (last.empty, None):
         raise InputError(f"{where}: the function must take ({', '.join(given)}) first")
     own = {p.name.lower(): p for p in named[len(given) :]}
-    typed = {
-        key: p.annotation is not p.empty or isinstance(p.default, str) for key, p in own.items()
-    }
-    values = {key: text if typed.get(key) else _literal(text) for key, text in settings.items()}
+    values = {key: _value(text, own.get(key), where) for key, text in settings.items()}
     fields: dict[str, Any] = {
         key: (
             Any if p.annotation is p.empty else p.annotation,
@@ -161,6 +167,21 @@ def _arguments(
         )
         checked.model_dump(mode="json")  # the run has to store them
     return {own[key].name if key in own else key: value for key, value in checked}
+
+
+def _value(text: str, parameter: inspect.Parameter | None, where: str) -> Any:
+    """An annotation converts the text later. Without one, the default shows what is meant."""
+    if parameter is None:
+        return _literal(text)
+    if parameter.annotation is not parameter.empty or isinstance(parameter.default, str):
+        return text
+    value = _literal(text)
+    if isinstance(value, str) and isinstance(parameter.default, int | float):
+        raise InputError(
+            f"{where}: {parameter.name} has a wrong value ({text!r}); "
+            f"give one like its default, {parameter.default}"
+        )
+    return value
 
 
 def _literal(text: str) -> Any:

@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import sys
+import traceback
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -11,7 +12,10 @@ from types import CellType, FunctionType
 from typing import Any
 
 from cabinbench.core.errors import CabinbenchError, InputError, cause_of, suggest
-from cabinbench.core.hashes import hash_bytes, hash_json, hash_path
+from cabinbench.core.hashes import hash_bytes, hash_json
+from cabinbench.core.source_files import hash_source
+
+_MODULE_PREFIX = "cabinbench_user_"
 
 
 @contextmanager
@@ -22,7 +26,18 @@ def user_errors(what: str, error_type: type[CabinbenchError]) -> Iterator[None]:
     except CabinbenchError:
         raise
     except (Exception, SystemExit) as error:
-        raise error_type(f"{what} raised {type(error).__name__}: {cause_of(error)}") from error
+        said = f"{what} raised {type(error).__name__}: {cause_of(error)}{_place_of(error)}"
+        raise error_type(said) from error
+
+
+def _place_of(error: BaseException) -> str:
+    """The deepest line of a file that the user named."""
+    places = [
+        f" ({Path(frame.f_code.co_filename).name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith(_MODULE_PREFIX)
+    ]
+    return "".join(places[-1:])
 
 
 @contextmanager
@@ -38,14 +53,15 @@ def running_user_code(what: str, error_type: type[CabinbenchError] = InputError)
 def hash_code(code: Any) -> str:
     """A hash that changes when a function or a class is edited, or closes over other values.
 
-    It covers the file that defines it. Code that can't be imported, as in a notebook or a closure,
-    is pickled by value too. If that fails, the hash matches no other.
+    It covers the file that defines it, and the user's files that this imports. Code that can't be
+    imported, as in a notebook or a closure, is pickled by value too. If that fails, the hash
+    matches no other.
     """
     import cloudpickle
 
     inner = inspect.unwrap(getattr(code, "func", code))  # inside a partial, or a decorator
     try:
-        file = hash_path(Path(inspect.getfile(inner)))
+        file = hash_source(Path(inspect.getfile(inner)))
     except (TypeError, OSError):
         file = None
     parts = [code, inner]
@@ -74,7 +90,7 @@ def import_from_file(file: Path, name: str, where: str) -> Any:
     if str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))
     spec = importlib.util.spec_from_file_location(
-        f"cabinbench_user_{hash_bytes(bytes(path))[:12]}", path
+        _MODULE_PREFIX + hash_bytes(bytes(path))[:12], path
     )
     assert spec is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

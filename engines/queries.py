@@ -37,6 +37,8 @@ class QueryCounter:
     def query(self, clip: Query) -> Logits:
         if not self.remaining:
             raise AttackError(f"it asked for more than its {self._budget} queries")
+        if isinstance(clip, np.ndarray) and clip.dtype != np.uint8:
+            raise AttackError(f"it queried a clip of {clip.dtype}; convert it to uint8")
         self._spent += 1
         logits = self._ask(clip)
         if self._label_by is None:

@@ -67,12 +67,12 @@ class Planner:
     def __init__(
         self,
         card: ModelCard,
-        require_network: Callable[[str], None],
+        require_gradients: Callable[[str], None],
         saving: bool,
         saved: SavedClips | None = None,
     ) -> None:
         """`saved` is an earlier run, whose attacks are judged from its clips."""
-        self._card, self._require_network, self._for_reuse = card, require_network, saving
+        self._card, self._require_gradients, self._for_reuse = card, require_gradients, saving
         self._saved, self._plan = saved, Plan(dict(saved.attacks) if saved else {})
         self._defences: dict[str, Defence] = {}
         self._behind: dict[str, set[str]] = defaultdict(set)
@@ -206,7 +206,7 @@ class Planner:
 
     def _checked(self, spec: str, attack: Attack) -> Attack:
         if attack.needs_gradients:
-            self._require_network(spec)
+            self._require_gradients(spec)
         return attack
 
 

@@ -24,6 +24,8 @@ def brighten(clip, rng, by=1):
     return np.clip(clip.astype(int) + by, 0, 255).astype(np.uint8)
 def same(clip):
     return clip
+def no_rng(clip, by=1):
+    return clip + by
 """
 
 
@@ -90,6 +92,52 @@ def test_a_suite_finds_its_files_and_a_changed_one_is_noticed(cli, mine, watcher
     mine.write_text(BRIGHTEN.replace("+ by", "- by"))
     cli(*command, "--suite", suite).refused("settings or files for mine.py:brighten:by=99")
     assert snapshot(out) == before
+
+
+@pytest.mark.parametrize("edited", ["amounts/__init__.py", "amounts/light.py", "units.py"])
+def test_a_change_to_a_file_that_it_imports_is_noticed(cli, mine, watcher, grey_clips, edited):
+    files = {
+        "mine.py": BRIGHTEN + "def later():\n    from amounts import light\n",
+        "amounts/__init__.py": "",
+        "amounts/light.py": "from . import light\nimport units, json\n",
+        "units.py": "",
+        "unrelated.py": "",
+    }
+    mine.with_name("amounts").mkdir()
+    for name, text in files.items():
+        (mine.parent / name).write_text(text)
+    out = mine.with_name("run")
+    command = ["evaluate", watcher, grey_clips, "--out", out, "--attack", f"{mine}:brighten"]
+    cli(*command)
+    assert read_run(out)[0]["user_code"][f"{mine}:brighten"]["file"] == "mine.py"
+    mine.with_name("unrelated.py").write_text("STEP = 2")
+    assert "has 5 of the 5 clips already" in cli(*command).err
+    (mine.parent / edited).write_text("STEP = 2")
+    cli(*command).refused("settings or files for")
+
+
+def test_instances_carry_their_settings_and_a_lone_spec_is_a_list(watcher, grey_clips):
+    class Lift(Attack):
+        by: int = 1
+
+        def perturb(self, sample):
+            return sample.clip + np.uint8(self.by)
+
+    results = workflows.evaluate(watcher, grey_clips, attacks=[Lift(), Lift(by=9)])
+    assert {attack.name: attack.fooled for attack in results.attacks} == {"Lift": 0, "Lift:by=9": 1}
+    assert workflows.evaluate(watcher, grey_clips, attacks="noise").attacks[0].name == "noise"
+
+
+def test_a_step_the_wrong_way_fires_a_check(brightness, grey_clips):
+    class Uphill(BudgetedAttack):
+        access = "white-box"
+
+        def perturb(self, sample):
+            step = self.levels * np.sign(margin_gradient(sample, sample.clip))
+            return (sample.clip + step).astype(np.uint8)
+
+    (fired,) = workflows.evaluate(brightness, grey_clips, attacks=[Uphill]).fired_checks
+    assert "FGSM went further" in fired.detail
 
 
 def test_a_stored_run_never_has_its_file_run_unless_it_is_named_again(mine, watcher, grey_clips):
@@ -203,6 +251,7 @@ def test_one_that_changes_nothing_cannot_pass(mine, watcher, grey_clips):
         ("return clip / 255", "rejected", "it is float64"),
         ("clip[:] = 0", "rejected", "it gave NoneType"),
         ("return clip[9]", "attack_failed", "the attack raised IndexError"),
+        ("return clip.foo", "attack_failed", "'foo' (mine.py, line 2)"),
     ],
 )
 def test_a_broken_one_is_never_robustness(cli, mine, watcher, grey_clips, body, status, reason):
@@ -220,6 +269,9 @@ def test_a_broken_one_is_never_robustness(cli, mine, watcher, grey_clips, body, 
         ("mine.py:brightn", "did you mean 'brighten'"),
         ("mine.py:brighten:bye=2", "did you mean 'by'"),
         ("mine.py:same", "must take (clip, rng) first"),
+        ("mine.py:no_rng", "must take (clip, rng) first"),
+        ("mine.py:brighten:by=much", "like its default, 1"),
+        ("mine.py:brighten,by=2", "then a colon before any settings"),
         ("other.py:brighten", "no such file"),
         (f"{FOG}:density=thick", "density has a wrong value"),
     ],

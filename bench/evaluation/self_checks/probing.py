@@ -80,12 +80,19 @@ class Probe:
         return self.evaluator.attempt(self.engine, self.clip, attack, draw).verdict
 
     def rivals(self) -> dict[str, Attack]:
-        """By check. One long step overshoots on sound models too, so such an attack has none."""
-        attack, frames = self.attack, len(self.clip.frames)
+        """By check. One long step overshoots on sound models too, so such an attack has none.
+
+        A user's attack may go the wrong way, so it must at least match FGSM.
+        """
+        attack, frames, budget = self.attack, len(self.clip.frames), self.budget
         if not attack.is_iterative:
-            return {}
+            return (
+                {"one_step": same_limits(Fgsm, attack, budget)}
+                if budget and attack.user_code
+                else {}
+            )
         rivals = {"settled": attack.with_settings(steps=2 * attack.model_dump()["steps"])}
-        if budget := self.budget:
+        if budget:
             rivals["one_step"] = same_limits(Fgsm, attack, budget)
             if budget.eps >= 2:
                 rivals["budget"] = attack.with_settings(eps=budget.eps / 2)
