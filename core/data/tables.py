@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,7 +19,6 @@ SPREADSHEETS = frozenset({".ods", ".xls", ".xlsb", ".xlsm", ".xlsx"})
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
 
-_Corner = tuple[int, int]
 Cells = dict[str, str]
 IsHeader = Callable[[list[str]], bool]
 Objects = list[tuple[str, dict[str, Any]]]
@@ -144,32 +144,27 @@ def _read_spreadsheet(file: Path, is_header: IsHeader) -> Table | None:
 
 
 def _visible_sheets(file: Path) -> dict[str, list[list[Any]]]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+    import openpyxl
 
     check_file(file)
-    sheets: dict[str, list[list[Any]]] = {}
-    has_merges = file.suffix.lower() != ".ods"  # the library doesn't read those of ODS
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(file.read_bytes()))
-        for about in book.sheets_metadata:
-            if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
-                sheet = book.get_sheet_by_name(about.name, load_merged_cells=has_merges)
-                sheets[about.name] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-                if has_merges:
-                    _fill_merged(sheets[about.name], sheet.merged_cell_ranges)
-    except CalamineError as error:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of styles and the like, which it would not save again
+            book = openpyxl.load_workbook(io.BytesIO(file.read_bytes()), data_only=True)
+    except Exception as error:  # a broken file gives errors of zipfile, of XML, and of any kind
         raise InputError(
-            f"{file} isn't a readable spreadsheet ({cause_of(error)}); save it again as .xlsx or "
+            f"{file} isn't a readable .xlsx file ({cause_of(error)}); save it again as .xlsx or "
             "as CSV"
         ) from None
+    sheets = {}
+    for sheet in book.worksheets:
+        if sheet.sheet_state == "visible":
+            cells = sheets[sheet.title] = [list(row) for row in sheet.values]
+            # A cell that is merged down a column, such as a camera's name, holds for each row.
+            for left, top, _, bottom in (merged.bounds for merged in sheet.merged_cells.ranges):
+                for row in cells[top:bottom]:
+                    row[left - 1] = cells[top - 1][left - 1]
     return sheets
-
-
-def _fill_merged(cells: list[list[Any]], ranges: list[tuple[_Corner, _Corner]]) -> None:
-    """A cell that is merged down a column, such as a camera's name, holds for each of its rows."""
-    for (top, left), (bottom, _) in ranges:
-        for row in cells[top + 1 : bottom + 1]:
-            row[left : left + 1] = cells[top][left : left + 1]
 
 
 def _text(value: object) -> str:
@@ -178,4 +173,4 @@ def _text(value: object) -> str:
         return str(int(value))
     if isinstance(value, timedelta):
         return f"{value.total_seconds()} s"
-    return "" if value is None else str(getattr(value, "value", value)).strip()  # #N/A has `value`
+    return "" if value is None else str(value).strip()
