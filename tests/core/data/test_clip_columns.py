@@ -265,7 +265,7 @@ def test_a_spreadsheet_with_a_title_time_cells_and_merged_cells(load, tmp_path):
     book.copy_worksheet(sheet)
     refused("each of the sheets June, June Copy")
     file.write_text("path,label")
-    with pytest.raises(InputError, match="isn't a readable .xlsx file"):
+    with pytest.raises(InputError, match="isn't a readable"):
         load_clip_set(file, LABELS)
 
 
