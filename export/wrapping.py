@@ -43,7 +43,9 @@ class Chain:
 
 def wrap(model: onnx.ModelProto, description: ModelDescription, head: Head) -> onnx.ModelProto:
     """`model` takes the source's normalised input; `head` says what it gives."""
-    inner = compose.add_prefix(model, "model/").graph
+    # Without this map, onnx leaves the old names of weights in the bodies of loops and branches.
+    weights = {tensor.name: f"model/{tensor.name}" for tensor in model.graph.initializer}
+    inner = compose.add_prefix_graph(model.graph, "model/", name_map=weights)
     input_type = inner.input[0].type.tensor_type.elem_type
     front = _front(description.input, description.clip.width, input_type)
     front.nodes[-1].output[0] = inner.input[0].name

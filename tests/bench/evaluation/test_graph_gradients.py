@@ -20,16 +20,15 @@ from tests.support import (
 
 
 def with_a_loop(folder):
-    """The brightness model, with an operator that can't be converted."""
+    """The brightness model, with an operator that can't be converted and reads an outer weight."""
     model = footage.write_onnx_model(folder)
     text = """<ir_version: 8, opset_import: ["": 17]>
         brightness (float[N, 3, 4, 32, 40] x) => (float[N] logits)
-        <float line = {12.8}, int64 once = {1}, bool yes = {1}> {
+        <float line = {12.8}, float scale = {25.5}, int64 once = {1}, bool yes = {1}> {
             mean = ReduceMean<axes = [1, 2, 3, 4], keepdims = 0>(x)
             scaled = Loop(once, yes, mean) <
                 body = b (int64 i, bool go, float[N] m) => (bool on, float[N] s) {
                     on = Identity(go)
-                    scale = Constant<value = float {25.5}>()
                     s = Mul(m, scale)
                 }>
             logits = Sub(scaled, line)
