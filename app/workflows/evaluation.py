@@ -80,9 +80,7 @@ def evaluate(
         engines = held.enter_context(loader.open_all())
         if saved:
             saved.check_made_for(source_logits(loader, engines[0]))
-        evaluator = Evaluator(
-            engines, plan, seed, source.crafting_network, saved, source.lowered_networks
-        )
+        evaluator = Evaluator.for_model(source, engines, plan, seed, saved)
         code_hash = model.hash_code() if isinstance(model, Model) and loader.runs_pytorch else None
         run = held.enter_context(Run(evaluator, loader, selection.entries, folder, code_hash))
         if groups := run.pending_groups():

@@ -23,6 +23,7 @@ from cabinbench.core.user_code import running_user_code
 from cabinbench.engines.batching import BatchedEngine
 from cabinbench.engines.engine import Engine
 from cabinbench.engines.lockstep import Lockstep
+from cabinbench.engines.model_source import ModelSource
 from cabinbench.engines.queries import QueryCounter
 
 if TYPE_CHECKING:
@@ -61,6 +62,18 @@ class Evaluator:
     """An earlier run, whose saved clips stand in for the videos and for its attacks."""
     load_lowered: "Callable[[], dict[str, Network]]" = dict
     """Gives the FP16 and INT8 graphs as networks, by precision."""
+
+    @classmethod
+    def for_model(
+        cls,
+        model: ModelSource,
+        engines: Sequence[Engine],
+        plan: Plan,
+        seed: int,
+        saved: SavedClips | None,
+    ) -> "Evaluator":
+        """One that takes its gradients from `model`."""
+        return cls(engines, plan, seed, model.crafting_network, saved, model.lowered_networks)
 
     @cached_property
     def setups(self) -> list[Setup]:

@@ -73,10 +73,7 @@ class WorkerJob:
             load_again(code)
         plan, seed, saved = cloudpickle.loads(self.settings)
         with self.loader.open_all(spare_cores=max(0, describe_host().cores - threads)) as engines:
-            model = self.loader.model
-            evaluator = Evaluator(
-                engines, plan, seed, model.crafting_network, saved, model.lowered_networks
-            )
+            evaluator = Evaluator.for_model(self.loader.model, engines, plan, seed, saved)
             self._check_alike(_describe_evaluator(evaluator))
             yield evaluator
 
