@@ -1,6 +1,5 @@
 """What a run stores: the lines of `clips.jsonl`, and `results.json`."""
 
-import html
 from datetime import datetime
 from posixpath import normpath
 from typing import Any, Literal, NamedTuple
@@ -9,9 +8,10 @@ from pydantic import BaseModel, ConfigDict, field_serializer, model_validator
 from typing_extensions import Self
 
 from cabinbench.attacks.configurable import UserCode
+from cabinbench.bench.runs.notebook import html_table
 from cabinbench.core.model.bundle import Agreement
 from cabinbench.core.model.description import ModelCard
-from cabinbench.core.text import number, percent, safe_text, span
+from cabinbench.core.text import number, percent, span
 from cabinbench.device_profiles.host import Host
 from cabinbench.device_profiles.sampling import DeviceLoad
 
@@ -398,7 +398,7 @@ class Results(BaseModel):
         outcomes += [[c.claim, c.setup, "self-check fired", c.detail] for c in self.fired_checks]
         if outcomes:
             tables["Requirements"] = [["what", "engine", "outcome", "reason"], *outcomes]
-        return "\n".join(_html_table(title, rows) for title, rows in tables.items())
+        return "\n".join(html_table(title, rows) for title, rows in tables.items())
 
     @property
     def fired_checks(self) -> list[SelfCheck]:
@@ -435,14 +435,3 @@ def _summary_row(condition: Condition, latency: Latency) -> dict[str, str]:
         "p50 ms": number(latency.p50 if is_clean else None, ".2f"),
         "p99 ms": number(latency.p99 if is_clean else None, ".2f"),
     }
-
-
-def _html_table(title: str, rows: list[list[str]]) -> str:
-    def element(tag: str, text: str) -> str:
-        return f"<{tag}>{html.escape(safe_text(text))}</{tag}>"
-
-    lines = [element("caption", title)]
-    for row in rows:
-        cells = (element("th" if row is rows[0] else "td", text) for text in row)
-        lines.append(f"<tr>{''.join(cells)}</tr>")
-    return f"<table>{''.join(lines)}</table>"
