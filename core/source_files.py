@@ -14,7 +14,9 @@ def hash_source(file: Path) -> str:
     """A hash of the file, and of the user's own files that it imports, directly or not."""
     files = [file.resolve()]
     top = next(folder for folder in files[0].parents if not (folder / "__init__.py").is_file())
-    for path in files if _INSTALLED.isdisjoint(top.parts) else ():
+    if _INSTALLED.intersection(top.parts):
+        return hash_path(file)
+    for path in files:  # the list grows as imports are found
         found = _imported_by(path, roots=(files[0].parent, top))
         files += [other for other in dict.fromkeys(found) if other not in files]
     return hash_json([hash_path(path) for path in files]) if files[1:] else hash_path(file)

@@ -156,15 +156,17 @@ def _visible_sheets(file: Path) -> dict[str, list[list[Any]]]:
             f"{file} isn't a readable .xlsx file ({cause_of(error)}); save it again as .xlsx or "
             "as CSV"
         ) from None
-    sheets = {}
-    for sheet in book.worksheets:
-        if sheet.sheet_state == "visible":
-            cells = sheets[sheet.title] = [list(row) for row in sheet.values]
-            # A cell that is merged down a column, such as a camera's name, holds for each row.
-            for left, top, _, bottom in (merged.bounds for merged in sheet.merged_cells.ranges):
-                for row in cells[top:bottom]:
-                    row[left - 1] = cells[top - 1][left - 1]
-    return sheets
+    visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+    return {sheet.title: _cells_of(sheet) for sheet in visible}
+
+
+def _cells_of(sheet: Any) -> list[list[Any]]:
+    """A cell that is merged down a column, such as a camera's name, holds for each of its rows."""
+    cells = [list(row) for row in sheet.values]
+    for left, top, _, bottom in (merged.bounds for merged in sheet.merged_cells.ranges):
+        for row in cells[top:bottom]:
+            row[left - 1] = cells[top - 1][left - 1]
+    return cells
 
 
 def _text(value: object) -> str:

@@ -85,15 +85,13 @@ class Probe:
         A user's attack may go the wrong way, so it must at least match FGSM.
         """
         attack, frames, budget = self.attack, len(self.clip.frames), self.budget
-        if not attack.is_iterative:
-            return (
-                {"one_step": same_limits(Fgsm, attack, budget)}
-                if budget and attack.user_code
-                else {}
-            )
-        rivals = {"settled": attack.with_settings(steps=2 * attack.model_dump()["steps"])}
-        if budget:
+        rivals: dict[str, Attack] = {}
+        if budget and (attack.is_iterative or attack.user_code):
             rivals["one_step"] = same_limits(Fgsm, attack, budget)
+        if not attack.is_iterative:
+            return rivals
+        rivals["settled"] = attack.with_settings(steps=2 * attack.model_dump()["steps"])
+        if budget:
             if budget.eps >= 2:
                 rivals["budget"] = attack.with_settings(eps=budget.eps / 2)
             if budget.frames is None and frames > 1:
