@@ -16,8 +16,9 @@ from cabinbench.attacks.configurable import Configurable
 from cabinbench.attacks.criterion import Criterion
 from cabinbench.core.errors import AttackError, EngineError, InputError, suggest
 from cabinbench.core.hashes import rng_for
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.decision import DecisionRule
-from cabinbench.core.model.description import ClipShape, ModelCard, find_label
+from cabinbench.core.model.description import ModelCard, find_label
 from cabinbench.core.protocols import Clip, ClipFilter, Logits
 from cabinbench.core.user_code import user_errors
 

@@ -13,7 +13,8 @@ from cabinbench.attacks.base import Proposal, Sweep, TargetableAttack, Threat
 from cabinbench.attacks.frames import Frames, check_frames, frames_in_words
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
-from cabinbench.core.model.description import ClipShape, ModelCard
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Clip
 
 DEFAULT_EPS = 8

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.settings import Settings
 
 MAX_CHARACTERS = 200

@@ -10,7 +10,8 @@ from typing_extensions import Self
 from cabinbench.attacks.base import Attack, Heat, Proposal, Sample, Threat
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
-from cabinbench.core.model.description import ClipShape, ModelCard
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Clip
 from cabinbench.core.registry import register
 from cabinbench.core.settings import LOWER_CASE

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from cabinbench.core.errors import InputError, suggest
 
@@ -70,3 +70,8 @@ def _section(model: type[BaseModel], keys: Sequence[str]) -> type[BaseModel]:
             if hasattr(option, "model_fields"):
                 model = option  # type: ignore[assignment]
     return model
+
+
+def optional_key(description: str) -> Any:
+    """A key that is stored only when it is set, so that files without it stay as they were."""
+    return Field(default=None, description=description, exclude_if=lambda value: value is None)

@@ -11,7 +11,7 @@ import numpy as np
 from cabinbench.attacks.base import Query, frames_of
 from cabinbench.attacks.bsc.canvas import CommentedClip
 from cabinbench.core.errors import EngineError
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Backend, Logits, ResidentBackend
 from cabinbench.device_profiles.host import describe_host
 

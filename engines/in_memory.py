@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_json
-from cabinbench.core.model.description import ModelDescription, SourceFiles
+from cabinbench.core.model.description import ModelDescription
+from cabinbench.core.model.source_section import SourceFiles
 from cabinbench.core.settings import validate
 from cabinbench.core.user_code import hash_code, running_user_code
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cabinbench.attacks.specs import parse_defence
 from cabinbench.core.errors import EngineError, InputError
-from cabinbench.core.model.description import Precision
+from cabinbench.core.model.source_section import Precision
 from cabinbench.core.options import EngineOptions
 from cabinbench.core.progress import no_progress
 from cabinbench.core.registry import canonical, look_up

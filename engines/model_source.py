@@ -15,13 +15,8 @@ from cabinbench.core.data.clip_sets import splits_in
 from cabinbench.core.errors import EngineError, ExportError, InputError, MissingPartError, suggest
 from cabinbench.core.extras import require
 from cabinbench.core.model.bundle import Bundle, load_bundle
-from cabinbench.core.model.description import (
-    PRECISIONS,
-    ModelCard,
-    ModelDescription,
-    Precision,
-    load_description,
-)
+from cabinbench.core.model.description import ModelCard, ModelDescription, load_description
+from cabinbench.core.model.source_section import PRECISIONS, Precision
 from cabinbench.core.options import CalibrationOptions
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.engines.in_memory import Model, ModelLike

@@ -1,6 +1,7 @@
 """Opening a bundle on ONNX Runtime."""
 
-from cabinbench.core.model.description import ModelCard, Precision
+from cabinbench.core.model.description import ModelCard
+from cabinbench.core.model.source_section import Precision
 from cabinbench.core.protocols import Backend
 from cabinbench.core.registry import register
 from cabinbench.device_profiles.host import describe_host

@@ -8,7 +8,8 @@ from functools import partial
 from typing import ClassVar
 
 from cabinbench.core.model.bundle import GraphEntry
-from cabinbench.core.model.description import ModelCard, Precision
+from cabinbench.core.model.description import ModelCard
+from cabinbench.core.model.source_section import Precision
 from cabinbench.core.protocols import Backend
 from cabinbench.device_profiles.profiles import Profile
 from cabinbench.engines.batching import Batching

@@ -6,7 +6,8 @@ import numpy as np
 
 from cabinbench.core.errors import EngineError, InputError, cause_of
 from cabinbench.core.hashes import hash_bytes
-from cabinbench.core.model.description import ModelCard, Precision
+from cabinbench.core.model.description import ModelCard
+from cabinbench.core.model.source_section import Precision
 from cabinbench.core.protocols import Backend, Clips, EngineInfo, Logits
 from cabinbench.core.user_code import running_user_code
 from cabinbench.device_profiles.host import describe_host

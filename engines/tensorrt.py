@@ -12,8 +12,9 @@ import numpy as np
 from cabinbench.core.errors import EngineError, InputError
 from cabinbench.core.hashes import hash_bytes
 from cabinbench.core.model.bundle import Bundle, Expectation, GraphEntry
-from cabinbench.core.model.description import ModelDescription, Precision
+from cabinbench.core.model.description import ModelDescription
 from cabinbench.core.model.probes import make_probes
+from cabinbench.core.model.source_section import Precision
 from cabinbench.core.progress import Progress
 from cabinbench.core.registry import register
 from cabinbench.engines.batching import batching_on_gpu

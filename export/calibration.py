@@ -8,7 +8,7 @@ import numpy as np
 
 from cabinbench.core.data.clip_sets import load_clip_set, sample, splits_in, with_hashes
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.options import CalibrationOptions, DataOptions
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clips

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from cabinbench.core.hashes import hash_bytes, hash_json
-from cabinbench.core.model.description import Precision
+from cabinbench.core.model.source_section import Precision
 from cabinbench.core.writing import safe_name, whole_file, write_text
 from cabinbench.device_profiles.profiles import BuildSettings
 

@@ -19,7 +19,7 @@ from cabinbench.core.model.bundle import (
     pack_probes,
 )
 from cabinbench.core.model.decision import DecisionRule
-from cabinbench.core.model.description import Precision
+from cabinbench.core.model.source_section import Precision
 from cabinbench.core.progress import Progress
 from cabinbench.export.calibration import Calibration
 from cabinbench.export.fidelity import Fidelity

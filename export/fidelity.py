@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cabinbench.core.model.decision import DecisionRule
-from cabinbench.core.model.description import Precision
+from cabinbench.core.model.source_section import Precision
 from cabinbench.core.protocols import Logits
 
 _FLOOR, _SHARE = 0.01, 0.1  # an error within this many logits and this share of a margin is free

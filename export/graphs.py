@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper, shape_inference
 
 from cabinbench.core.errors import EngineError, ExportError, cause_of
-from cabinbench.core.model.description import Precision
+from cabinbench.core.model.source_section import Precision
 
 STANDARD = ("", "ai.onnx")
 """The two names of the standard operators' domain."""

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 
 from cabinbench.core.errors import EngineError, ExportError, InputError, cause_of
 from cabinbench.core.model.bundle import OPSET
-from cabinbench.core.model.description import ModelDescription, Precision
+from cabinbench.core.model.description import ModelDescription
 from cabinbench.core.model.outputs import (
     Activation,
     Head,
@@ -21,6 +21,7 @@ from cabinbench.core.model.outputs import (
     probing_inputs,
 )
 from cabinbench.core.model.probes import make_probes
+from cabinbench.core.model.source_section import Precision
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.export.batch import free_batch
 from cabinbench.export.graphs import (

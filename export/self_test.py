@@ -22,8 +22,10 @@ from cabinbench.core.model.bundle import (
     StoredFile,
     pack_probes,
 )
-from cabinbench.core.model.description import PRECISIONS, ClipShape, ModelCard, Precision
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.model.probes import make_probes
+from cabinbench.core.model.source_section import PRECISIONS, Precision
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.core.video.encoding import write_lossless
 from cabinbench.export.wrapping import IR_VERSION, Chain, bundle_graph

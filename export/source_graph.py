@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import onnx
 
-from cabinbench.core.model.description import ModelCard, Precision
+from cabinbench.core.model.description import ModelCard
+from cabinbench.core.model.source_section import Precision
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.export.graphs import precision_of, serialise
 from cabinbench.runtime.agreement import check_agreement, expect

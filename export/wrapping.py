@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from onnx import TensorProto, compose, helper, numpy_helper
 
 from cabinbench.core.model.bundle import INPUT_NAME, OUTPUT_NAME
-from cabinbench.core.model.description import InputFormat, ModelCard, ModelDescription
+from cabinbench.core.model.description import ModelCard, ModelDescription
+from cabinbench.core.model.input_format import InputFormat
 from cabinbench.core.model.outputs import PROBABILITY_FLOOR, Head
 from cabinbench.export.graphs import STANDARD, drop_unused, graphs_in
 

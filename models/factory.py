@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.description import Factory, ModelDescription
+from cabinbench.core.model.description import ModelDescription
+from cabinbench.core.model.source_section import Factory
 from cabinbench.core.user_code import import_from_file, running_user_code
 from cabinbench.models.weights import load_weights
 

@@ -6,14 +6,9 @@ from typing import TYPE_CHECKING
 
 from cabinbench.core.errors import EngineError, ExportError, InputError, cause_of
 from cabinbench.core.model.bundle import Bundle, Expectation
-from cabinbench.core.model.description import (
-    PRECISIONS,
-    InputFormat,
-    ModelCard,
-    ModelDescription,
-    Precision,
-    SourceFiles,
-)
+from cabinbench.core.model.description import ModelCard, ModelDescription
+from cabinbench.core.model.input_format import InputFormat
+from cabinbench.core.model.source_section import PRECISIONS, Precision, SourceFiles
 from cabinbench.core.protocols import Clips
 from cabinbench.runtime.agreement import check_agreement
 

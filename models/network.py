@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_bytes, hash_json, hash_path
-from cabinbench.core.model.description import InputFormat, ModelCard, ModelDescription
+from cabinbench.core.model.description import ModelCard, ModelDescription
+from cabinbench.core.model.input_format import InputFormat
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.models.architectures import build_architecture
 from cabinbench.models.factory import build_module, copy_module, forbidding_calls_to

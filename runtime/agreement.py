@@ -7,7 +7,7 @@ import numpy as np
 from cabinbench.core.errors import EngineError
 from cabinbench.core.model.bundle import Agreement, Expectation
 from cabinbench.core.model.decision import DecisionRule
-from cabinbench.core.model.description import Precision
+from cabinbench.core.model.source_section import Precision
 from cabinbench.core.protocols import Backend, Clips, Logits
 
 # For each precision: a floor in logits, and a share of the largest logit.

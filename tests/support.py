@@ -14,8 +14,9 @@ from cabinbench.attacks.specs import prepare_attack
 from cabinbench.bench.evaluation.evaluator import Evaluator, gradients_for
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.suites.plan import Plan
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.decision import DecisionRule
-from cabinbench.core.model.description import ClipShape, ModelCard, load_description
+from cabinbench.core.model.description import ModelCard, load_description
 from cabinbench.core.model.probes import make_probes
 from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.video.encoding import write_lossless

@@ -64,7 +64,7 @@ def _predict_one(engine: Engine, video: str | Path, options: VideoOptions) -> Pr
     rule = engine.rule
     labels = [rule.name_of(rule.verdict(logits)) for logits, _ in answers]
     chances = [rule.alarm_probability(logits) or 0 for logits, _ in answers]
-    deciding = deciding_window(labels, chances, engine.card.alarm)
+    deciding = deciding_window(labels, chances, next(iter(engine.card.alarms), None))
     logits, start = answers[deciding]
     chance = max(chances) if engine.card.alarm else None
     return Prediction(str(video), labels[deciding], logits.tolist(), chance, len(answers), start)

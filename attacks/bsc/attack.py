@@ -16,7 +16,8 @@ from cabinbench.attacks.bsc.shrinking import shrink_layout
 from cabinbench.attacks.bsc.threat import CommentsOnly
 from cabinbench.core.errors import AttackError, InputError
 from cabinbench.core.extras import require
-from cabinbench.core.model.description import ClipShape, ModelCard
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.registry import register
 from cabinbench.core.settings import LOWER_CASE
 

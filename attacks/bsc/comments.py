@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cabinbench.attacks.bsc.fonts import DEFAULT_FACE, coverage_of
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Clip
 
 PAPER_HEIGHT = 112

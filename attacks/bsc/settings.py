@@ -22,7 +22,8 @@ from cabinbench.attacks.bsc.fonts import DEFAULT_FACE, FACES, face_named, font_f
 from cabinbench.attacks.comment_style import MAX_CHARACTERS, CommentStyle
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_path
-from cabinbench.core.model.description import ClipShape, ModelCard
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.reading import local_path, read_text
 
 MAX_LINES = 1000

@@ -9,7 +9,7 @@ from pydantic import Field
 from typing_extensions import Self
 
 from cabinbench.attacks.base import Attack, Proposal, Sample, Sweep
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Clip
 
 

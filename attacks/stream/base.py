@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from cabinbench.attacks.base import Access, Gradients, Queries
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.decision import DecisionRule
-from cabinbench.core.model.description import ClipShape
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clip, Clips, Image
 from cabinbench.core.settings import LOWER_CASE, Settings

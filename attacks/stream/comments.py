@@ -21,7 +21,7 @@ from cabinbench.attacks.bsc.comments import (
 from cabinbench.attacks.comment_style import MAX_CHARACTERS, CommentStyle
 from cabinbench.attacks.stream.base import CraftingInput, Overlay, StreamAttack, TimedClip
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Image
 from cabinbench.core.registry import register
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import model_validator
 
 from cabinbench.attacks.stream.base import Overlay
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Image
 
 Offsets = NDArray[np.int8]

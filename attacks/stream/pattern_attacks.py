@@ -9,7 +9,7 @@ from pydantic import Field
 from cabinbench.attacks.budget import GreyLevels
 from cabinbench.attacks.stream.base import CraftingInput, StreamAttack
 from cabinbench.attacks.stream.pattern import Pattern, cell_indices, steps_at
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.registry import register
 
 _WINDOWS, _MOMENTUM = 8, 0.8

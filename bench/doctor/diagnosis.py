@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from cabinbench.bench.doctor.step_process import Step
 from cabinbench.core.errors import CabinbenchError, cause_of
-from cabinbench.core.model.description import PRECISIONS, Precision
+from cabinbench.core.model.source_section import PRECISIONS, Precision
 from cabinbench.core.progress import Progress
 from cabinbench.core.registry import all_names
 from cabinbench.device_profiles.host import Host, describe_host

@@ -7,7 +7,7 @@ from cabinbench.bench.doctor.anonymiser import Anonymiser
 from cabinbench.bench.doctor.diagnosis import NO_CAMERA, Diagnosis
 from cabinbench.bench.doctor.step_process import Step, StepResult, run_step
 from cabinbench.bench.doctor.steps import DoctorSteps
-from cabinbench.core.model.description import PRECISIONS
+from cabinbench.core.model.source_section import PRECISIONS
 from cabinbench.core.progress import Progress
 from cabinbench.device_profiles.host import describe_host, find_camera
 from cabinbench.device_profiles.install_checks import Problem, installed_versions

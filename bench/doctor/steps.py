@@ -12,7 +12,7 @@ from cabinbench.bench.timing.camera_figures import all_latencies
 from cabinbench.bench.timing.results import BenchResult
 from cabinbench.core.errors import MissingPartError
 from cabinbench.core.model.bundle import Manifest, save_bundle
-from cabinbench.core.model.description import PRECISIONS
+from cabinbench.core.model.source_section import PRECISIONS
 from cabinbench.core.options import EngineOptions
 from cabinbench.core.progress import no_progress
 from cabinbench.engines.loader import EngineLoader

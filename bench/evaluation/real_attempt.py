@@ -18,7 +18,7 @@ from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.self_checks.probing import as_tried_on, nearest_held, same_limits
 from cabinbench.bench.runs.results import WORST_CASE, ClipRecord
 from cabinbench.bench.suites.requirements import Requirement
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.text import counted
 
 Records = Sequence[ClipRecord]

@@ -38,7 +38,9 @@ def gates_for_runs(baseline: FinishedRun, candidate: FinishedRun, margin: float)
             gates.append(Gate(name=name, outcome="inconclusive", detail=detail))
             continue
         doubt = _reason_to_doubt(old, new, candidate.results)
-        subsets = _split_by_class(name, clips, baseline.results.model.alarm, margin)
+        subsets = _split_by_class(
+            name, clips, next(iter(baseline.results.model.alarms), None), margin
+        )
         gates += _gate_subsets(subsets, margin, independent, doubt)
     return gates
 

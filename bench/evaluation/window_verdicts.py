@@ -76,7 +76,7 @@ class WindowOutcomes:
             return replace(broken[0], windows=windows)
         labels = [str(window.verdict.predicted) for window in windows]
         chances = [_chance(window.verdict) for window in windows]
-        deciding = windows[deciding_window(labels, chances, self._card.alarm)]
+        deciding = windows[deciding_window(labels, chances, next(iter(self._card.alarms), None))]
         return replace(deciding, windows=windows).noting(alarm_probability=max(chances))
 
     def _attacked(self, clean: Outcome, windows: Sequence[Outcome]) -> Outcome:

@@ -15,7 +15,8 @@ from cabinbench.bench.runs.results import CLEAN, ClipRecord, Condition, Verdict
 from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import InputError, UnreadableVideoError, some_of
 from cabinbench.core.hashes import hash_json, hash_path
-from cabinbench.core.model.description import ClipShape, ModelCard
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.settings import validate
 from cabinbench.core.text import safe_text

@@ -21,7 +21,7 @@ from cabinbench.bench.runs.folder import (
 )
 from cabinbench.bench.runs.results import FORMAT, ClipRecord, ConditionKey, Hashes, Results
 from cabinbench.core.errors import InputError, some_of
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Clip
 from cabinbench.core.reading import read_stored
 from cabinbench.core.video.encoding import write_lossless

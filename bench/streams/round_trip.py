@@ -51,7 +51,9 @@ class RoundTrip:
         split = f", split {options['split']}" if options.get("split") else ""
         self._title = f"{Path(source).name}{split}, H.264 at CRF {self._crf}"
         clean = FrameTransform(size=parse_size(options.get("size")), fit=card.clip.fit)
-        self._input = ReplayInputReader(source, options, card.alarm, card.labels).read(Camera())
+        self._input = ReplayInputReader(source, options, next(iter(card.alarms)), card.labels).read(
+            Camera()
+        )
         if not (self._input.files and self._input.incidents_known):
             raise InputError(
                 "give labelled clips, or a recording with --events (a header alone if none)"

@@ -15,7 +15,7 @@ import numpy as np
 from cabinbench.bench.timing.child import MeteredEngine
 from cabinbench.bench.timing.results import CameraSamples, SensorReading, TimedWindow
 from cabinbench.core.errors import EngineError
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Clips, Image
 from cabinbench.core.video.encoding import write_h264
 from cabinbench.core.video.playback import Frame, play

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 import yaml
 
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.probes import make_probes
 from cabinbench.models.architectures import build_architecture, classifier_of
 

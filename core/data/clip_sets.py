@@ -23,7 +23,8 @@ from cabinbench.core.data.excerpts import ExcerptFinder
 from cabinbench.core.data.public_lists import read_hmdb, read_kinetics, read_ucf
 from cabinbench.core.errors import InputError, some_of, suggest
 from cabinbench.core.hashes import hash_json, hash_path
-from cabinbench.core.model.description import ClipShape, ModelCard, find_label
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import ModelCard, find_label
 from cabinbench.core.options import DataOptions
 from cabinbench.core.protocols import Clip
 from cabinbench.core.reading import local_path

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.data.groups import names_a_source
 from cabinbench.core.errors import InputError, suggest
-from cabinbench.core.model.description import ClipShape, ModelCard, find_label
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import ModelCard, find_label
 from cabinbench.core.text import safe_text
 from cabinbench.core.video.in_memory import FramesInMemory
 from cabinbench.core.video.reader import check_fps

@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field
 
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_bytes
-from cabinbench.core.model.description import ModelCard, Precision
+from cabinbench.core.model.description import ModelCard
+from cabinbench.core.model.source_section import Precision
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.core.reading import read_stored
 from cabinbench.core.writing import whole_folder

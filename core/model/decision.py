@@ -31,8 +31,14 @@ class DecisionRule:
 
     @classmethod
     def of(cls, card: ModelCard) -> "DecisionRule":
-        alarm = None if card.alarm is None else card.labels.index(card.alarm)
-        return cls(card.labels, alarm, card.threshold, independent=card.output == "sigmoid")
+        label, threshold = next(iter(card.alarms.items()), (None, None))
+        alarm = None if label is None else card.labels.index(label)
+        return cls(card.labels, alarm, threshold, independent=card.output == "sigmoid")
+
+    @classmethod
+    def for_each_alarm(cls, card: ModelCard) -> dict[str, "DecisionRule"]:
+        """A rule for each alarm, by its label. An alarm is raised when it is its rule's verdict."""
+        return {label: cls.of(card.for_alarm(label)) for label in card.alarms}
 
     @property
     def names(self) -> tuple[str, ...]:

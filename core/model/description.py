@@ -1,175 +1,26 @@
 """`model.yaml`: what a model is, what it takes, and where its weights are."""
 
 import unicodedata
+from collections.abc import Mapping
 from pathlib import Path
-from types import ModuleType
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from cabinbench.core.errors import InputError, suggest
-from cabinbench.core.model.architectures import architecture_named
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.input_format import GREY, InputFormat
+from cabinbench.core.model.source_section import SourceFiles
+from cabinbench.core.model.state_format import StateFormat
 from cabinbench.core.reading import MAX_YAML_BYTES, local_path, read_text, read_yaml
-from cabinbench.core.settings import LOWER_CASE, UPPER_CASE, Settings, validate
+from cabinbench.core.settings import LOWER_CASE, Settings, optional_key, validate
 
 OutputKind = Literal["logits", "softmax", "sigmoid"]
-Precision = Literal["fp32", "fp16", "int8"]
-PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
-MAX_CLIP_PIXELS = 64_000_000
-Array = TypeVar("Array", bound=Any)
 
 
-class ClipShape(Settings):
-    """The `clip` section: the size of a clip, and how it is cut from a video."""
-
-    frames: int = Field(ge=1, le=1024, description="the frames in a clip, from 1 to 1024")
-    height: int = Field(ge=1, le=4096, description="the model's height in pixels, up to 4096")
-    width: int = Field(ge=1, le=4096, description="the model's width in pixels, up to 4096")
-    seconds: float | None = Field(
-        default=None, ge=0.01, le=3600, description="the seconds a clip spans, such as 2.0"
-    )
-    fit: Annotated[Literal["crop", "stretch"], LOWER_CASE] = Field(
-        default="crop", description="crop or stretch"
-    )
-    resize: Annotated[Literal["area", "bilinear"], LOWER_CASE] = Field(
-        default="area", description="area or bilinear"
-    )
-
-    @model_validator(mode="after")
-    def _within_limit(self) -> "ClipShape":
-        if self.frames * self.height * self.width > MAX_CLIP_PIXELS:
-            raise ValueError(f"frames x height x width is over the limit of {MAX_CLIP_PIXELS:,}")
-        if self.seconds is not None and self.frames / self.seconds > 1000:
-            raise ValueError("frames / seconds is over the limit of 1000 frames a second")
-        return self
-
-    @property
-    def dims(self) -> tuple[int, int, int, int]:
-        return (self.frames, self.height, self.width, 3)
-
-
-class InputFormat(Settings):
-    """What the source model takes, and the arithmetic that makes it from a batch of clips.
-
-    numpy and PyTorch both run `normalise`. `export/wrapping.py` writes the same steps as ONNX
-    nodes, and a test holds the three together. `mean` and `std` are in the order of `channels`.
-    """
-
-    layout: Annotated[Literal["NCTHW", "NTCHW", "NTHWC"], UPPER_CASE] = Field(
-        description="NCTHW, NTCHW or NTHWC"
-    )
-    channels: Annotated[Literal["rgb", "bgr"], LOWER_CASE] = Field(
-        default="rgb", description="rgb or bgr"
-    )
-    mean: tuple[float, float, float] = Field(
-        default=(0, 0, 0), description="three numbers, such as [0.45, 0.45, 0.45]"
-    )
-    std: tuple[float, float, float] = Field(
-        default=(1, 1, 1), description="three numbers, such as [0.225, 0.225, 0.225]"
-    )
-
-    @field_validator("mean", "std", mode="before")
-    @classmethod
-    def _one_for_all_channels(cls, value: object) -> object:
-        values = list(value) if isinstance(value, list | tuple) else [value]
-        if len(values) not in (1, 3):
-            raise ValueError(f"has {len(values)} numbers; give one for each of the 3 channels")
-        return values * (3 // len(values))
-
-    @field_validator("mean", "std")
-    @classmethod
-    def _on_unit_scale(cls, value: tuple[float, ...], info: ValidationInfo) -> tuple[float, ...]:
-        if max(value) > 1:
-            raise ValueError("applies to pixels scaled to 0-1; divide the numbers by 255")
-        if info.field_name == "std" and min(value) <= 0:
-            raise ValueError("must be above 0; use 1 for no scaling")
-        return value
-
-    @property
-    def axes(self) -> tuple[int, ...]:
-        """The transpose that takes a batch of clips to the model's layout."""
-        return tuple("NTHWC".index(axis) for axis in self.layout)
-
-    def arrange(self, clips: Array, library: ModuleType = np) -> Array:
-        """Put clips in the model's layout and order of channels. `library` is numpy or torch."""
-        ordered = library.flip(clips, (-1,)) if self.channels == "bgr" else clips
-        arranged: Array = library.moveaxis(ordered, self.axes, tuple(range(clips.ndim)))
-        return arranged
-
-    def normalise(self, clips: Any, offset: Array, scale: Array, library: ModuleType = np) -> Array:
-        """The model's input. `offset` and `scale` are `offset_and_scale()` as `library` arrays."""
-        arranged = self.arrange(clips, library)
-        contiguous = arranged.ravel().reshape(arranged.shape)  # a model may call `view` on it
-        normalised: Array = (contiguous - offset) * scale
-        return normalised
-
-    def offset_and_scale(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """`(grey levels - offset) * scale` is the model's input, in its layout."""
-        shape = [3 if axis == "C" else 1 for axis in self.layout]
-        offset = (np.array(self.mean) * 255).astype(np.float32)
-        scale = (1 / (np.array(self.std) * 255)).astype(np.float32)
-        return offset.reshape(shape), scale.reshape(shape)
-
-
-class Factory(Settings):
-    """The user's function that builds their PyTorch module."""
-
-    file: Path
-    function: str
-
-
-class SourceFiles(Settings):
-    """The `source` section: where the model's code and weights are."""
-
-    architecture: Annotated[str, AfterValidator(architecture_named)] | None = Field(
-        default=None, description="an architecture's name, such as x3d-s"
-    )
-    backbone: str | None = Field(default=None, description="an image network's name in timm")
-    factory: Factory | None = Field(default=None, description="file.py:function")
-    weights: Path | None = Field(default=None, description="the path of a weights file")
-    weights_key: str | None = Field(
-        default=None, description="which of a checkpoint's sets of weights, such as model_ema"
-    )
-    onnx: Path | None = Field(default=None, description="the path of an ONNX file")
-    engine: Path | None = Field(default=None, description="the path of a TensorRT engine")
-    precision: Annotated[Precision | None, LOWER_CASE] = Field(
-        default=None, description="fp32, fp16 or int8, as the engine was built"
-    )
-
-    @field_validator("factory", mode="before")
-    @classmethod
-    def _split_factory(cls, value: object, info: ValidationInfo) -> Factory:
-        file, _, function = str(value).rpartition(":") if isinstance(value, str) else ("", "", "")
-        if not file.strip().endswith(".py") or not function.strip().isidentifier():
-            raise ValueError("write it as file.py:function, such as detector.py:build")
-        return Factory(file=_existing_file(file, info), function=function)
-
-    @field_validator("weights", "onnx", "engine", mode="before")
-    @classmethod
-    def _find_file(cls, value: object, info: ValidationInfo) -> object:
-        return _existing_file(value, info) if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> "SourceFiles":
-        if [self.architecture, self.factory, self.onnx, self.engine].count(None) != 3:
-            raise ValueError("give one of 'architecture', 'factory', 'onnx' and 'engine'")
-        if self.architecture and not self.weights:
-            raise ValueError("'architecture' needs 'weights'; add the path of the trained ones")
-        if self.backbone and self.architecture != "lrcn":
-            raise ValueError("'backbone' goes with the architecture lrcn only; remove it")
-        if self.precision and not self.engine:
-            raise ValueError("'precision' goes with 'engine' only; use --precision instead")
-        if self.weights_key is not None and not self.weights:
-            raise ValueError("'weights_key' needs 'weights'; add the path of the checkpoint")
-        if self.weights and not self.is_pytorch:
-            raise ValueError("'weights' goes with 'factory' or 'architecture' only; remove it")
-        return self
-
-    @property
-    def is_pytorch(self) -> bool:
-        return not (self.onnx or self.engine)
+OverTime = Literal["mean", "max", "last"]
+Threshold = Annotated[float, Field(gt=0, lt=1)]
+WindowCount = Annotated[int, Field(ge=1, le=1000)]
 
 
 class ModelCard(Settings):
@@ -179,11 +30,22 @@ class ModelCard(Settings):
     labels: tuple[str, ...] = Field(
         description="the class names in output order, as a list or a text file"
     )
-    alarm: str | None = Field(default=None, description="the label that raises an alarm")
+    alarm: str | dict[str, Threshold | None] | None = Field(
+        default=None,
+        description="the label that raises an alarm, or several with their thresholds, "
+        "such as {fight: 0.8, fall: 0.6}",
+    )
     threshold: float | None = Field(
         default=None, gt=0, lt=1, description="a probability between 0 and 1, such as 0.8"
     )
     hold_seconds: float | None = Field(default=None, ge=0, description="seconds, 0 or more")
+    windows_in_a_row: WindowCount | dict[str, WindowCount] | None = optional_key(
+        "how many windows in a row must agree before an alarm starts, such as 2"
+    )
+    over_time: Annotated[OverTime | None, LOWER_CASE] = optional_key("mean, max or last")
+    state: StateFormat | None = optional_key("frames and carry, for a streaming model")
+    grey: Literal[True] | None = optional_key("nothing; write 'input.channels: grey'")
+    """The model sees only brightness. It follows from `input.channels`."""
     output: Annotated[OutputKind | None, LOWER_CASE] = Field(
         default=None, description="logits, softmax or sigmoid"
     )
@@ -198,22 +60,36 @@ class ModelCard(Settings):
             raise ValueError("a name is empty or stands twice; give each class its own name")
         return labels
 
-    @field_validator("alarm")
+    @field_validator("alarm", "windows_in_a_row")
     @classmethod
-    def _alarm_is_a_label(cls, alarm: str | None, info: ValidationInfo) -> str | None:
-        labels = info.data.get("labels")
-        if alarm is None or labels is None:
-            return alarm
-        index = find_label(alarm, labels)
-        if index is None:
-            raise ValueError(f"'{alarm}' isn't one of the labels; {suggest(alarm, labels)}")
-        return str(labels[index])
+    def _names_are_labels(cls, value: object, info: ValidationInfo) -> object:
+        if (labels := info.data.get("labels")) is None:
+            return value
+        if isinstance(value, dict):
+            return {_label_named(name, labels): each for name, each in value.items()}
+        return _label_named(value, labels) if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _threshold_has_an_alarm(self) -> "ModelCard":
         if self.threshold is not None and self.alarm is None:
             raise ValueError("threshold needs 'alarm'; add the label that raises an alarm")
         return self
+
+    @property
+    def alarms(self) -> dict[str, float | None]:
+        """Each alarm's label, and its threshold if it has one."""
+        return {self.alarm: self.threshold} if isinstance(self.alarm, str) else self.alarm or {}
+
+    def windows_to_confirm(self, alarm: str) -> int:
+        """How many windows in a row must raise this alarm before it starts."""
+        counts = self.windows_in_a_row
+        return counts.get(alarm, 1) if isinstance(counts, dict) else counts or 1
+
+    def for_alarm(self, alarm: str) -> "ModelCard":
+        """The same model with only this alarm. Whether it is raised doesn't depend on others."""
+        count = self.windows_to_confirm(alarm)
+        only = {"alarm": alarm, "threshold": self.alarms[alarm]}
+        return self.model_copy(update=only | {"windows_in_a_row": count if count > 1 else None})
 
 
 class ModelDescription(ModelCard):
@@ -236,6 +112,17 @@ class ModelDescription(ModelCard):
             return list(read_label_names(local_path(info.context or Path(), value)).values())
         except InputError as error:
             raise ValueError(f"{error}; give a list such as [calm, fight], or a file") from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _grey_follows_the_channels(cls, data: object) -> object:
+        if not isinstance(data, Mapping):
+            return data
+        if "grey" in data:
+            raise ValueError("grey: write 'channels: grey' under 'input' instead")
+        form = data.get("input")
+        channels = form.get("channels") if isinstance(form, Mapping) else None
+        return {**data, "grey": True} if str(channels).strip().lower() in GREY else data
 
     @model_validator(mode="after")
     def _layout_suits_the_architecture(self) -> "ModelDescription":
@@ -282,12 +169,11 @@ def find_label(name: str, labels: tuple[str, ...]) -> int | None:
     return matches[0] if len(matches) == 1 else None
 
 
+def _label_named(name: str, labels: tuple[str, ...]) -> str:
+    if (index := find_label(name, labels)) is None:
+        raise ValueError(f"'{name}' isn't one of the labels; {suggest(name, labels)}")
+    return labels[index]
+
+
 def _loosely(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold().replace("_", " ")
-
-
-def _existing_file(written: str, info: ValidationInfo) -> Path:
-    path = local_path(info.context or Path(), written)
-    if not path.is_file():
-        raise ValueError(f"no such file: {path}; paths are relative to the YAML file")
-    return path

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.description import InputFormat, ModelDescription, OutputKind
+from cabinbench.core.model.description import ModelDescription, OutputKind
+from cabinbench.core.model.input_format import InputFormat
 from cabinbench.core.model.probes import moving_scene
 from cabinbench.core.protocols import Clips, Logits
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Clip, Clips
 
 _SCENES = 8

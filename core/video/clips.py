@@ -9,7 +9,7 @@ import numpy as np
 
 from cabinbench.core.errors import InputError, UnreadableVideoError
 from cabinbench.core.extras import require
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Alteration, Clip, Clips, Image
 from cabinbench.core.video.reader import Video, read_pictures, read_timeline
 from cabinbench.core.video.timeline import Excerpt, Timeline

@@ -9,7 +9,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Clip, Image
 from cabinbench.core.video.colours import tag_yuv, to_rgb, to_yuv
 from cabinbench.core.writing import whole_file

@@ -8,7 +8,8 @@ from fractions import Fraction
 import numpy as np
 
 from cabinbench.core.errors import UnreadableVideoError
-from cabinbench.core.model.description import ClipShape, ModelCard
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Clip, Image
 from cabinbench.core.video.clips import cut_clip, fit_picture, pick_frames, timeline_for
 from cabinbench.core.video.reader import Video, read_pictures

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cabinbench.core.errors import InputError, cause_of
 from cabinbench.core.extras import require
-from cabinbench.core.model.description import InputFormat
+from cabinbench.core.model.input_format import InputFormat
 from cabinbench.models.architectures import stages_of
 from cabinbench.models.architectures.lrcn import Lrcn
 

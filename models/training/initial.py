@@ -6,7 +6,7 @@ from pathlib import Path
 from torch import nn
 
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.description import InputFormat
+from cabinbench.core.model.input_format import InputFormat
 from cabinbench.models.architectures import build_architecture, classifier_of, imagenet, stages_of
 from cabinbench.models.training.settings import Hyperparameters
 from cabinbench.models.weights import load_weights

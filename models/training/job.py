@@ -12,7 +12,8 @@ from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import InputError, cause_of
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.model.architectures import ARCHITECTURES
-from cabinbench.core.model.description import ClipShape, ModelCard
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.progress import no_progress
 from cabinbench.core.settings import validate
 from cabinbench.models.network import name_of_device

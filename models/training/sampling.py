@@ -11,7 +11,7 @@ import numpy as np
 
 from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.hashes import hash_json, rng_for
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Clip
 from cabinbench.core.video.clips import cut_clip, pick_frames, scale_and_cut, size_before_crop
 from cabinbench.core.video.reader import read_pictures

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.description import InputFormat
+from cabinbench.core.model.input_format import InputFormat
 from cabinbench.core.protocols import Clips
 from cabinbench.models.network import ClipModel
 from cabinbench.models.pools import make_pools_repeatable

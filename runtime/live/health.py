@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Image
 from cabinbench.core.video.clips import fit_picture, size_before_crop
 from cabinbench.core.video.playback import Frame

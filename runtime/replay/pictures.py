@@ -9,7 +9,7 @@ from typing import Literal
 from av.video.codeccontext import VideoCodecContext
 
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Alteration, Image
 from cabinbench.core.video.clips import fit_picture
 from cabinbench.core.video.playback import Frame

@@ -3,7 +3,7 @@ import pytest
 
 from cabinbench.attacks.base import Sample
 from cabinbench.attacks.specs import parse_attack
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.probes import moving_scene
 from cabinbench.core.registry import all_names
 from tests.support import grey, random_clips

@@ -8,7 +8,7 @@ from cabinbench.attacks.bsc.comments import Comments, Placement, rasterise, squa
 from cabinbench.attacks.bsc.fonts import FACES, font_file
 from cabinbench.attacks.specs import prepare_attack
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from tests.support import CARD, grey, random_clips
 
 SHAPE = ClipShape(frames=6, height=112, width=100)

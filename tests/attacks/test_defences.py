@@ -4,7 +4,7 @@ import pytest
 from cabinbench.attacks.bsc.comments import DEFAULT_TEXT, Placement, rasterise
 from cabinbench.attacks.specs import parse_defence
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from tests.support import grey, network_of, proposal_of, random_clips
 
 SHAPE = ClipShape(frames=2, height=112, width=112)

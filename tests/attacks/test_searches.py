@@ -8,8 +8,8 @@ from cabinbench.attacks.bsc.comments import Placement, rasterise
 from cabinbench.attacks.bsc.layout_search import LayoutSearch
 from cabinbench.attacks.criterion import Criterion
 from cabinbench.attacks.saliency.static import salient_pixels
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.decision import DecisionRule
-from cabinbench.core.model.description import ClipShape
 from cabinbench.engines.queries import QueryCounter
 from tests.support import CARD, FunctionEngine, grey, queried
 

@@ -10,7 +10,7 @@ import pytest
 
 from cabinbench import workflows
 from cabinbench.core.hashes import hash_path
-from cabinbench.core.model.description import PRECISIONS
+from cabinbench.core.model.source_section import PRECISIONS
 from cabinbench.device_profiles.profiles import BuildSettings
 from cabinbench.export.engine_cache import cache_root
 from cabinbench.runtime.backends.tensorrt.gpu import find_gpu, on_gpu

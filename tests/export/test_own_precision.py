@@ -8,7 +8,7 @@ from onnxruntime import quantization
 from onnxruntime.transformers import float16
 
 from cabinbench import workflows
-from cabinbench.core.model.description import InputFormat
+from cabinbench.core.model.input_format import InputFormat
 from cabinbench.core.model.outputs import model_input
 from cabinbench.core.model.probes import make_probes
 from tests import networks

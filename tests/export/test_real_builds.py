@@ -6,7 +6,7 @@ import pytest
 from cabinbench import workflows
 from cabinbench.core.errors import EngineError
 from cabinbench.core.model.bundle import load_bundle
-from cabinbench.core.model.description import PRECISIONS
+from cabinbench.core.model.source_section import PRECISIONS
 from cabinbench.core.video.encoding import write_lossless
 from cabinbench.device_profiles.profiles import BuildSettings
 from cabinbench.export.self_test import self_test

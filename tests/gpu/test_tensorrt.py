@@ -6,7 +6,7 @@ import pytest
 from cabinbench import workflows
 from cabinbench.core.errors import EngineError, MissingPartError
 from cabinbench.core.model.bundle import save_bundle
-from cabinbench.core.model.description import PRECISIONS
+from cabinbench.core.model.source_section import PRECISIONS
 from cabinbench.core.video.encoding import write_lossless
 from cabinbench.export import self_test as known
 from cabinbench.export.self_test import CARD, self_test

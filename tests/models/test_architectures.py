@@ -5,7 +5,8 @@ import torch
 from cabinbench import workflows
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.architectures import ARCHITECTURES
-from cabinbench.core.model.description import ClipShape, load_description
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import load_description
 from cabinbench.core.model.probes import moving_scene
 from cabinbench.models.architectures import build_architecture, imagenet, stages_of
 from cabinbench.models.network import load_network

@@ -9,7 +9,8 @@ from safetensors.torch import load_file
 
 from cabinbench import workflows
 from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set
-from cabinbench.core.model.description import ClipShape, InputFormat
+from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.input_format import InputFormat
 from cabinbench.core.video.reader import read_timeline
 from cabinbench.models.architectures import build_architecture
 from cabinbench.models.training.adversary import Adversary

@@ -7,7 +7,7 @@ from cabinbench.attacks.base import Attack
 from cabinbench.attacks.budget import PixelBudget
 from cabinbench.bench.evaluation.self_checks.claims import Evidence
 from cabinbench.bench.runs.results import ClipRecord
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.text import counted
 
 Records = Sequence[ClipRecord]

@@ -11,7 +11,7 @@ from cabinbench.attacks.stream.comments import CommentLane, ScrollingComments
 from cabinbench.attacks.stream.pattern import Pattern
 from cabinbench.bench.streams.attack_file import load_attack
 from cabinbench.core import registry
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.video.clips import fit_picture
 from tests.support import SHAPE, write_model
 

@@ -6,7 +6,7 @@ import pytest
 from cabinbench import workflows
 from cabinbench.bench.suites.files import suite_file
 from cabinbench.bench.suites.plan import Planner
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from tests.support import CARD, read_run, write_grey_clips, write_model
 
 

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from cabinbench.core.errors import InputError, UnreadableVideoError
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.tracks import split_track, with_track
 from cabinbench.core.video.clips import fit_picture, pick_frames, read_clip
 from cabinbench.core.video.containers import open_video

@@ -6,7 +6,7 @@ import pytest
 
 from cabinbench import workflows
 from cabinbench.core.errors import UnreadableVideoError
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.video import decoding
 from cabinbench.core.video.clips import read_clip
 from cabinbench.core.video.containers import open_video

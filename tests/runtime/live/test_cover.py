@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.video.playback import Frame
 from cabinbench.runtime.live.health import FrameChecker
 from tests.footage import only, picture, pictures, watched, write_frames

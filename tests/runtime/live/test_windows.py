@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cabinbench import workflows
-from cabinbench.core.model.description import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.tracks import with_track
 from cabinbench.core.video.clips import pick_frames
 from cabinbench.core.video.playback import Frame, play
