@@ -27,13 +27,13 @@ MAX_PICTURE_BYTES = 14_000_000
 def render_report(run: FinishedRun | None, streams: Sequence[StreamResults]) -> str:
     """The page of a folder that holds a run, the results of streams, or both."""
     if run is None:
-        return _render("streams_alone.html", streams=streams)
+        return render_page("streams_alone.html", streams=streams)
     results, engines = run.results, engines_of([("", run)])
     all_examples = {a.name: run.examples[a.name] for a in results.attacks if a.name in run.examples}
     examples, unscored = _examples_that_fit(all_examples), _unscored(run.records)
     fragile = [record for record in run.records if record.smallest_eps is not None]
     fragile.sort(key=lambda record: (record.smallest_eps, record.id))
-    return _render(
+    return render_page(
         "evaluation.html",
         results.model.name,
         results=results,
@@ -55,12 +55,12 @@ def render_report(run: FinishedRun | None, streams: Sequence[StreamResults]) -> 
 def render_comparison(engines: Engines, comparison: Comparison) -> str:
     """The page that puts several runs side by side."""
     plots = draw_charts(charts_of(engines))
-    return _render("comparison.html", comparison=comparison, engines=engines, plots=plots)
+    return render_page("comparison.html", comparison=comparison, engines=engines, plots=plots)
 
 
 def render_bench(result: BenchResult) -> str:
     """The page that goes beside a bench result."""
-    return _render(
+    return render_page(
         "bench.html",
         result.model.name,
         bench=result,
@@ -70,7 +70,7 @@ def render_bench(result: BenchResult) -> str:
     )
 
 
-def _render(body: str, model_name: str = "", **variables: object) -> str:
+def render_page(body: str, model_name: str = "", **variables: object) -> str:
     """Fill in the template `body`, inside the frame that all pages share."""
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),

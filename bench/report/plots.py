@@ -55,6 +55,10 @@ def _draw(chart: Chart, lines: Sequence[Line]) -> Plot:
     for colour, line in zip(_COLOURS, lines, strict=False):
         legend.append((colour, line.name))
         axes.plot(line.x, line.y, color=colour, drawstyle=drawstyle, marker=marker)
+        if line.dashed:
+            axes.plot(line.x, line.dashed, color=colour, linestyle="--", linewidth=1)
+        for x, y in line.marks:
+            axes.plot(x, y, "o", color=colour, fillstyle="none", markersize=10, clip_on=False)
         if has_bands and line.band:
             low, high = zip(*line.band, strict=True)
             axes.fill_between(line.x, low, high, color=colour, alpha=0.1, linewidth=0)
@@ -66,9 +70,9 @@ def _draw(chart: Chart, lines: Sequence[Line]) -> Plot:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(LogFormatter())
         axes.xaxis.set_minor_formatter(LogFormatter())
-    elif chart.style == "line":
+    elif chart.x_is_share:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-    else:
+    elif all(float(x).is_integer() for line in lines for x in line.x):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(color="#dde1e8", linewidth=0.6)
     axes.spines[["top", "right"]].set_visible(False)

@@ -21,6 +21,10 @@ class Line(NamedTuple):
     x: Sequence[float]
     y: Sequence[float]
     band: Sequence[Interval] = ()
+    marks: Sequence[tuple[float, float]] = ()
+    """Points to ring, such as the shipped threshold's. The chart's note says what they are."""
+    dashed: Sequence[float] = ()
+    """A second `y` for each `x`, such as a fitted level."""
 
 
 class Chart(NamedTuple):
@@ -33,6 +37,7 @@ class Chart(NamedTuple):
     style: Literal["points", "line", "steps"] = "points"
     log_x: bool = False
     y_is_share: bool = True
+    x_is_share: bool = False
     lines: Sequence[Line] = ()
 
 
@@ -43,6 +48,7 @@ _THRESHOLDS = Chart(
     "Over all thresholds. Clips that were wrong when clean keep their clean score, so an attacked "
     "curve is the model's best case. Attacks that stop at the first success are left out.",
     style="line",
+    x_is_share=True,
 )
 _LINF = Chart("Accuracy against eps", "eps, grey levels", "accuracy", "L-infinity budgets.")
 _L2 = Chart("Accuracy against length", "eps, grey levels", "accuracy", "L2 budgets.", log_x=True)

@@ -40,7 +40,7 @@ def as_junit(compared: CompareResult) -> str:
 def as_markdown(compared: CompareResult) -> str:
     names = f"{_escaped(compared.candidate)} against {_escaped(compared.baseline)}"
     lines = [_MARKS["markdown"] + compared.outcome, "", f"{names}. {_escaped(compared.method)}", ""]
-    lines += ["| Gate | GateOutcome | Found |", "|---|---|---|"]
+    lines += ["| Gate | Outcome | Found |", "|---|---|---|"]
     lines += [
         f"| {_escaped(g.name)} | {g.outcome} | {_escaped(g.detail)} |" for g in compared.gates
     ]
