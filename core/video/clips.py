@@ -1,6 +1,6 @@
 """The clip rule: which frames of a video make the model's clip, and at what size."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -8,9 +8,10 @@ from fractions import Fraction
 import numpy as np
 
 from cabinbench.core.errors import InputError, UnreadableVideoError
-from cabinbench.core.extras import require
 from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.placement import Placement, place
 from cabinbench.core.protocols import Alteration, Clip, Clips, Image
+from cabinbench.core.resizing import resize
 from cabinbench.core.video.reader import Video, read_pictures, read_timeline
 from cabinbench.core.video.timeline import Excerpt, Timeline
 
@@ -75,12 +76,43 @@ def needs_a_rate(video: Video) -> InputError:
 def pick_frames(edges: Sequence[Fraction], shape: ClipShape) -> list[int]:
     """Cut the middle `seconds` into equal parts; take the frame on screen at each part's middle.
 
-    `edges` are the frames' start times, then the end of the last.
+    `edges` are the frames' start times, then the end of the last. With a `stride`, frames are
+    counted and their times don't matter.
     """
+    if shape.stride:
+        return pick_by_stride(frames_shown(edges), shape)
     length = edges[-1] - edges[0]
     span = length if shape.seconds is None else min(length, Fraction(str(shape.seconds)))
     start = edges[0] + (length - span) / 2
     return [bisect_right(edges, start + offset) - 1 for offset in middles(span, shape.frames)]
+
+
+def pick_by_stride(frames: range, shape: ClipShape) -> list[int]:
+    """Every Nth of the middle frames. If there are too few, the clip is spread over them all."""
+    assert shape.stride
+    spare = len(frames) - (shape.frames - 1) * shape.stride
+    if spare > 0:
+        return list(frames[spare // 2 :: shape.stride][: shape.frames])
+    return [frames[int(middle)] for middle in middles(Fraction(len(frames)), shape.frames)]
+
+
+def frames_shown(edges: Sequence[Fraction]) -> range:
+    """The indices of a timeline's frames, without those that lie outside its excerpt."""
+    return range(bisect_right(edges, edges[0]) - 1, bisect_left(edges, edges[-1]))
+
+
+def frame_rate(timeline: Timeline) -> Fraction | None:
+    """The mean frames a second. None if the video has no timestamps."""
+    if timeline.edges is None:
+        return None
+    whole = replace(timeline.edges, limits=None)
+    return timeline.frames / Fraction(whole[-1] - whole[0])
+
+
+def clip_seconds(timeline: Timeline, shape: ClipShape) -> Fraction | None:
+    """How long a clip of this video lasts. None if it has no set length, or that isn't known."""
+    rate = frame_rate(timeline)
+    return None if rate is None else shape.seconds_at(rate)
 
 
 def middles(span: Fraction, parts: int) -> list[Fraction]:
@@ -90,25 +122,23 @@ def middles(span: Fraction, parts: int) -> list[Fraction]:
 
 def size_before_crop(shape: ClipShape, aspect: float) -> tuple[int, int]:
     """The width and height that a whole frame is scaled to."""
-    width, height = shape.width, shape.height
-    if shape.fit == "stretch":
-        return width, height
-    return max(width, round(height * aspect)), max(height, round(width / aspect))
+    return place(shape, aspect)[:2]
 
 
 def fit_picture(picture: Image, shape: ClipShape, *, aspect: float) -> Image:
-    """Scale and crop to the model's size. `aspect` is width over height as a player shows it."""
-    width, height = size_before_crop(shape, aspect)
-    top, left = (height - shape.height) // 2, (width - shape.width) // 2
+    """Scale, then crop or pad. `aspect` is width over height as a player shows the picture."""
+    width, height, left, top = place(shape, aspect)
     return scale_and_cut(picture, shape, (width, height), top=top, left=left)
 
 
 def scale_and_cut(
     picture: Image, shape: ClipShape, size: tuple[int, int], *, top: int, left: int
 ) -> Image:
-    require("cv2", "scaling video")
-    import cv2
-
-    method = cv2.INTER_AREA if shape.resize == "area" else cv2.INTER_LINEAR
-    scaled = cv2.resize(picture, size, interpolation=method)
-    return np.asarray(scaled[top : top + shape.height, left : left + shape.width], np.uint8)
+    """Scale to `size`, and cut the model's picture there. What lies outside is padded."""
+    scaled = resize(picture, size, shape.resize)
+    cut = scaled[max(0, top) : top + shape.height, max(0, left) : left + shape.width]
+    if cut.shape[:2] == (shape.height, shape.width):
+        return cut
+    padded = np.full(shape.dims[1:], shape.pad or 0, np.uint8)
+    padded[Placement(*size, left, top).filled(shape)] = cut
+    return padded
