@@ -1,0 +1,1 @@
+"""Whole drives: playing them through the loop, choosing the threshold, and gating."""
