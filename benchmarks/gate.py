@@ -32,7 +32,7 @@ burden (float[N, C] answer) => (float[N, C] logits)
     largest = ReduceMax<keepdims = 0>(answer)
     zero = Mul(largest, nothing)
     first = Expand(zero, square)
-    last = LiveLoop(turns, yes, first) <body = body (int64 turn, bool go, float[96, 96] before)
+    last = Loop(turns, yes, first) <body = body (int64 turn, bool go, float[96, 96] before)
         => (bool more, float[96, 96] after) {{
         more = Identity(go)
         after = MatMul(before, before)

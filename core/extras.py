@@ -9,7 +9,8 @@ _EXTRA_OF = dict.fromkeys(("cv2", "onnxruntime"), "lite")
 _EXTRA_OF |= dict.fromkeys(
     ("captum", "onnx2pytorch", "pytorchvideo", "safetensors", "timm", "torch"), "cpu"
 )
-_EXTRA_OF |= {"transformers": "captions", "distributed": "cluster"}
+_EXTRA_OF |= {"transformers": "captions", "distributed": "cluster", "ruptures": "history"}
+_EXTRA_OF |= {"mcap": "ros", "rosbags": "ros", "paho": "mqtt"}
 
 
 def require(module: str, purpose: str) -> None:

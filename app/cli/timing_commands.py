@@ -1,5 +1,6 @@
-"""The arguments of `bench` and `compare`, and what they print."""
+"""The arguments of `bench`, `compare` and `history`, and what they print."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ from cabinbench.cli.messages import FAILED, INCONCLUSIVE, printable
 from cabinbench.cli.options import DEFENCE, ENGINE, RATE, VIDEO, Model, command, option
 from cabinbench.cli.progress import show_progress
 from cabinbench.cli.signals import clean_up_on_signals
+from cabinbench.core.text import counted
 
 if TYPE_CHECKING:
     from cabinbench.bench.timing.results import Gate
@@ -23,6 +25,7 @@ _WHAT_TO_TIME = {
     **VIDEO,
 }
 _MARGIN_HELP = "For median, tail, misses, memory or accuracy. May be repeated."
+_HISTORY_MARGIN_HELP = "For median, tail, memory, power or accuracy. May be repeated."
 _STATUS = {"pass": 0, None: 0, "fail": FAILED, "inconclusive": INCONCLUSIVE}
 
 
@@ -31,6 +34,7 @@ _STATUS = {"pass": 0, None: 0, "fail": FAILED, "inconclusive": INCONCLUSIVE}
     seconds=option(float, "How long the camera runs.  [default: 120, or 600 on a Jetson]"),
     rate=RATE,
     video=option(Path, "A recording of your camera, to play in a loop."),
+    label=option(str, "A name for it in the history.  [default: the branch or tag]"),
     **_WHAT_TO_TIME,
 )
 @clean_up_on_signals()
@@ -77,15 +81,46 @@ def compare(
     """Fail if the candidate is slower, larger or less robust than the baseline."""
     from cabinbench import workflows
 
-    margins = {}
-    for written in options.pop("margin", ()):
-        gate, _, percent = written.partition("=")
-        margins[gate.strip().lower()] = percent.strip().removesuffix("%") or "?"
-    options |= {"margins": margins, "progress": show_progress}
+    options |= {"margins": _margins(options.pop("margin", ())), "progress": show_progress}
     compared = workflows.compare(baseline, candidate, **options)
     _print_gates(compared.gates)
     print(printable(f"{compared.outcome.capitalize()}. {compared.method}"))
     return _STATUS[compared.outcome]
+
+
+@command(
+    margin=option(list[str], _HISTORY_MARGIN_HELP, metavar="FIGURE=PERCENT"),
+    since=option(str, "Start at the result with this label or commit, to accept a slowdown."),
+)
+def history(
+    results: Annotated[
+        list[Path], Argument(metavar="RESULT...", help="Bench results, runs, or folders of them.")
+    ],
+    out: Annotated[Path, Option(help="The page to write.")],
+    **options: Any,
+) -> int:
+    """Plot results over time, and fail if the latest is still worse than they have been."""
+    from cabinbench import workflows
+    from cabinbench.bench.report.history_page import headline_of
+
+    margins = _margins(options.pop("margin", ()))
+    found = workflows.history(results, out=out, margins=margins, **options)
+    for series in found.series:
+        print(printable(f"{series.name}, {counted(len(series.origins), 'result')}"))
+        for figure in series.figures:
+            _print_gates([figure.gate])
+            for change in figure.changes:
+                if change.description not in figure.gate.detail:
+                    print(printable(f"  Earlier: {change.description}"))
+        print()
+    print(printable(headline_of(found)))
+    print(printable(f"Report: {out}"))
+    return _STATUS[found.outcome]
+
+
+def _margins(written: Sequence[str]) -> dict[str, str]:
+    pairs = (margin.partition("=") for margin in written)
+    return {name.strip().lower(): size.strip().removesuffix("%") or "?" for name, _, size in pairs}
 
 
 def _print_gates(gates: "list[Gate]") -> None:

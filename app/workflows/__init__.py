@@ -17,6 +17,7 @@ from cabinbench.workflows.replaying import replay
 from cabinbench.workflows.reporting import report
 from cabinbench.workflows.running import run
 from cabinbench.workflows.scoring import round_trip, score
+from cabinbench.workflows.tracking import history
 from cabinbench.workflows.training import train
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "doctor",
     "evaluate",
     "export",
+    "history",
     "inspect",
     "open_run",
     "predict",

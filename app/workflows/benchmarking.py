@@ -8,6 +8,7 @@ from typing_extensions import Unpack
 from cabinbench.bench.report.page import render_bench
 from cabinbench.bench.timing.budgets import leave_unjudged
 from cabinbench.bench.timing.results import BenchResult
+from cabinbench.bench.timing.revision import branch_of, commit_of
 from cabinbench.bench.timing.scenarios import parse_scenarios, run_scenarios
 from cabinbench.bench.timing.target import TimingOptions, prepare_target
 from cabinbench.core.errors import InputError
@@ -27,6 +28,7 @@ def bench(
     scenarios: str | Sequence[str] | None = None,
     rate: float = RATE,
     video: str | Path | None = None,
+    label: str | None = None,
     **options: Unpack[TimingOptions],
 ) -> BenchResult:
     """Time the model on this machine, and hold it against the profile's budgets. The result goes
@@ -48,6 +50,8 @@ def bench(
     result = run_scenarios(prepare_target(model, options), chosen, seconds, rate, recording)
     if chosen and "camera" not in chosen:
         leave_unjudged(result)
+    folder = Path(model).absolute().parent if isinstance(model, str | Path) else Path()
+    result.label, result.commit = label or branch_of(folder), commit_of(folder)
     write_text(path, result.model_dump_json() + "\n")
     write_text(page_beside(path), render_bench(result))
     return result

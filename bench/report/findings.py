@@ -30,6 +30,11 @@ class Conclusion(NamedTuple):
     """`good`, `bad`, `doubtful`, or empty."""
 
 
+def tone(outcome: str | None) -> str:
+    """The colour of a page's first box."""
+    return {"pass": "good", "fail": "bad", "inconclusive": "doubtful"}.get(outcome or "", "")
+
+
 def conclusion_of(results: Results) -> Conclusion:
     """Requirements and self-checks lead where there are any; otherwise the worst attack does."""
     attacks = _conclude_from_attacks(results)

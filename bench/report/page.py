@@ -8,7 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from cabinbench.bench.report.bench_page import bench_charts, headline_of, tables_of
 from cabinbench.bench.report.comparison import Comparison
 from cabinbench.bench.report.evaluated import engines_of
-from cabinbench.bench.report.findings import cautions_of, conclusion_of
+from cabinbench.bench.report.findings import cautions_of, conclusion_of, tone
 from cabinbench.bench.report.paper_tables import Engines, detail_tables
 from cabinbench.bench.report.plots import draw_charts
 from cabinbench.bench.report.series import charts_of
@@ -80,7 +80,7 @@ def render_page(body: str, model_name: str = "", **variables: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for function in (percent, span, counted, cautions, duration, headline, per_hour):
+    for function in (percent, span, counted, cautions, duration, headline, per_hour, tone):
         templates.filters[function.__name__] = function
     return templates.get_template("report.html").render(body=body, name=model_name, **variables)
 

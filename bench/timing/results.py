@@ -133,6 +133,9 @@ class BenchResult(BaseModel):
 
     format: int = FORMAT
     finished: str
+    label: str | None = None
+    """What the user called it, or else the branch or tag."""
+    commit: str | None = None
     model: ModelCard
     engine: EngineInfo
     variant: str | None = None
@@ -153,6 +156,10 @@ class BenchResult(BaseModel):
     def outcome(self) -> GateOutcome | None:
         """It is None if no budget was judged."""
         return outcome_of(self.budgets) if self.budgets else None
+
+    @property
+    def misses_gpu_memory(self) -> bool:
+        return self.format == 1 and self.host.is_jetson_gpu(self.engine.device)
 
 
 class CompareResult(BaseModel):

@@ -50,13 +50,9 @@ def gates_for_stored(baseline: BenchResult, candidate: BenchResult, margins: Mar
     """Refuse results that can't be compared, and pass nothing that an old format can't show."""
     _check_same_machine(baseline.host, candidate.host)
     gates = _gates(baseline, candidate, margins)
-    misses_gpu_memory = any(
-        result.format == 1 and result.host.is_jetson_gpu(result.engine.device)
-        for result in (baseline, candidate)
-    )
     for gate in gates:
         if gate.name == "memory":
-            if misses_gpu_memory:
+            if baseline.misses_gpu_memory or candidate.misses_gpu_memory:
                 gate.make_inconclusive(f"A result of format 1 misses some GPU memory; {_MEND}")
         elif gate.outcome == "pass" and _clocks_may_flatter(baseline.host, candidate.host):
             gate.make_inconclusive(f"One result has no clocks, and they may differ; {_MEND}")

@@ -1,0 +1,1 @@
+"""Following bench results and runs over time, and finding where they changed."""
