@@ -1,15 +1,18 @@
 """Frame numbers as seconds, and how long a video lasts."""
 
 import math
+from array import array
 from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
 
+import numpy as np
+
 from cabinbench.core.data.time_columns import Interval
 from cabinbench.core.data.times import FRAMES, RELATIVE, Time
 from cabinbench.core.video.clips import needs_a_rate
-from cabinbench.core.video.containers import RAW_STREAMS, open_video
-from cabinbench.core.video.reader import read_timeline
+from cabinbench.core.video.containers import RAW_STREAMS, demux, open_video
+from cabinbench.core.video.reader import VideoFile, read_timeline, reader_for
 from cabinbench.core.video.timeline import Edges
 
 FrameTime = Callable[[int], Fraction]
@@ -22,6 +25,30 @@ def edges_of(path: Path, fps: float | None) -> Edges:
     if edges is None:
         raise needs_a_rate(path)
     return edges
+
+
+def quick_edges(path: Path, fps: float | None) -> Edges:
+    """`edges_of`, without decoding if the packets' timestamps show a constant frame rate."""
+    is_file = isinstance(reader_for(path), VideoFile)
+    return (_steady_edges(path) if is_file else None) or edges_of(path, fps)
+
+
+def _steady_edges(path: Path) -> Edges | None:
+    with open_video(path) as (container, stream):
+        if container.format.name in RAW_STREAMS or not stream.time_base:
+            return None
+        stamps = array("d")
+        for packet in demux(container, stream):
+            if packet.pts is None or packet.is_discard or not (stamps or packet.is_keyframe):
+                return None
+            stamps.append(packet.pts)
+        tick = Fraction(stream.time_base)
+    ticks = np.sort(stamps)
+    steps = np.diff(ticks)
+    # Steps differ by a tick where the clock is too coarse for the rate, as Matroska's is.
+    if not len(steps) or ticks[0] != stamps[0] or not 0 < steps.min() >= steps.max() - 1:
+        return None
+    return Edges(np.append(ticks, ticks[-1] + steps[-1]) - ticks[0], tick)
 
 
 def seconds_at_least(path: Path) -> Fraction:

@@ -1,5 +1,7 @@
 """Which rows of a clip list share a source: a camera, a drive, a person."""
 
+from collections.abc import Iterable
+
 from cabinbench.core.data.columns import PATH, looks_like_a_source, note_once, source_word, words_of
 from cabinbench.core.data.tables import Table
 from cabinbench.core.text import folded, letters_of
@@ -37,6 +39,19 @@ def read_groups(table: Table, path: str, *, exclude: list[str | None]) -> tuple[
                 "which source each is from, rename it to 'source', and otherwise to 'notes'"
             )
     return _joined_groups(table, used), in_doubt
+
+
+def joined_by_links(links: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """From pairs of a group and something that it holds, each group's name once those that hold
+    the same thing are one, under the first of their names.
+    """
+    from scipy.cluster.hierarchy import DisjointSet
+
+    groups, first_group_of = DisjointSet(), dict[str, str]()
+    for group, held in links:
+        groups.add(group)
+        groups.merge(group, first_group_of.setdefault(held, group))
+    return {group: name for same in groups.subsets() for name in [min(same)] for group in same}
 
 
 def _links_files(table: Table, column: str, path: str) -> bool:
