@@ -46,12 +46,20 @@ class H264Encoder:
         return packet
 
 
+class H264Link:
+    """Encodes and decodes in memory, to give the frames that a receiver would see."""
+
+    def __init__(self, video: VideoFormat, crf: int) -> None:
+        self._encoder = H264Encoder(av.CodecContext.create("libx264", "w"), video, crf)
+        self._decoder, self._converter = av.CodecContext.create("h264", "r"), VideoReformatter()
+        self._decoder.thread_count, self._aspect = 1, video.aspect
+
+    def send(self, info: FrameInfo, picture: Image) -> Frame:
+        (frame,) = self._decoder.decode(self._encoder.encode(info, picture))
+        shown = partial(upright_rgb, frame, self._converter)
+        return Frame(info.time, shown, self._aspect, info.length)
+
+
 def through_h264(video: VideoFormat, pictures: Pictures, crf: int) -> PlayedFrames:
-    """Encode and decode the pictures in memory, to get the frames that a receiver would see."""
-    encoder = H264Encoder(av.CodecContext.create("libx264", "w"), video, crf)
-    decoder, converter = av.CodecContext.create("h264", "r"), VideoReformatter()
-    decoder.thread_count = 1
-    for info, picture in pictures:
-        (frame,) = decoder.decode(encoder.encode(info, picture))
-        shown = partial(upright_rgb, frame, converter)
-        yield info, Frame(info.time, shown, video.aspect, info.length)
+    link = H264Link(video, crf)
+    return ((info, link.send(info, picture)) for info, picture in pictures)

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import chain
-from typing import Literal
 
 from av.video.codeccontext import VideoCodecContext
 
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.clip_shape import ClipShape, Fit
 from cabinbench.core.protocols import Alteration, Image
 from cabinbench.core.video.clips import fit_picture
 from cabinbench.core.video.playback import Frame
@@ -45,7 +44,7 @@ class FrameTransform:
     during: Sequence[Span] = ALWAYS
     size: tuple[int, int] | None = None
     """In square pixels. None keeps the first frame's own pixels, whatever their shape."""
-    fit: Literal["crop", "stretch"] = "crop"
+    fit: Fit = "crop"
     rate: Fraction | None = None
 
     def start(
@@ -60,30 +59,36 @@ class FrameTransform:
         first = next(frames, None)
         if first is None:
             raise InputError(f"{playlist.parts[0].source.name} has no frame to play")
-        info, frame = first
-        picture = frame.picture()
-        width, height = self.size or (picture.shape[1], picture.shape[0])
-        pixel_aspect = Fraction(1) if self.size else _pixel_aspect(frame, picture)
-        if even:
-            width, height = width + width % 2, height + height % 2
-        rate = self.rate or max(Fraction(round(1 / info.length)), Fraction(1))
-        frames = chain([first], frames)
+        video, frames = self.format_of(first[1], even=even), chain([first], frames)
         if self.rate or steady:
-            frames = at_rate(frames, rate)
-        video = VideoFormat(width, height, rate, pixel_aspect)
+            frames = at_rate(frames, video.rate)
         return video, self._pictures(frames, video)
 
-    def _pictures(self, frames: Iterator[tuple[FrameInfo, Frame]], video: VideoFormat) -> Pictures:
+    def format_of(self, first: Frame, *, even: bool) -> VideoFormat:
+        picture = first.picture()
+        width, height = self.size or (picture.shape[1], picture.shape[0])
+        pixel_aspect = Fraction(1) if self.size else _pixel_aspect(first, picture)
+        if even:
+            width, height = width + width % 2, height + height % 2
+        rate = self.rate or max(Fraction(round(1 / first.length)), Fraction(1))
+        return VideoFormat(width, height, rate, pixel_aspect)
+
+    def fitted(self, frame: Frame, video: VideoFormat) -> Image:
+        """The frame's picture at the stream's size."""
+        picture = frame.picture()
+        pixels = *picture.shape[:2], _pixel_aspect(frame, picture)
+        if pixels == (video.height, video.width, video.pixel_aspect):
+            return picture
         shape = ClipShape.model_construct(
             frames=1, height=video.height, width=video.width, fit=self.fit
         )
+        return fit_picture(picture, shape, aspect=frame.aspect / video.pixel_aspect)
+
+    def _pictures(self, frames: Iterator[tuple[FrameInfo, Frame]], video: VideoFormat) -> Pictures:
         aspect, fitted = video.aspect, None
         for info, frame in frames:
             if frame is not fitted:  # a constant rate repeats frames
-                fitted, picture = frame, frame.picture()
-                pixels = *picture.shape[:2], _pixel_aspect(frame, picture)
-                if pixels != (video.height, video.width, video.pixel_aspect):
-                    picture = fit_picture(picture, shape, aspect=frame.aspect / video.pixel_aspect)
+                fitted, picture = frame, self.fitted(frame, video)
             if self.attack and span_at(self.during, float(info.time + info.length / 2)) is not None:
                 yield replace(info, attacked=True), self.attack(picture, float(info.time), aspect)
             else:
