@@ -21,8 +21,9 @@ from cabinbench.core.writing import (
 CLAIM, RESULTS, RECORDS, REPORT = "run.json", "results.json", "clips.jsonl", "report.html"
 EXAMPLES, STREAMS, TABLE = "examples.json", "streams", "verdicts.csv"
 CLIPS, NO_FRAMES = "clips", "no-frames"
+TRACES, THUMBNAILS = "drives", "drives/thumbnails"
 MARK = "cabinbench report</title>"
-FRAME_MARK = "data:image/png"
+FRAME_MARKS = (b"data:image/png", b"data:image/jpeg")
 """What only a page that shows footage holds."""
 _SAVED_CLIP = f"*-{'[0-9a-f]' * 10}.mkv"
 _log = logging.getLogger(__name__)
@@ -105,11 +106,13 @@ def keeps_frames(folder: Path) -> bool:
 
 
 def remove_footage(folder: Path) -> None:
-    """The examples, the saved clips, and any of our pages that show frames."""
+    """The examples, the thumbnails, the saved clips, and any of our pages that show frames."""
     write_text(folder / NO_FRAMES, "cabinbench keeps no footage here while this file exists.\n")
     write_text(folder / EXAMPLES, StoredExamples(format=FORMAT, examples={}).model_dump_json())
+    for thumbnails in (folder / THUMBNAILS).glob("*.json"):
+        thumbnails.unlink()
     for page in folder.rglob("*.html"):
-        if holds_mark(page, MARK) and FRAME_MARK.encode() in page.read_bytes():
+        if holds_mark(page, MARK) and any(map(page.read_bytes().__contains__, FRAME_MARKS)):
             page.unlink()
     if saved := list((folder / CLIPS).rglob(_SAVED_CLIP)):
         _log.warning("removing the %d saved clips in %s", len(saved), folder / CLIPS)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cabinbench.bench.runs.results import (
     CLEAN,
@@ -16,6 +17,7 @@ from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.model.description import ModelCard, find_label
 
 _METRICS = ("accuracy", "f1", "recall", "fooling rate", "missed alarms", "false alarms")
+DRIVE_METRICS = ("false alarms an hour", "missed alarms", "seconds to alarm")
 _SENTENCE = re.compile(
     r"(?:the )?(?:weighted )?(?P<metric>.+?)(?: of (?P<label>.+?))?(?: under (?P<under>.+))? "
     r"(?:is|are) at (?P<side>least|most) (?P<bound>\d+(?:[.,]\d+)?|\.\d+) ?(?P<percent>%)?\.?",
@@ -72,34 +74,51 @@ class Requirement:
         return (rate.rate, rate.interval) if rate else (None, None)
 
 
-def parse_requirement(sentence: str, card: ModelCard) -> Requirement:
+class Sentence(NamedTuple):
+    """The parts of a requirement, on clips or on drives. A percentage has become a share."""
+
+    text: str
+    metric: str
+    label: str | None
+    under: str
+    at_least: bool
+    bound: float
+
+
+def parse_sentence(sentence: str) -> Sentence:
     text = " ".join(sentence.split())
     match = _SENTENCE.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if not match:
         raise InputError("write it like 'recall of fight under pgd:eps=2 is at least 0.5'")
     metric, under = match["metric"].lower(), (match["under"] or CLEAN).strip(_QUOTES)
-    if metric not in _METRICS:
-        raise InputError(f"unknown figure '{match['metric']}'; {suggest(metric, _METRICS)}")
     if (name := under.lower().removeprefix("the ")) in (CLEAN, WORST_CASE):
         under = name
     bound = float(match["bound"].replace(",", ".")) / (100 if match["percent"] else 1)
+    label = match["label"] and match["label"].strip(_QUOTES)
+    return Sentence(text, metric, label, under, match["side"].lower() == "least", bound)
+
+
+def parse_requirement(sentence: str, card: ModelCard) -> Requirement:
+    text, metric, written, under, at_least, bound = parse_sentence(sentence)
+    if metric not in _METRICS:
+        if metric in DRIVE_METRICS:
+            raise InputError("that is a figure of whole drives; give this suite to round-trip")
+        raise InputError(f"unknown figure '{metric}'; {suggest(metric, _METRICS)}")
     if bound > 1:
         raise InputError("give a share from 0 to 1, or a percentage with %")
-    at_least = match["side"].lower() == "least"
     if bound == (0 if at_least else 1):
         raise InputError("every model meets that; the number is a share of the clips, not a count")
     if metric.endswith("alarms") and card.alarm is None:
         raise InputError("the model has no 'alarm'; ask for the recall of a label")
     if metric == "fooling rate" and under == CLEAN:
         raise InputError("a fooling rate needs an attack; add 'under' and its SPEC")
-    if (metric == "recall") != bool(match["label"]):
+    if (metric == "recall") != bool(written):
         raise InputError("recall, and only recall, is 'of' a label")
-    label = _label_in(card, match["label"]) if match["label"] else None
+    label = _label_in(card, written) if written else None
     return Requirement(text, metric, label, under, at_least, bound)
 
 
-def _label_in(card: ModelCard, written: str) -> str:
-    name = written.strip(_QUOTES)
+def _label_in(card: ModelCard, name: str) -> str:
     index = find_label(name, card.labels)
     if index is None:
         raise InputError(f"the model has no label '{name}'; {suggest(name, card.labels)}")

@@ -1,10 +1,10 @@
-"""Workers on a Dask cluster. They are sent decoded clips, and so need no copy of the videos."""
+"""Workers on a Dask cluster."""
 
 import logging
 import pickle
 import socket
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
@@ -16,9 +16,7 @@ import cloudpickle
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 from distributed.comm.core import CommClosedError
 
-from cabinbench.bench.evaluation.evaluator import Evaluator
-from cabinbench.bench.evaluation.executors.job import WorkerJob
-from cabinbench.bench.evaluation.outcomes import JudgedVideo, PendingVideo
+from cabinbench.bench.evaluation.executors.job import Job
 from cabinbench.core.errors import CabinbenchError, EngineError, MissingPartError, cause_of
 from cabinbench.core.hashes import hash_json
 from cabinbench.core.secrets import redact
@@ -37,42 +35,41 @@ class _Engines(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         self._threads, self._held = worker.state.nthreads, ExitStack()
         self._owner = ThreadPoolExecutor(1)  # an engine stays on the thread that opened it
-        self._evaluator: Evaluator | None = None
+        self._opened: Any = None
 
     def teardown(self, worker: Any) -> None:
         self._owner.submit(self._held.close)
         self._owner.shutdown(wait=False)
 
-    def judge(self, group: Sequence[PendingVideo]) -> list[JudgedVideo]:
-        return self._owner.submit(self._judge, group).result()
+    def judge(self, task: Any) -> Any:
+        return self._owner.submit(self._judge, task).result()
 
-    def _judge(self, group: Sequence[PendingVideo]) -> list[JudgedVideo]:
-        self._evaluator = self._evaluator or self._held.enter_context(
+    def _judge(self, task: Any) -> Any:
+        self._opened = self._opened or self._held.enter_context(
             pickle.loads(self._job).open(self._threads)
         )
-        return self._evaluator.judge(group)
+        return self._opened.judge(task)
 
 
-def _judge(plugin: str, group: bytes) -> list[JudgedVideo] | CabinbenchError:
+def _judge(plugin: str, task: bytes) -> Any:
     """An error is returned, since Dask would log a raised one along with the frames."""
     worker: Any = get_worker()
     try:
-        judged: list[JudgedVideo] = worker.plugins[plugin].judge(pickle.loads(group))
+        return worker.plugins[plugin].judge(pickle.loads(task))
     except (CabinbenchError, OSError) as error:
         return EngineError(f"the worker {worker.name} on {socket.gethostname()}: {error}")
-    return judged
 
 
 class Cluster:
-    def __init__(self, client: Any, plugin: str, evaluator: Evaluator) -> None:
+    def __init__(self, client: Any, plugin: str, pack: Callable[[Any], Any]) -> None:
         self._client, self._plugin, self._was_empty = client, plugin, False
-        self._card, self._saved = evaluator.engines[0].card, evaluator.saved
+        self._pack = pack
 
-    def map(self, groups: Iterable[Sequence[PendingVideo]]) -> Iterator[list[JudgedVideo]]:
-        left, pending, arrived = iter(groups), set[Any](), Event()
+    def map(self, tasks: Iterable[Any]) -> Iterator[Any]:
+        left, pending, arrived = iter(tasks), set[Any](), Event()
         while True:
-            for group in islice(left, max(0, self._room() - len(pending))):
-                read = pickle.dumps([video.with_frames(self._card, self._saved) for video in group])
+            for task in islice(left, max(0, self._room() - len(pending))):
+                read = cloudpickle.dumps(self._pack(task))
                 pending.add(future := self._client.submit(_judge, self._plugin, read, pure=False))
                 future.add_done_callback(lambda _: arrived.set())
             if not pending:
@@ -86,7 +83,7 @@ class Cluster:
                 yield answer
 
     def _room(self) -> int:
-        """Two groups a worker, so that none waits for the network."""
+        """Two tasks a worker, so that none waits for the network."""
         workers = len(self._client.nthreads())
         if not workers and not self._was_empty:
             _log.warning("the cluster has no workers; waiting for one")
@@ -96,16 +93,16 @@ class Cluster:
 
 @contextmanager
 def open_cluster(
-    address: str, evaluator: Evaluator, job: WorkerJob, run: Path
+    address: str, job: Job, run: Path, pack: Callable[[Any], Any]
 ) -> Iterator[Cluster]:
     # Named after the run, so that carrying on frees the engines that a killed command left.
     plugin = f"cabinbench-{hash_json([socket.gethostname(), uuid.getnode(), str(run.resolve())])}"
     with _connected(address) as client:
         try:
             client.register_plugin(_Engines(cloudpickle.dumps(job)), name=plugin)
-            yield Cluster(client, plugin, evaluator)
+            yield Cluster(client, plugin, pack)
         except KilledWorker:
-            raise EngineError("one clip kept killing its worker; memory may be short") from None
+            raise EngineError("one video kept killing its worker; memory may be short") from None
         except (CancelledError, ConnectionError, CommClosedError) as error:
             raise EngineError(
                 f"lost the scheduler ({cause_of(error, 80)}); run the same command to carry on"

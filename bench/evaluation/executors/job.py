@@ -1,21 +1,32 @@
 """All that a worker needs to judge clips exactly as the process that sent them would."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
+from typing import Any, Protocol
 
 import cloudpickle
 
 from cabinbench.attacks.configurable import UserCode
 from cabinbench.attacks.user_defined import load_again
 from cabinbench.bench.evaluation.evaluator import Evaluator
+from cabinbench.bench.evaluation.outcomes import PendingVideo
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.engines.engine import Engine
 from cabinbench.engines.loader import EngineLoader
+
+
+class Job(Protocol):
+    """What is sent to each worker once. Its tasks are groups of clips, or drives."""
+
+    def open(self, threads: int) -> AbstractContextManager[Any]:
+        """Give the worker's side, whose method `judge` takes one task."""
+
+    def name_of(self, task: Any) -> str: ...
 
 
 def describe_device(engines: Sequence[Engine]) -> dict[str, str]:
@@ -39,6 +50,29 @@ def _describe_evaluator(evaluator: Evaluator) -> dict[str, str]:
             "choice of graphs for gradients": ", ".join(evaluator.lowered) or "none",
         }
     return facts
+
+
+@contextmanager
+def open_alike(
+    loader: EngineLoader, threads: int, expected: Mapping[str, str], torch_threads: int | None
+) -> Iterator[list[Engine]]:
+    """Open a worker's engines, if its machine is like the command's."""
+    _check_alike(_describe_board(), expected)  # before another board's engine fails to load
+    if torch_threads:
+        require("torch", "this run")
+        import_module("torch").set_num_threads(torch_threads)
+    with loader.open_all(spare_cores=max(0, describe_host().cores - threads)) as engines:
+        _check_alike(describe_device(engines), expected)
+        yield engines
+
+
+def _check_alike(own: Mapping[str, str], expected: Mapping[str, str]) -> None:
+    for name, value in own.items():
+        if value != expected.get(name):
+            raise InputError(
+                f"its {name} is {value}, and the command's is {expected.get(name)}; "
+                "verdicts from unlike machines aren't pooled"
+            )
 
 
 @dataclass(frozen=True)
@@ -65,22 +99,13 @@ class WorkerJob:
 
     @contextmanager
     def open(self, threads: int) -> Iterator[Evaluator]:
-        self._check_alike(_describe_board())  # before another board's engine fails to load
-        if self.torch_threads:
-            require("torch", "this run")
-            import_module("torch").set_num_threads(self.torch_threads)
         for code in self.user_files:
             load_again(code)
-        plan, seed, saved = cloudpickle.loads(self.settings)
-        with self.loader.open_all(spare_cores=max(0, describe_host().cores - threads)) as engines:
+        with open_alike(self.loader, threads, self.expected, self.torch_threads) as engines:
+            plan, seed, saved = cloudpickle.loads(self.settings)
             evaluator = Evaluator.for_model(self.loader.model, engines, plan, seed, saved)
-            self._check_alike(_describe_evaluator(evaluator))
+            _check_alike(_describe_evaluator(evaluator), self.expected)
             yield evaluator
 
-    def _check_alike(self, own: Mapping[str, str]) -> None:
-        for name, value in own.items():
-            if value != self.expected.get(name):
-                raise InputError(
-                    f"its {name} is {value}, and the command's is {self.expected.get(name)}; "
-                    "verdicts from unlike machines aren't pooled"
-                )
+    def name_of(self, task: Sequence[PendingVideo]) -> str:
+        return task[0].entry.path

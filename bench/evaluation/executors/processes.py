@@ -1,14 +1,13 @@
-"""Judging clips in worker processes on this machine."""
+"""Judging clips or drives in worker processes on this machine."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from itertools import islice
 from typing import Any
 
-from cabinbench.bench.evaluation.executors.job import WorkerJob
-from cabinbench.bench.evaluation.outcomes import JudgedVideo, PendingVideo
+from cabinbench.bench.evaluation.executors.job import Job
 from cabinbench.core.children import ChildDiedError, ChildProcess
 from cabinbench.core.errors import EngineError
 from cabinbench.device_profiles.host import describe_host
@@ -19,14 +18,14 @@ TRIES = 3
 class WorkerProcesses:
     """Each thread of a pool has a worker, which it starts when it first needs it or it has died."""
 
-    def __init__(self, count: int, job: WorkerJob) -> None:
+    def __init__(self, count: int, job: Job) -> None:
         self._count, self._job, self._pool = count, job, ThreadPoolExecutor(count)
         self._this_thread, self._children = threading.local(), ExitStack()
         self._starting, self._is_closed = threading.Lock(), False
 
-    def map(self, groups: Iterable[Sequence[PendingVideo]]) -> Iterator[list[JudgedVideo]]:
-        """Yield each group's results as they finish. Those that succeeded come before an error."""
-        jobs = (self._pool.submit(self._judge, group) for group in groups)
+    def map(self, tasks: Iterable[Any]) -> Iterator[Any]:
+        """Yield each task's result as it finishes. Those that succeeded come before an error."""
+        jobs = (self._pool.submit(self._judge, task) for task in tasks)
         pending = set(islice(jobs, 2 * self._count))
         while pending:
             done, pending = wait(pending, return_when=FIRST_COMPLETED)
@@ -40,16 +39,16 @@ class WorkerProcesses:
         self._children.close()
         self._pool.shutdown()
 
-    def _judge(self, group: Sequence[PendingVideo]) -> Any:
+    def _judge(self, task: Any) -> Any:
         for _ in range(TRIES):
             try:
                 if getattr(self._this_thread, "worker", None) is None:
                     self._this_thread.worker = self._start_worker()
-                return self._this_thread.worker.call_method("judge", group)
+                return self._this_thread.worker.call_method("judge", task)
             except ChildDiedError:
                 self._this_thread.worker = None
         raise EngineError(
-            f"a worker died {TRIES} times on {group[0].entry.path}; memory may be short, "
+            f"a worker died {TRIES} times on {self._job.name_of(task)}; memory may be short, "
             "so try fewer --workers"
         )
 
@@ -64,5 +63,5 @@ class WorkerProcesses:
         return worker
 
 
-def open_processes(count: int, job: WorkerJob) -> closing[WorkerProcesses]:
+def open_processes(count: int, job: Job) -> closing[WorkerProcesses]:
     return closing(WorkerProcesses(count, job))
