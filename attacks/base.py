@@ -176,7 +176,7 @@ class Attack(Configurable):
         return AnyChange()
 
     def criterion(self, rule: DecisionRule, label: int) -> Criterion:
-        return Criterion(rule, label, rule.labels.index(self.aim) if self.aim else None)
+        return Criterion(rule, label, rule.aimed_at(self.aim) if self.aim else None)
 
     @property
     def aim(self) -> str | None:

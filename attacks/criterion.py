@@ -19,7 +19,7 @@ class Criterion:
     @property
     def false_alarm(self) -> int | None:
         """The alarm's index, if it is one of several wrong verdicts that would be a success."""
-        alarm, has_others = self.rule.alarm, len(self.rule.names) > 2
+        alarm, has_others = self.rule.alarm, self.rule.has_third_verdict
         return alarm if self.target is None and has_others and alarm != self.label else None
 
     def met(self, logits: Logits) -> bool:

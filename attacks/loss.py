@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cabinbench.core.errors import AttackError
-from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.model.decision import AlarmRule, DecisionRule
 
 
 def smooth_margin(logits: Tensor, label: int, rule: DecisionRule) -> Tensor:
@@ -15,6 +15,8 @@ def smooth_margin(logits: Tensor, label: int, rule: DecisionRule) -> Tensor:
     With no threshold its gradient points exactly as cross-entropy's does, but doesn't
     vanish on a confident clip.
     """
+    if isinstance(rule, AlarmRule) and label != rule.alarm:
+        return -smooth_margin(logits, rule.alarm, rule)
     if rule.independent:
         logits = torch.cat([logits, logits.new_zeros(1)])  # the score of no label
     if rule.alarm is not None and rule.threshold_log_odds is not None:

@@ -28,8 +28,13 @@ class Settings(BaseModel):
         return {
             key: value
             for key, value in data.items()
-            if key not in cls.model_fields or value not in ("", "null", "Null", "NULL", "~")
+            if key not in cls.model_fields or not is_blank(value)
         }
+
+
+def is_blank(value: object) -> bool:
+    """Whether it is one of the ways in which YAML says that a key has no value."""
+    return value in ("", "null", "Null", "NULL", "~")
 
 
 def validate(model: type[Model], data: object, *, where: object, context: Any = None) -> Model:

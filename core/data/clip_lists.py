@@ -5,15 +5,30 @@ isn't in its form, None. `clip_sets.LIST_READERS` tries them in turn.
 """
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from cabinbench.core.data.columns import LABEL, PATH, SPLIT, find_column, has_column, label_column
+from cabinbench.core.data.columns import (
+    LABEL,
+    LABELS,
+    PATH,
+    SPLIT,
+    find_column,
+    has_column,
+    label_column,
+)
 from cabinbench.core.data.excerpts import WHOLE, read_clip_times
 from cabinbench.core.data.groups import read_groups
-from cabinbench.core.data.tables import is_spreadsheet, read_table
+from cabinbench.core.data.label_cells import (
+    check_ticks_agree,
+    holds_only_ticks,
+    tick_columns,
+    ticked_labels,
+)
+from cabinbench.core.data.tables import IsHeader, Table, is_spreadsheet, read_table
 from cabinbench.core.data.time_columns import Interval
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.description import find_label, read_label_names
@@ -42,6 +57,10 @@ class Row:
     times: Interval = WHOLE
     group_in_doubt: bool = False
     """Whether a column that wasn't used may join this clip's group to others."""
+    labels: tuple[str, ...] | None = None
+    """In place of `label`, from a list that gives a clip's labels apart. It may be empty."""
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The row's other cells, by which results can be sliced."""
 
 
 class ClipList(NamedTuple):
@@ -56,6 +75,9 @@ class ListFile:
 
     path: Path
     labels: tuple[str, ...] | None = None
+    multi_label: bool = False
+    """Whether a clip may have no label, or several."""
+    alarms: tuple[str, ...] = ()
 
     @cached_property
     def text(self) -> str | None:
@@ -80,26 +102,63 @@ def _check_length(file: Path, lines: int) -> None:
 
 
 def read_table_list(file: ListFile) -> ClipList | None:
-    """A table whose header has a path and a label."""
-    table = read_table(
-        file.path,
-        lambda names: has_column(names, PATH) and has_column(names, LABEL),
-        text=file.text,
-    )
-    if table is None:
+    """A table whose header has a path, and a label or a column of 0 and 1 for each label."""
+    if (found := _labelled_table(file)) is None:
         return None
+    table, label_name, ticks = found
     _check_length(file.path, len(table.rows))
-    known = [find_column(table, PATH), label_column(table), find_column(table, SPLIT)]
+    named = [find_column(table, PATH), label_name, find_column(table, SPLIT)]
+    known = [*named, *ticks]
     intervals = read_clip_times(table, exclude=known)
     groups, in_doubt = read_groups(table, known[0] or "", exclude=known)
+    others = [name for name in table.columns if name and name not in known]
     rows = []
-    for (place, cells), interval, group in zip(table.rows, intervals, groups, strict=True):
-        path, label, split = (cells[column] if column else "" for column in known)
-        if not path or not label:
+    for (place, cells), interval, group, ticked in zip(
+        table.rows, intervals, groups, ticked_labels(table, ticks), strict=True
+    ):
+        path, label, split = (cells[column] if column else "" for column in named)
+        if not path or not (label or file.multi_label):
             raise InputError(f"{place}: the {'label' if path else 'path'} is empty")
         times = WHOLE if _is_cut_already(path, interval) else interval
-        rows.append(Row(place, path, label, split.casefold(), group, times, in_doubt))
+        row = Row(place, path, label, split.casefold(), group, times, in_doubt)
+        columns = {name: cells[name] for name in others}
+        rows.append(replace(row, labels=ticked if ticks else None, columns=columns))
     return ClipList(file.path.parent, rows)
+
+
+def _labelled_table(file: ListFile) -> tuple[Table, str | None, dict[str, str]] | None:
+    """The table, and its column of labels or else its columns of 0 and 1."""
+
+    def table_with(has_labels: IsHeader) -> Table | None:
+        return read_table(
+            file.path, lambda names: has_column(names, PATH) and has_labels(names), text=file.text
+        )
+
+    spellings = (*LABEL, *LABELS) if file.multi_label else LABEL
+    if table := table_with(lambda names: has_column(names, spellings)):
+        column = label_column(table, spellings)
+        if column and file.labels and file.alarms[1:]:
+            check_ticks_agree(table, column, file.labels, file.alarms)
+        return table, column, {}
+    if file.multi_label and (
+        table := table_with(lambda n: bool(tick_columns(n, file.labels) if file.labels else n[1:]))
+    ):
+        return (table, None, ticks) if (ticks := _tick_columns_of(file, table)) else None
+    return None
+
+
+def _tick_columns_of(file: ListFile, table: Table) -> dict[str, str]:
+    """With no model to name the labels, any column that holds only 0 and 1 is one."""
+    if not file.labels:
+        filled = (name for name in table.columns if table.values(name))
+        return {name: name for name in filled if holds_only_ticks(table, name)}
+    ticks = tick_columns(table.columns, file.labels)
+    for alarm in file.alarms:
+        if alarm not in ticks.values():
+            raise InputError(
+                f"{file.path} has no column '{alarm}'; add one, with 0 or 1 in each row"
+            )
+    return ticks
 
 
 def read_line_list(file: ListFile) -> ClipList | None:

@@ -4,12 +4,13 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, zip_longest
 from pathlib import Path
 from posixpath import basename, normpath
+from typing import Any
 
 from cabinbench.core.data.clip_lists import (
     COMMON_VIDEOS,
@@ -20,14 +21,17 @@ from cabinbench.core.data.clip_lists import (
     read_table_list,
 )
 from cabinbench.core.data.excerpts import ExcerptFinder
+from cabinbench.core.data.label_cells import label_named, names_in_cell
 from cabinbench.core.data.public_lists import read_hmdb, read_kinetics, read_ucf
 from cabinbench.core.errors import InputError, some_of, suggest
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.model.clip_shape import ClipShape
-from cabinbench.core.model.description import ModelCard, find_label
+from cabinbench.core.model.decision import NO_LABEL
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.options import DataOptions
 from cabinbench.core.protocols import Clip
 from cabinbench.core.reading import local_path
+from cabinbench.core.secrets import redact
 from cabinbench.core.text import letters_of, safe_text
 from cabinbench.core.tracks import split_track, video_exists, with_track
 from cabinbench.core.video import clips
@@ -55,6 +59,7 @@ class ClipEntry:
     """As the clip list gives it. Like `id` and `group`, it is safe text; only `file` opens."""
     file: Path
     label: int
+    """The index of its first label, or one past the last index if it has none."""
     group: str
     """Clips of one group share a source, so they aren't independent."""
     split: str
@@ -68,6 +73,10 @@ class ClipEntry:
     """The frame rate, if the video has no timestamps."""
     frames: FramesInMemory | None = None
     """Set for a clip in memory, whose `file` is only a placeholder."""
+    labels: tuple[str, ...] = ()
+    """The names of all its labels. Only a set that was read as multi-label has none or several."""
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The other cells of its row in the clip list, as safe text."""
 
     @property
     def video(self) -> Video:
@@ -99,9 +108,12 @@ def load_clip_set(
     *,
     split: str | None = None,
     on_missing: Callable[[list[str]], None] | None = None,
+    multi_label: bool = False,
+    card: ModelCard | None = None,
 ) -> list[ClipEntry]:
     """The clips of a list or a folder. Labels are matched by name; with None, any label will do.
 
+    With `multi_label`, a clip may have no label or several. `card` is the model's, if there is one.
     A missing video is refused, unless the options skip it. Then `on_missing` is given the paths of
     all that were left out.
     """
@@ -109,22 +121,18 @@ def load_clip_set(
     fps, track = options.get("fps"), options.get("track")
     if not data.exists():
         raise InputError(f"{data}: no such clip list or folder")
-    listed = _read_list(data, labels)
+    listed = _read_list(ListFile(data, labels, multi_label, tuple(card.alarms) if card else ()))
     folder = listed.folder if listed else data
     rows = _in_split(listed.rows, split, data) if listed else list(_folder_rows(data, split))
     if not rows:
         raise InputError(f"{data} holds no clips; give a clip list, or a folder for each class")
-    labels = labels or tuple({row.label: None for row in rows})
-    indices = {name: find_label(name, labels) for name in {row.label for row in rows}}
+    if labels and not listed:
+        for row in (row for row in rows if not row.label):
+            raise InputError(f"{row.place} is in no class folder; move it into one")
+    labels, rows_labels = _labels_of(rows, labels, multi_label)
     entries: dict[tuple[str, int, Excerpt | None], ClipEntry] = {}
     excerpts = ExcerptFinder(fps)
-    for row in rows:
-        if not row.label and "" not in labels:
-            raise InputError(f"{row.place} is in no class folder; move it into one")
-        if (label := indices[row.label]) is None:
-            raise InputError(
-                f"{row.place}: the model has no label '{row.label}'; {suggest(row.label, labels)}"
-            )
+    for row, own in zip(rows, rows_labels, strict=True):
         if "://" in row.path:
             raise InputError(f"{row.place}: the path is a URL; list local files only")
         file = with_track(local_path(folder, row.path) if listed else folder / row.path, track)
@@ -138,13 +146,13 @@ def load_clip_set(
             id=safe_text(name + suffix),
             path=safe_text(row.path),
             file=file,
-            label=label,
             group=safe_text(row.group or name),
             split=safe_text(row.split),
-            label_name=safe_text(labels[label]),
             excerpt=excerpt,
             grouped=bool(row.group) and not row.group_in_doubt,
             fps=fps,
+            columns=safe_columns(row.columns),
+            **label_fields(own, labels),
         )
     missing = _missing_videos(entries.values(), data, folder, options)
     if missing and on_missing:
@@ -155,6 +163,35 @@ def load_clip_set(
         )
     left_out = set(missing)
     return [entry for entry in entries.values() if entry.path not in left_out]
+
+
+def label_fields(own: Collection[str], labels: tuple[str, ...]) -> dict[str, Any]:
+    """The fields of a `ClipEntry` that has these of the `labels`."""
+    indices = sorted(map(labels.index, set(own)))
+    names = tuple(labels[index] for index in indices)
+    first = indices[0] if indices else len(labels)
+    return {"label": first, "label_name": safe_text((*labels, NO_LABEL)[first]), "labels": names}
+
+
+def safe_columns(cells: Mapping[str, str]) -> dict[str, str]:
+    """A run keeps these, so a camera's URL loses its password."""
+    return {
+        safe_text(name): safe_text(redact(cell) if "://" in cell else cell)
+        for name, cell in cells.items()
+    }
+
+
+def _labels_of(
+    rows: Sequence[Row], labels: tuple[str, ...] | None, multi_label: bool
+) -> tuple[tuple[str, ...], list[list[str]]]:
+    """The model's labels, or else all that the rows name; and each row's own among them."""
+    in_cell = cache(lambda cell: names_in_cell(cell, labels) if multi_label else [cell])
+    written = [in_cell(row.label) if row.labels is None else row.labels for row in rows]
+    known = labels or tuple(dict.fromkeys(chain.from_iterable(written)))
+    spelt: dict[str, str] = {}
+    for row, names in zip(rows, written, strict=True):
+        spelt |= {name: label_named(row.place, name, known) for name in names if name not in spelt}
+    return known, [[spelt[name] for name in names] for names in written]
 
 
 def _missing_videos(
@@ -193,27 +230,28 @@ def with_hashes(entries: Iterable[ClipEntry]) -> list[ClipEntry]:
 
 def splits_in(data: Path) -> set[str]:
     """The values of a list's `split` column, or the usual splits among a folder's folders."""
-    if listed := _read_list(data, None):
+    if listed := _read_list(ListFile(data, multi_label=True)):
         return {row.split for row in listed.rows} - {""}
     return {name for name in ("train", "val", "test") if (data / name).is_dir()}
 
 
-def _read_list(data: Path, labels: tuple[str, ...] | None) -> ClipList | None:
-    """The rows of a clip list, or None if `data` is a folder of classes."""
-    file = ListFile(data, labels)
-    if data.is_dir():
+def _read_list(file: ListFile) -> ClipList | None:
+    """The rows of a clip list, or None for a folder of classes."""
+    if file.path.is_dir():
         return read_hmdb(file)
     for read in LIST_READERS:
         if listed := read(file):
             return listed
-    raise InputError(f"{data} has no header with 'path' and 'label'; start it with: path,label")
+    raise InputError(
+        f"{file.path} has no header with 'path' and 'label'; start it with: path,label"
+    )
 
 
 def sample(entries: Sequence[ClipEntry], limit: int, *, seed: int) -> list[ClipEntry]:
     """At most `limit` clips, taken from each class in turn. The list's order doesn't matter."""
     by_class = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: hash_json([seed, entry.id])):
-        by_class[entry.label].append(entry)
+        by_class[entry.label, entry.labels].append(entry)
     in_turn = filter(None, chain.from_iterable(zip_longest(*by_class.values())))
     chosen = {entry.id for entry in list(in_turn)[:limit]}
     return [entry for entry in entries if entry.id in chosen]

@@ -22,6 +22,7 @@ PATH = (
     "videoname",
 )
 LABEL = ("label", "labelname", "classname", "classlabel", "class", "category", "action", "activity")
+LABELS = ("labels", "classes", "categories", "actions", "activities", "alarms")
 SPLIT = ("split", "subset", "set", "partition")
 
 STREAM_WORDS = (

@@ -1,6 +1,6 @@
 """Labelled clips that the caller holds in memory, as in a notebook or a test."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -8,26 +8,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cabinbench.core.data.clip_sets import ClipEntry
+from cabinbench.core.data.clip_sets import ClipEntry, label_fields, safe_columns
 from cabinbench.core.data.groups import names_a_source
-from cabinbench.core.errors import InputError, suggest
+from cabinbench.core.data.label_cells import label_named, names_in_cell
+from cabinbench.core.errors import InputError
 from cabinbench.core.model.clip_shape import ClipShape
-from cabinbench.core.model.description import ModelCard, find_label
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.text import safe_text
 from cabinbench.core.video.in_memory import FramesInMemory
 from cabinbench.core.video.reader import check_fps
 
 
 def clips_in_memory(
-    items: Iterable[Any], card: ModelCard, fps: float | None = None
+    items: Iterable[Any], card: ModelCard, fps: float | None = None, *, multi_label: bool = False
 ) -> list[ClipEntry]:
     """An entry for each `(frames, label)` or `(frames, label, group)`. The frames are copied.
 
     Frames are uint8 RGB, (T, H, W, 3), at any size. They are a video at `fps`. Without `fps`,
     exactly as many frames as the model takes are the clip itself.
+
+    In place of the group, a mapping gives the `group` and any columns to slice by.
     """
     check_fps(fps)
-    entries = [_entry(f"clip-{index}", item, card, fps) for index, item in enumerate(_each(items))]
+    entries = [
+        _entry(f"clip-{index}", item, card, fps, multi_label)
+        for index, item in enumerate(_each(items))
+    ]
     if not entries:
         raise InputError("the data holds no clips; a generator can be read only once")
     return entries
@@ -44,24 +50,30 @@ def _each(items: Any) -> Iterator[Any]:
     )
 
 
-def _entry(name: str, item: object, card: ModelCard, fps: float | None) -> ClipEntry:
+def _entry(
+    name: str, item: object, card: ModelCard, fps: float | None, multi_label: bool
+) -> ClipEntry:
     if not isinstance(item, tuple | list) or len(item) not in (2, 3):
         raise InputError(f"{name}: give a tuple (frames, label) or (frames, label, group)")
     pixels = _pixels(name, item[0])
-    label = _label_index(name, item[1], card.labels)
-    group = str(_plain(item[2])) if len(item) == 3 else ""
+    labels = _labels(name, item[1], card) if multi_label else [_label(name, item[1], card.labels)]
+    about = (
+        {} if len(item) == 2 else item[2] if isinstance(item[2], Mapping) else {"group": item[2]}
+    )
+    columns = {str(key): "" if cell is None else str(_plain(cell)) for key, cell in about.items()}
+    group = columns.pop("group", "")
     grouped = names_a_source(group)
     return ClipEntry(
         id=name,
         path=name,
         file=Path("<memory>", name),
-        label=label,
         group=safe_text(group) if grouped else name,
         split="",
         fps=fps,
-        label_name=safe_text(card.labels[label]),
         grouped=grouped,
         frames=FramesInMemory(name, pixels, _frame_seconds(name, len(pixels), card.clip, fps)),
+        columns=safe_columns(columns),
+        **label_fields(labels, card.labels),
     )
 
 
@@ -137,12 +149,29 @@ def _how_to_reshape(shape: tuple[int, ...]) -> str:
     return "; ".join(mends) or "give three channels, red, green and blue, on the last axis"
 
 
-def _label_index(name: str, given: object, labels: tuple[str, ...]) -> int:
+def _labels(name: str, given: Any, card: ModelCard) -> list[str]:
+    """From None, a label, several names, or a 0 or 1 for each of the model's labels."""
+    labels, given = card.labels, given.tolist() if hasattr(given, "tolist") else given
+    if given is None or isinstance(given, str):
+        given = names_in_cell(given or "", labels)
+    if not isinstance(given, list | tuple | set | frozenset):
+        return [_label(name, given, labels)]
+    if all(isinstance(item, str) for item in given):
+        return [label_named(name, item, labels) for item in given]
+    # Numbers are never indices here, since [0, 1] could then mean either.
+    is_ordered = isinstance(given, list | tuple)
+    if not (is_ordered and len(given) == len(labels) and all(item in (0, 1) for item in given)):
+        raise InputError(
+            f"{name}: give the names of its labels, or a 0 or 1 for each of the model's "
+            f"{len(labels)}"
+        )
+    return [label for label, is_on in zip(labels, given, strict=True) if is_on]
+
+
+def _label(name: str, given: object, labels: tuple[str, ...]) -> str:
     label = _plain(given)
     if isinstance(label, str):
-        if (index := find_label(label, labels)) is None:
-            raise InputError(f"{name}: the model has no label '{label}'; {suggest(label, labels)}")
-        return index
+        return label_named(name, label, labels)
     if isinstance(label, bool) or not isinstance(label, int):
         raise InputError(
             f"{name}: the label is of type {type(label).__name__}; give its name, or its index "
@@ -152,7 +181,7 @@ def _label_index(name: str, given: object, labels: tuple[str, ...]) -> int:
         raise InputError(
             f"{name}: the label is {label}, but the model's count from 0 to {len(labels) - 1}"
         )
-    return label
+    return labels[label]
 
 
 def _plain(value: Any) -> object:

@@ -1,11 +1,19 @@
 """`model.yaml`: what a model is, what it takes, and where its weights are."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.model.clip_shape import ClipShape
@@ -13,14 +21,13 @@ from cabinbench.core.model.input_format import GREY, InputFormat
 from cabinbench.core.model.source_section import SourceFiles
 from cabinbench.core.model.state_format import StateFormat
 from cabinbench.core.reading import MAX_YAML_BYTES, local_path, read_text, read_yaml
-from cabinbench.core.settings import LOWER_CASE, Settings, optional_key, validate
+from cabinbench.core.settings import LOWER_CASE, Settings, is_blank, optional_key, validate
 
 OutputKind = Literal["logits", "softmax", "sigmoid"]
-
-
 OverTime = Literal["mean", "max", "last"]
 Threshold = Annotated[float, Field(gt=0, lt=1)]
 WindowCount = Annotated[int, Field(ge=1, le=1000)]
+_THRESHOLD: TypeAdapter[float | None] = TypeAdapter(Threshold | None)
 
 
 class ModelCard(Settings):
@@ -38,9 +45,10 @@ class ModelCard(Settings):
     threshold: float | None = Field(
         default=None, gt=0, lt=1, description="a probability between 0 and 1, such as 0.8"
     )
+    multi_label: bool | None = optional_key("true, if each logit has a sigmoid of its own")
     hold_seconds: float | None = Field(default=None, ge=0, description="seconds, 0 or more")
     windows_in_a_row: WindowCount | dict[str, WindowCount] | None = optional_key(
-        "how many windows in a row must agree before an alarm starts, such as 2"
+        "how many windows in a row must agree before an alarm starts, such as 2 or {fight: 2}"
     )
     over_time: Annotated[OverTime | None, LOWER_CASE] = optional_key("mean, max or last")
     state: StateFormat | None = optional_key("frames and carry, for a streaming model")
@@ -66,14 +74,54 @@ class ModelCard(Settings):
         if (labels := info.data.get("labels")) is None:
             return value
         if isinstance(value, dict):
-            return {_label_named(name, labels): each for name, each in value.items()}
+            names = [_label_named(name, labels) for name in value]
+            _check_once_each(names)
+            return dict(zip(names, value.values(), strict=True))
         return _label_named(value, labels) if isinstance(value, str) else value
 
+    @model_validator(mode="before")
+    @classmethod
+    def _alarms_in_one_form(cls, data: object) -> object:
+        """Several alarms become a mapping. One becomes `alarm` and `threshold`, however written."""
+        if not isinstance(data, Mapping):
+            return data
+        written = data.get("alarm")
+        if not isinstance(written, Mapping | list | tuple):
+            return data
+        alarms = _thresholds_in(written)
+        threshold = None if is_blank(data.get("threshold")) else data["threshold"]
+        if threshold is not None and any(own is not None for own in alarms.values()):
+            raise ValueError("threshold: 'alarm' has thresholds already; give them only there")
+        if threshold is not None and len(alarms) > 1:
+            example = ", ".join(f"{label}: {threshold}" for label in alarms)
+            raise ValueError(f"threshold is for one alarm; write 'alarm: {{{example}}}' instead")
+        if len(alarms) > 1:
+            return {**data, "alarm": alarms}
+        ((label, own),) = alarms.items()
+        return {**data, "alarm": label, "threshold": threshold if own is None else own}
+
     @model_validator(mode="after")
-    def _threshold_has_an_alarm(self) -> "ModelCard":
-        if self.threshold is not None and self.alarm is None:
-            raise ValueError("threshold needs 'alarm'; add the label that raises an alarm")
+    def _alarm_keys_agree(self) -> "ModelCard":
+        for key in ("threshold", "windows_in_a_row"):
+            if getattr(self, key) is not None and self.alarm is None:
+                raise ValueError(f"{key} needs 'alarm'; add the label that raises an alarm")
+        for label in self.windows_in_a_row if isinstance(self.windows_in_a_row, dict) else ():
+            if label not in self.alarms:
+                raise ValueError(
+                    f"windows_in_a_row: '{label}' raises no alarm; {suggest(label, self.alarms)}"
+                )
+        if self.multi_label and self.output == "softmax":
+            raise ValueError("multi_label: the model ends in a softmax; leave the key out")
         return self
+
+    @property
+    def has_sigmoids(self) -> bool:
+        """Whether each label has a probability of its own, so that none or several may hold."""
+        return self.output == "sigmoid" or bool(self.multi_label)
+
+    @property
+    def has_several_alarms(self) -> bool:
+        return len(self.alarms) > 1
 
     @property
     def alarms(self) -> dict[str, float | None]:
@@ -96,6 +144,8 @@ class ModelDescription(ModelCard):
     """A whole `model.yaml`."""
 
     input: InputFormat = Field(description="layout, and the mean and std used in training")
+    class_axis: int | None = optional_key("the axis of the output that holds the classes, as 1")
+    """Only for scores at each step, where the sizes don't tell classes from steps."""
     source: SourceFiles = Field(
         description="'architecture' or 'factory' with 'weights', or 'onnx' or 'engine'"
     )
@@ -138,7 +188,7 @@ class ModelDescription(ModelCard):
     def card_with(self, output: OutputKind) -> ModelCard:
         """The card, once the kind of output is known."""
         fields = {key: getattr(self, key) for key in ModelCard.model_fields}
-        return ModelCard(**fields | {"output": output})
+        return validate(ModelCard, fields | {"output": output}, where=self.path)
 
 
 def load_description(path: Path) -> ModelDescription:
@@ -173,6 +223,29 @@ def _label_named(name: str, labels: tuple[str, ...]) -> str:
     if (index := find_label(name, labels)) is None:
         raise ValueError(f"'{name}' isn't one of the labels; {suggest(name, labels)}")
     return labels[index]
+
+
+def _thresholds_in(alarms: Mapping[str, object] | Sequence[object]) -> dict[str, object]:
+    """From a mapping, or from a list of labels or of `label: threshold`."""
+    pairs: list[tuple[str, object]] = []
+    for item in [alarms] if isinstance(alarms, Mapping) else alarms:
+        pairs += item.items() if isinstance(item, Mapping) else [(str(item), None)]
+    if not pairs:
+        raise ValueError("alarm: it is empty; name a label, or leave the key out")
+    _check_once_each([label for label, _ in pairs], key="alarm: ")
+    for label, threshold in pairs:
+        try:
+            _THRESHOLD.validate_python(None if is_blank(threshold) else threshold)
+        except ValidationError:
+            raise ValueError(
+                f"alarm: the threshold of {label} is wrong; give a probability between 0 and 1"
+            ) from None
+    return {label: None if is_blank(threshold) else threshold for label, threshold in pairs}
+
+
+def _check_once_each(labels: Sequence[str], key: str = "") -> None:
+    if twice := [label for label, count in Counter(labels).items() if count > 1]:
+        raise ValueError(f"{key}'{twice[0]}' stands twice; keep one")
 
 
 def _loosely(name: str) -> str:
