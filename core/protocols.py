@@ -60,6 +60,27 @@ class Backend(Protocol):
     def __exit__(self, *error: object) -> None: ...
 
 
+class Stream(Protocol):
+    """The state of a streaming model for one source. It lasts while its back end is open."""
+
+    def feed(self, clip: Clip, start: int = 0) -> Logits:
+        """Run the clip's steps from the frame `start` on, and give a row of logits for each."""
+
+    def reset(self) -> None:
+        """Go back to a state of zeros. After an error, that must come before the next `feed`."""
+
+
+@runtime_checkable
+class StreamingBackend(Protocol):
+    """A back end whose model may carry state. Its `run` starts each clip from zeros."""
+
+    @property
+    def step_frames(self) -> int | None:
+        """The frames in a step, or None if the model carries no state."""
+
+    def open_stream(self) -> Stream: ...
+
+
 class Resident(Protocol):
     """A finished, contiguous uint8 batch of clips in a GPU's memory: a PyTorch tensor."""
 

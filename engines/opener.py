@@ -100,6 +100,6 @@ class GraphOpener(EngineOpener):
                 card,
                 cautions,
                 bundle.calibrated_on(precision),
-                batching=self.batching(card),
+                batching=Batching() if bundle.manifest.takes_one_clip else self.batching(card),
                 variant=graph.variant,
             )

@@ -48,12 +48,25 @@ class BackendPlugin(GraphOpener):
         return _PluginBackend(self, graph, card, precision, spare_cores)
 
 
+def _takes_one_clip(graph: bytes) -> bool:
+    import onnx
+
+    from cabinbench.export.graphs import dims_of
+
+    return dims_of(onnx.load_from_string(graph).graph.input[0])[0] == 1
+
+
 class _PluginBackend(CheckedBackend):
     def __init__(
         self, plugin: BackendPlugin, graph: bytes, card: ModelCard, precision: str, spare_cores: int
     ) -> None:
         super().__init__(card)
-        host = describe_host()
+        if card.state:
+            raise InputError(
+                f"the back end '{plugin.name}' can't carry a streaming model's state; "
+                "use onnxruntime or tensorrt"
+            )
+        host, self._singly = describe_host(), _takes_one_clip(graph)
         device = host.cpu_name if plugin.device.lower() == "cpu" else plugin.device
         self.info = EngineInfo(plugin.name, precision, device, hash_bytes(graph), plugin.versions)
         self._load = lambda: plugin.load(graph, card, max(1, host.cores - spare_cores))
@@ -63,6 +76,8 @@ class _PluginBackend(CheckedBackend):
             self._loaded = self._load()
 
     def _compute(self, clips: Clips) -> Logits:
+        if self._singly and len(clips) > 1:
+            return np.concatenate([self._compute(clip[None]) for clip in clips])
         # Not `running_user_code`: this runs on a thread of the live loop, and redirecting
         # standard output here would redirect it for every thread.
         try:

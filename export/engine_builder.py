@@ -22,7 +22,8 @@ class BuiltPlan:
 def build_engine(
     graph: bytes, precision: str, options: BuildSettings, *, timing_cache: bytes | None = None
 ) -> BuiltPlan:
-    """Build an engine with one profile tuned for a single clip and one for `options.batch`.
+    """Build an engine with one profile tuned for a single clip and one for `options.batch`. A
+    graph whose batch is fixed at 1 gets only the first.
 
     `timing_cache` is an earlier build's, or empty to start one, or None to keep none.
     """
@@ -36,7 +37,7 @@ def build_engine(
     if not parser.parse(graph):
         errors = [str(parser.get_error(index)) for index in range(parser.num_errors)]
         raise EngineError(f"TensorRT can't parse the graph: {cause_of(Exception(*errors[:1]))}")
-    if network.num_inputs != 1:  # no bytes at all parse without an error
+    if network.num_inputs == 0:  # no bytes at all parse without an error
         raise EngineError("TensorRT found no input in the graph")
 
     config = builder.create_builder_config()
@@ -48,8 +49,8 @@ def build_engine(
         config.clear_flag(trt.BuilderFlag.TF32)
     if not typed_by_graph and precision != "fp32":
         _allow_precision(config, network, precision)
-    dims = sizes(network.get_input(0).shape)[1:]
-    for batch in sorted({1, options.batch}):
+    stated_batch, *dims = sizes(network.get_input(0).shape)
+    for batch in [1] if stated_batch == 1 else sorted({1, options.batch}):
         profile = builder.create_optimization_profile()
         smallest, largest = trt.Dims([1, *dims]), trt.Dims([batch, *dims])
         profile.set_shape(INPUT_NAME, smallest, largest, largest)

@@ -11,6 +11,7 @@ import onnx
 from cabinbench.core.errors import EngineError, ExportError
 from cabinbench.core.hashes import hash_bytes
 from cabinbench.core.model.bundle import (
+    FORMAT,
     PROBES,
     Bundle,
     GraphEntry,
@@ -19,11 +20,12 @@ from cabinbench.core.model.bundle import (
     pack_probes,
 )
 from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.model.first_format import fits_first_format
 from cabinbench.core.model.source_section import Precision
 from cabinbench.core.progress import Progress
 from cabinbench.export.calibration import Calibration
 from cabinbench.export.fidelity import Fidelity
-from cabinbench.export.graphs import opset_of, serialise
+from cabinbench.export.graphs import dims_of, opset_of, serialise
 from cabinbench.export.half import to_half
 from cabinbench.export.overflow import LARGEST_HALF, find_overflow, weight_too_large
 from cabinbench.export.quantise import to_int8
@@ -60,7 +62,9 @@ class Exporter:
         """A source that is below fp32 already is taken as it is, at that precision alone."""
         source, probes = self.source, pack_probes(self.source.probes)
         converts = source.precision == "fp32"
-        stacked = stack_frames(source.graph) if converts and set(precisions) - {"int8"} else None
+        takes_batches = dims_of(source.graph.graph.input[0])[0] is None
+        may_stack = converts and takes_batches and set(precisions) - {"int8"}
+        stacked = stack_frames(source.graph) if may_stack else None
         for precision in precisions:
             try:
                 model = self._convert(source.graph, precision) if converts else source.graph
@@ -73,9 +77,11 @@ class Exporter:
                 raise ExportError(f"{name}: the {precision} export failed: {error}") from error
         calibrated = self.calibration if converts and "int8" in precisions else None
         manifest = Manifest(
+            format=1 if takes_batches and fits_first_format(source.card) else FORMAT,
             model=source.card,
             graphs=self._entries,
             probes=StoredFile(file=PROBES, sha256=hash_bytes(probes)),
+            takes_one_clip=not takes_batches,
             source_logits=source.probe_logits.tolist(),
             source_precision=source.precision,
             calibrated_on=calibrated.file_hashes if calibrated else [],

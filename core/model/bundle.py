@@ -1,6 +1,7 @@
 """The bundle: an exported model as a folder that holds no code, no pickle and no footage."""
 
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +17,10 @@ from cabinbench.core.protocols import Clips, Logits
 from cabinbench.core.reading import read_stored
 from cabinbench.core.writing import whole_folder
 
-FORMAT = 1
+FORMAT = 2
+"""From 2 on, a card may have more keys, and a graph may carry state or have a fixed batch. A
+bundle with none of these is still written as format 1.
+"""
 MANIFEST = "manifest.json"
 PROBES = "probes.npz"
 INPUT_NAME = "clips"
@@ -24,6 +28,15 @@ OUTPUT_NAME = "logits"
 OPSET = 17
 
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$", description="a file name with no folder")]
+
+
+def state_names(index: int) -> tuple[str, str]:
+    """The input of a streaming graph's state, and the output that feeds it in the next step."""
+    return f"state_{index}", f"next_state_{index}"
+
+
+def is_state(name: str) -> bool:
+    return re.fullmatch(r"(next_)?state_\d+", name) is not None
 
 
 class StoredFile(BaseModel):
@@ -75,6 +88,8 @@ class Manifest(BaseModel):
     model: ModelCard
     graphs: list[GraphEntry] = Field(min_length=1)
     probes: StoredFile
+    takes_one_clip: bool = Field(default=False, exclude_if=lambda value: not value)
+    """The graphs' batch is fixed at 1."""
     source_logits: list[list[float]]
     source_precision: Precision = "fp32"
     """Lower if the source was already quantised or in half precision."""

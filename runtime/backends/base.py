@@ -2,13 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 import numpy as np
 
 from cabinbench.core.errors import EngineError
 from cabinbench.core.model.description import ModelCard
-from cabinbench.core.protocols import Clips, EngineInfo, Logits
+from cabinbench.core.model.steps import pool_steps
+from cabinbench.core.protocols import Clip, Clips, EngineInfo, Logits, Stream
 
 Opened = TypeVar("Opened", bound="CheckedBackend")
 
@@ -17,6 +20,21 @@ class RunsClips(Protocol):
     """Anything that gives logits for a batch of clips."""
 
     def run(self, clips: Clips) -> Logits: ...
+
+
+class Stepper(Protocol):
+    """One state of a streaming model, where its back end computes. It starts at zero."""
+
+    def step(self, frames: Clips) -> Logits:
+        """Take a batch of one step, and give a batch of one row."""
+
+    def reset(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class SteppedStream:
+    feed: Callable[..., Logits]
+    reset: Callable[[], None]
 
 
 class CheckedBackend(ABC):
@@ -30,6 +48,9 @@ class CheckedBackend(ABC):
         self._classes = len(card.labels)
         self._is_open = False
         self.stage_ms: dict[str, float] = {}
+        self.step_frames = card.state.frames if card.state else None
+        self._over_time = card.over_time
+        self._clip_stream: Stream | None = None
 
     def __enter__(self: Opened) -> Opened:
         self._open()
@@ -37,10 +58,40 @@ class CheckedBackend(ABC):
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._is_open = False
+        self._is_open, self._clip_stream = False, None
         self._close()
 
     def run(self, clips: Clips) -> Logits:
+        self._check_input(clips)
+        if len(clips) == 0:
+            return np.empty((0, self._classes), np.float32)
+        return self._checked(self._compute(np.ascontiguousarray(clips)), len(clips))
+
+    def open_stream(self) -> Stream:
+        stepper, frames = self._new_stepper(), self.step_frames
+        assert frames is not None, "only a streaming model has a state"
+
+        def feed(clip: Clip, start: int = 0) -> Logits:
+            self._check_input(clips := clip[None])
+            steps = (clips[:, first : first + frames] for first in range(start, len(clip), frames))
+            rows = [self._checked(stepper.step(np.ascontiguousarray(step)), 1) for step in steps]
+            return np.concatenate(rows)
+
+        return SteppedStream(feed, stepper.reset)
+
+    def _in_steps(self, clips: Clips) -> Logits:
+        """`_compute` for a streaming model. It leaves the states of `open_stream` alone."""
+        self._clip_stream = stream = self._clip_stream or self.open_stream()
+        rows = []
+        for clip in clips:
+            stream.reset()
+            rows.append(pool_steps(stream.feed(clip), self._over_time))
+        return np.stack(rows)
+
+    def _new_stepper(self) -> Stepper:
+        raise EngineError(f"{self.info.name} can't carry a streaming model's state")
+
+    def _check_input(self, clips: Clips) -> None:
         if not self._is_open:
             raise EngineError("a back end runs only inside its 'with' block")
         if clips.dtype != np.uint8 or clips.shape[1:] != self._dims:
@@ -48,9 +99,6 @@ class CheckedBackend(ABC):
                 f"the engine takes uint8 clips of shape {self._dims}, "
                 f"not {clips.dtype} of shape {clips.shape[1:]}"
             )
-        if len(clips) == 0:
-            return np.empty((0, self._classes), np.float32)
-        return self._checked(self._compute(np.ascontiguousarray(clips)), len(clips))
 
     def _checked(self, logits: Logits, count: int) -> Logits:
         if logits.shape != (count, self._classes):

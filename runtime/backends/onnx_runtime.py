@@ -1,20 +1,24 @@
 """The ONNX Runtime back end, on the CPU or on CUDA."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cabinbench.core.errors import EngineError, MissingPartError, cause_of
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_bytes
-from cabinbench.core.model.bundle import INPUT_NAME, OUTPUT_NAME
+from cabinbench.core.model.bundle import INPUT_NAME, OUTPUT_NAME, state_names
 from cabinbench.core.model.description import ModelCard
-from cabinbench.core.protocols import Clips, EngineInfo, Logits, Resident
+from cabinbench.core.protocols import Clip, Clips, EngineInfo, Logits, Resident
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.runtime.backends.base import CheckedBackend
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_DTYPES = {"float": "float32", "double": "float64"}  # the others have numpy's names
 
 
 def import_onnx_runtime(*, cuda: bool) -> Any:
@@ -62,11 +66,79 @@ def open_session(
     return session
 
 
-def run_session(session: Any, outputs: list[str], inputs: dict[str, Any]) -> list[Logits]:
+@contextmanager
+def _reporting_failure() -> Iterator[None]:
     try:
-        return [np.asarray(values, np.float32) for values in session.run(outputs, inputs)]
+        yield
     except Exception as error:
         raise EngineError(f"ONNX Runtime failed: {cause_of(error)}") from error
+
+
+def run_session(session: Any, outputs: list[str], inputs: dict[str, Any]) -> list[Logits]:
+    with _reporting_failure():
+        return [np.asarray(values, np.float32) for values in session.run(outputs, inputs)]
+
+
+def run_on_clip(session: Any, outputs: list[str], clip: Clip) -> list[Logits]:
+    """Some tensors of a bundle's graph, for one clip. A streaming graph is fed step by step, and
+    its tensors get the steps as a new first axis.
+    """
+    if not (states := zero_states(session)):
+        return run_session(session, outputs, {INPUT_NAME: clip[None]})
+    frames, steps = session.get_inputs()[0].shape[1], []
+    carry = dict(map(state_names, range(len(states))))
+    for first in range(0, len(clip), frames):
+        feed = {INPUT_NAME: clip[None, first : first + frames], **states}
+        with _reporting_failure():
+            values = session.run([*outputs, *carry.values()], feed)
+        states = dict(zip(carry, values[len(outputs) :], strict=True))
+        steps.append(values[: len(outputs)])
+    return [np.asarray(tensor, np.float32) for tensor in zip(*steps, strict=True)]
+
+
+def zero_states(session: Any) -> dict[str, NDArray[Any]]:
+    """What a bundle's graph takes besides the frames, in its first step."""
+    kinds = ((value, value.type[len("tensor(") : -1]) for value in session.get_inputs()[1:])
+    return {value.name: np.zeros(value.shape, _DTYPES.get(kind, kind)) for value, kind in kinds}
+
+
+class _Stepper:
+    """Two sets of states take turns as input and output, and never leave the device."""
+
+    def __init__(self, session: Any, device: str) -> None:
+        from onnxruntime import OrtValue
+
+        self._session, self._zeros = session, list(zero_states(session).values())
+        with _reporting_failure():
+            self._sets = [
+                [OrtValue.ortvalue_from_numpy(zero.copy(), device, 0) for zero in self._zeros]
+                for _ in range(2)
+            ]
+            self._bindings = [self._bind(*self._sets), self._bind(*self._sets[::-1])]
+        self._turn = 0
+
+    def step(self, frames: Clips) -> Logits:
+        binding = self._bindings[self._turn]
+        with _reporting_failure():
+            binding.bind_cpu_input(INPUT_NAME, frames)
+            binding.bind_output(OUTPUT_NAME)
+            self._session.run_with_iobinding(binding)
+            logits: Logits = binding.get_outputs()[0].numpy().copy()
+        self._turn = 1 - self._turn
+        return logits
+
+    def reset(self) -> None:
+        with _reporting_failure():
+            for state, zero in zip(self._sets[self._turn], self._zeros, strict=True):
+                state.update_inplace(zero)
+
+    def _bind(self, before: list[Any], after: list[Any]) -> Any:
+        binding = self._session.io_binding()
+        binding.bind_output(OUTPUT_NAME)  # first, so that it stays the first of the outputs
+        for index, (old, new) in enumerate(zip(before, after, strict=True)):
+            binding.bind_ortvalue_input(state_names(index)[0], old)
+            binding.bind_ortvalue_output(state_names(index)[1], new)
+        return binding
 
 
 class OnnxRuntimeBackend(CheckedBackend):
@@ -82,8 +154,7 @@ class OnnxRuntimeBackend(CheckedBackend):
         super().__init__(card)
         self._graph, self._precision, self._cuda = graph, precision, cuda
         self._spare_cores = spare_cores
-        # Dynamic quantisation takes its ranges from the whole batch, and so mixes its clips.
-        self._singly = precision == "int8" and b"DynamicQuantize" in graph
+        self._device = "cuda" if cuda else "cpu"
 
     def _open(self) -> None:
         self._session = open_session(
@@ -92,6 +163,9 @@ class OnnxRuntimeBackend(CheckedBackend):
             spare_cores=self._spare_cores,
             half=self._precision == "fp16",
         )
+        # Dynamic quantisation takes its ranges from the whole batch, and so mixes its clips.
+        mixes_clips = self._precision == "int8" and b"DynamicQuantize" in self._graph
+        self._singly = mixes_clips or self._session.get_inputs()[0].shape[0] == 1
         self.info = EngineInfo(
             backend="onnxruntime-cuda" if self._cuda else "onnxruntime",
             precision=self._precision,
@@ -110,17 +184,19 @@ class OnnxRuntimeBackend(CheckedBackend):
 
     def _run_at(self, address: int, count: int) -> Logits:
         binding, shape = self._session.io_binding(), (count, *self._dims)
-        device = "cuda" if self._cuda else "cpu"
-        try:
-            binding.bind_input(INPUT_NAME, device, 0, np.uint8, shape, address)
+        with _reporting_failure():
+            binding.bind_input(INPUT_NAME, self._device, 0, np.uint8, shape, address)
             binding.bind_output(OUTPUT_NAME)
             self._session.run_with_iobinding(binding)
             logits: Logits = binding.copy_outputs_to_cpu()[0]
-        except Exception as error:
-            raise EngineError(f"ONNX Runtime failed: {cause_of(error)}") from error
         return logits
 
+    def _new_stepper(self) -> _Stepper:
+        return _Stepper(self._session, self._device)
+
     def _compute(self, clips: Clips) -> Logits:
+        if self.step_frames:
+            return self._in_steps(clips)
         if self._singly and len(clips) > 1:
             return np.concatenate([self._compute(clip[None]) for clip in clips])
         return run_session(self._session, [OUTPUT_NAME], {INPUT_NAME: clips})[0]

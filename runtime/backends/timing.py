@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from cabinbench.core.progress import Progress, no_progress
-from cabinbench.core.protocols import Clip, Clips
+from cabinbench.core.protocols import Clip, Clips, Logits, Stream, StreamingBackend
 from cabinbench.runtime.backends.base import RunsClips
 
 
@@ -24,8 +24,28 @@ class Calls(BaseModel):
             self.stages.setdefault(stage, []).extend(times)
 
 
+class _LastSteps:
+    """A streaming model as cameras call it: one step of each clip, each with a state of its own."""
+
+    def __init__(self, engine: StreamingBackend, frames: int) -> None:
+        self._engine, self._frames = engine, frames
+        self._streams: list[Stream] = []
+        self.stage_ms: dict[str, float] = {}
+
+    def run(self, clips: Clips) -> Logits:
+        self._streams += [self._engine.open_stream() for _ in clips[len(self._streams) :]]
+        rows = [
+            stream.feed(clip, len(clip) - self._frames)
+            for stream, clip in zip(self._streams, clips, strict=False)
+        ]
+        self.stage_ms = getattr(self._engine, "stage_ms", {}) if len(clips) == 1 else {}
+        return np.concatenate(rows)
+
+
 class CallTimer:
-    """Feeds the engine these clips in turn, and starts again after the last."""
+    """Feeds the engine these clips in turn, and starts again after the last. A call of a
+    streaming model is one step.
+    """
 
     def __init__(
         self,
@@ -33,6 +53,8 @@ class CallTimer:
         clips: Sequence[Clip] | Clips,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
+        if isinstance(engine, StreamingBackend) and engine.step_frames:
+            engine = _LastSteps(engine, engine.step_frames)
         self._engine, self._clips, self._clock = engine, cycle(clips), clock
 
     def time(
