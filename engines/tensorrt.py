@@ -17,7 +17,7 @@ from cabinbench.core.model.probes import make_probes
 from cabinbench.core.model.source_section import Precision
 from cabinbench.core.progress import Progress
 from cabinbench.core.registry import register
-from cabinbench.engines.batching import batching_on_gpu
+from cabinbench.engines.batching import Batching, batching_on_gpu
 from cabinbench.engines.engine import Engine
 from cabinbench.engines.model_source import ModelSource
 from cabinbench.engines.opener import UNKNOWN_CALIBRATION, EngineOpener, EngineRequest
@@ -101,12 +101,13 @@ def _open_plan(bundle: Bundle, graph: GraphEntry, plan: bytes) -> Iterator[Engin
         batch = runner.largest_batch + 1
         check_agreement(backend, bundle.probes, graph, against="the bundle", batch=batch)
         runner.release_batch_memory()
+        batching = batching_on_gpu(bundle.card.clip, built_for=runner.largest_batch)
         yield Engine(
             backend,
             bundle.card,
             _blind_spots(graph),
             bundle.calibrated_on(graph.precision),
-            batching=batching_on_gpu(bundle.card.clip, built_for=runner.largest_batch),
+            batching=Batching() if bundle.card.state else batching,
             variant=graph.variant,
             built=plan,
             gpu_bytes=runner.gpu_bytes,
@@ -120,6 +121,11 @@ def _open_own(model: ModelSource, description: ModelDescription) -> Iterator[Eng
 
     file, stated = description.source.engine, description.source.precision
     assert file is not None
+    if description.state:
+        raise InputError(
+            f"{description.path}: state: a streaming model can't be given as a built engine; "
+            "name its ONNX file under 'source', and cabinbench builds the engine"
+        )
     if model.options.precisions not in (None, (stated,)):
         raise InputError(f"{file} was built at one precision; leave out --precision")
     reference = model.source.bundle if model.source else None

@@ -43,6 +43,7 @@ def build_engine(
     config = builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_mb << 20)
     config.builder_optimization_level = options.optimisation_level
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # so `layers` can inspect it
     # TF32 is on by default, and keeps 10 bits of 23. Beside INT8's 7 that loses nothing, and it
     # keeps the layers with no Q/DQ on the tensor cores.
     if precision != "int8":

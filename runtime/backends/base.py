@@ -25,8 +25,8 @@ class RunsClips(Protocol):
 class Stepper(Protocol):
     """One state of a streaming model, where its back end computes. It starts at zero."""
 
-    def step(self, frames: Clips) -> Logits:
-        """Take a batch of one step, and give a batch of one row."""
+    def run(self, steps: Clips) -> Logits:
+        """Take the next steps in order, as (steps, frames, H, W, 3), and give a row for each."""
 
     def reset(self) -> None: ...
 
@@ -50,7 +50,7 @@ class CheckedBackend(ABC):
         self.stage_ms: dict[str, float] = {}
         self.step_frames = card.state.frames if card.state else None
         self._over_time = card.over_time
-        self._clip_stream: Stream | None = None
+        self._stepper: Stepper | None = None
 
     def __enter__(self: Opened) -> Opened:
         self._open()
@@ -58,35 +58,42 @@ class CheckedBackend(ABC):
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._is_open, self._clip_stream = False, None
+        self._is_open, self._stepper = False, None
         self._close()
 
     def run(self, clips: Clips) -> Logits:
         self._check_input(clips)
         if len(clips) == 0:
             return np.empty((0, self._classes), np.float32)
-        return self._checked(self._compute(np.ascontiguousarray(clips)), len(clips))
+        return self._checked(self.unchecked(clips), len(clips))
+
+    def unchecked(self, clips: Clips) -> Logits:
+        """As `run`, but the answer may hold NaN or infinity."""
+        return self._compute(np.ascontiguousarray(clips))
 
     def open_stream(self) -> Stream:
-        stepper, frames = self._new_stepper(), self.step_frames
-        assert frames is not None, "only a streaming model has a state"
+        stepper = self._new_stepper()
 
         def feed(clip: Clip, start: int = 0) -> Logits:
-            self._check_input(clips := clip[None])
-            steps = (clips[:, first : first + frames] for first in range(start, len(clip), frames))
-            rows = [self._checked(stepper.step(np.ascontiguousarray(step)), 1) for step in steps]
-            return np.concatenate(rows)
+            self._check_input(clip[None])
+            logits = stepper.run(self._split(clip[start:]))
+            return self._checked(logits, len(logits))
 
         return SteppedStream(feed, stepper.reset)
 
     def _in_steps(self, clips: Clips) -> Logits:
         """`_compute` for a streaming model. It leaves the states of `open_stream` alone."""
-        self._clip_stream = stream = self._clip_stream or self.open_stream()
+        self._stepper = stepper = self._stepper or self._new_stepper()
         rows = []
         for clip in clips:
-            stream.reset()
-            rows.append(pool_steps(stream.feed(clip), self._over_time))
+            stepper.reset()
+            rows.append(pool_steps(stepper.run(self._split(clip)), self._over_time))
         return np.stack(rows)
+
+    def _split(self, frames: Clip) -> Clips:
+        """The frames of each call of the graph."""
+        per_call = self.step_frames or len(frames)
+        return np.ascontiguousarray(frames).reshape(-1, per_call, *frames.shape[1:])
 
     def _new_stepper(self) -> Stepper:
         raise EngineError(f"{self.info.name} can't carry a streaming model's state")

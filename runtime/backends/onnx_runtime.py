@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,17 @@ def import_onnx_runtime(*, cuda: bool) -> Any:
 
 
 def open_session(
-    graph: bytes, *, cuda: bool = False, spare_cores: int = 0, half: bool = False
+    graph: bytes,
+    *,
+    cuda: bool = False,
+    spare_cores: int = 0,
+    half: bool = False,
+    trace_in: Path | None = None,
 ) -> Any:
-    """Open an `InferenceSession` on the device that was asked for, and never on another."""
+    """Open an `InferenceSession` on the device that was asked for, and never on another.
+
+    `trace_in` is a folder for its profile, and for the graph as it was optimised.
+    """
     onnxruntime = import_onnx_runtime(cuda=cuda)
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
@@ -53,6 +62,9 @@ def open_session(
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     if half:  # in 1.32, the last level of optimisation crashes on a half-precision ResNet and LSTM
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    if trace_in:
+        options.enable_profiling, options.profile_file_prefix = True, str(trace_in / "trace")
+        options.optimized_model_filepath = str(trace_in / "optimised.onnx")
     if cuda and hasattr(onnxruntime, "preload_dlls"):
         onnxruntime.preload_dlls()
     providers = [(_CUDA, {"use_tf32": "0"})] if cuda else [_CPU]
@@ -79,24 +91,7 @@ def run_session(session: Any, outputs: list[str], inputs: dict[str, Any]) -> lis
         return [np.asarray(values, np.float32) for values in session.run(outputs, inputs)]
 
 
-def run_on_clip(session: Any, outputs: list[str], clip: Clip) -> list[Logits]:
-    """Some tensors of a bundle's graph, for one clip. A streaming graph is fed step by step, and
-    its tensors get the steps as a new first axis.
-    """
-    if not (states := zero_states(session)):
-        return run_session(session, outputs, {INPUT_NAME: clip[None]})
-    frames, steps = session.get_inputs()[0].shape[1], []
-    carry = dict(map(state_names, range(len(states))))
-    for first in range(0, len(clip), frames):
-        feed = {INPUT_NAME: clip[None, first : first + frames], **states}
-        with _reporting_failure():
-            values = session.run([*outputs, *carry.values()], feed)
-        states = dict(zip(carry, values[len(outputs) :], strict=True))
-        steps.append(values[: len(outputs)])
-    return [np.asarray(tensor, np.float32) for tensor in zip(*steps, strict=True)]
-
-
-def zero_states(session: Any) -> dict[str, NDArray[Any]]:
+def _zero_states(session: Any) -> dict[str, NDArray[Any]]:
     """What a bundle's graph takes besides the frames, in its first step."""
     kinds = ((value, value.type[len("tensor(") : -1]) for value in session.get_inputs()[1:])
     return {value.name: np.zeros(value.shape, _DTYPES.get(kind, kind)) for value, kind in kinds}
@@ -108,7 +103,7 @@ class _Stepper:
     def __init__(self, session: Any, device: str) -> None:
         from onnxruntime import OrtValue
 
-        self._session, self._zeros = session, list(zero_states(session).values())
+        self._session, self._zeros = session, list(_zero_states(session).values())
         with _reporting_failure():
             self._sets = [
                 [OrtValue.ortvalue_from_numpy(zero.copy(), device, 0) for zero in self._zeros]
@@ -117,7 +112,10 @@ class _Stepper:
             self._bindings = [self._bind(*self._sets), self._bind(*self._sets[::-1])]
         self._turn = 0
 
-    def step(self, frames: Clips) -> Logits:
+    def run(self, steps: Clips) -> Logits:
+        return np.concatenate([self._step(frames) for frames in steps[:, None]])
+
+    def _step(self, frames: Clips) -> Logits:
         binding = self._bindings[self._turn]
         with _reporting_failure():
             binding.bind_cpu_input(INPUT_NAME, frames)
@@ -150,22 +148,24 @@ class OnnxRuntimeBackend(CheckedBackend):
         precision: str = "fp32",
         cuda: bool = False,
         spare_cores: int = 0,
+        trace_in: Path | None = None,
     ) -> None:
         super().__init__(card)
         self._graph, self._precision, self._cuda = graph, precision, cuda
-        self._spare_cores = spare_cores
+        self._spare_cores, self._trace_in = spare_cores, trace_in
         self._device = "cuda" if cuda else "cpu"
 
     def _open(self) -> None:
-        self._session = open_session(
+        self.session = open_session(
             self._graph,
             cuda=self._cuda,
             spare_cores=self._spare_cores,
             half=self._precision == "fp16",
+            trace_in=self._trace_in,
         )
         # Dynamic quantisation takes its ranges from the whole batch, and so mixes its clips.
         mixes_clips = self._precision == "int8" and b"DynamicQuantize" in self._graph
-        self._singly = mixes_clips or self._session.get_inputs()[0].shape[0] == 1
+        self._singly = mixes_clips or self.session.get_inputs()[0].shape[0] == 1
         self.info = EngineInfo(
             backend="onnxruntime-cuda" if self._cuda else "onnxruntime",
             precision=self._precision,
@@ -173,6 +173,16 @@ class OnnxRuntimeBackend(CheckedBackend):
             hash=hash_bytes(self._graph),
             versions={"onnxruntime": import_onnx_runtime(cuda=self._cuda).__version__},
         )
+
+    def watch(self, clip: Clip, names: list[str]) -> Iterator[list[Logits]]:
+        """These outputs of the graph, for each call that one clip takes."""
+        states = _zero_states(self.session)
+        carry = dict(map(state_names, range(len(states))))
+        for frames in self._split(clip)[:, None]:
+            with _reporting_failure():
+                values = self.session.run([*names, *carry.values()], {INPUT_NAME: frames, **states})
+            states = dict(zip(carry, values[len(names) :], strict=True))
+            yield [np.asarray(tensor, np.float32) for tensor in values[: len(names)]]
 
     def run_resident(self, clips: Resident) -> Logits:
         start, count, size = clips.data_ptr(), len(clips), math.prod(self._dims)
@@ -183,23 +193,23 @@ class OnnxRuntimeBackend(CheckedBackend):
         return self._checked(logits, count)
 
     def _run_at(self, address: int, count: int) -> Logits:
-        binding, shape = self._session.io_binding(), (count, *self._dims)
+        binding, shape = self.session.io_binding(), (count, *self._dims)
         with _reporting_failure():
             binding.bind_input(INPUT_NAME, self._device, 0, np.uint8, shape, address)
             binding.bind_output(OUTPUT_NAME)
-            self._session.run_with_iobinding(binding)
+            self.session.run_with_iobinding(binding)
             logits: Logits = binding.copy_outputs_to_cpu()[0]
         return logits
 
     def _new_stepper(self) -> _Stepper:
-        return _Stepper(self._session, self._device)
+        return _Stepper(self.session, self._device)
 
     def _compute(self, clips: Clips) -> Logits:
         if self.step_frames:
             return self._in_steps(clips)
         if self._singly and len(clips) > 1:
             return np.concatenate([self._compute(clip[None]) for clip in clips])
-        return run_session(self._session, [OUTPUT_NAME], {INPUT_NAME: clips})[0]
+        return run_session(self.session, [OUTPUT_NAME], {INPUT_NAME: clips})[0]
 
     def _close(self) -> None:
-        del self._session
+        del self.session

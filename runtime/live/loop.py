@@ -44,10 +44,15 @@ class LiveLoop:
     """
 
     def __init__(
-        self, open_engine: OpenEngine, sources: list[Source], settings: LoopSettings, on_event: Emit
+        self,
+        open_engine: OpenEngine,
+        sources: list[Source],
+        settings: LoopSettings,
+        on_event: Emit,
+        tap: Emit | None = None,
     ) -> None:
         self._open_engine, self._settings = open_engine, settings
-        self._events = EventWriter(on_event)
+        self._events = EventWriter(on_event, tap)
         self._queue = WindowQueue()
         self._readers = [SourceReader(s, settings, self._events.put, self._queue) for s in sources]
         self._started: list[SourceReader] = []

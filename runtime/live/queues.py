@@ -17,8 +17,9 @@ class EventWriter:
     When it is full, verdicts are dropped and counted; alarms and faults have room beyond that.
     """
 
-    def __init__(self, deliver: Emit) -> None:
-        self.dropped = 0
+    def __init__(self, deliver: Emit, tap: Emit | None = None) -> None:
+        """`tap` gets every event as it is put, on the caller's thread, and must never block."""
+        self.dropped, self._tap = 0, tap
         self._deliver, self._closed = deliver, False
         self._lines: deque[Event] = deque()
         self._changed = threading.Condition()
@@ -32,6 +33,8 @@ class EventWriter:
         return self.undelivered >= MAX_LINES
 
     def put(self, event: Event) -> None:
+        if self._tap:
+            self._tap(event)
         with self._changed:
             if self.undelivered >= MAX_LINES * (1 if event["event"] == "verdict" else 2):
                 self.dropped += 1

@@ -51,6 +51,7 @@ class TensorRt:
     MemoryPoolType = IntEnum("MemoryPoolType", ["WORKSPACE"])
     TensorIOMode = IntEnum("TensorIOMode", ["INPUT", "OUTPUT"])
     TensorFormat = IntEnum("TensorFormat", ["LINEAR"])
+    ProfilingVerbosity = IntEnum("Verbosity", ["LAYER_NAMES_ONLY", "NONE", "DETAILED"], start=0)
 
     def __init__(self, version, cuda):
         self.__version__, self.cuda, self.major = version, cuda, int(version.split(".")[0])
@@ -188,7 +189,9 @@ class Engine:
         self.trt, self.logger, self.runtime, self.batches = trt, logger, runtime, batches
         self.session, ends = open_session(graph), onnx.load_from_string(graph).graph
         self.tensors = {value.name: _describe(value) for value in (*ends.input, *ends.output)}
-        self.input, *self.outputs = self.tensors
+        self.input, *self.states = (value.name for value in ends.input)
+        self.outputs = [value.name for value in ends.output]
+        self.graph, self.profiling_verbosity = graph, trt.ProfilingVerbosity.DETAILED
         self.num_io_tensors, self.num_optimization_profiles = len(self.tensors), len(batches)
         self.profile_users = weakref.WeakValueDictionary()
         self._sizes = [BYTES_A_CLIP * largest for _, largest in batches]
@@ -202,7 +205,7 @@ class Engine:
         return list(self.tensors)[index]
 
     def get_tensor_mode(self, name):
-        return self.trt.TensorIOMode["INPUT" if name == self.input else "OUTPUT"]
+        return self.trt.TensorIOMode["OUTPUT" if name in self.outputs else "INPUT"]
 
     def get_tensor_dtype(self, name):
         return self.tensors[name].dtype
@@ -267,10 +270,16 @@ class Context:
 
     def _compute(self, shape, addresses):
         engine, trt = self._engine(), self._trt
-        dtype = engine.tensors[engine.input].numpy
-        raw = trt.cuda.read(addresses[engine.input], int(np.prod(shape)) * dtype.itemsize)
-        values = np.ascontiguousarray(trt.on_input(raw.view(dtype).reshape(shape).copy()))
-        results = engine.session.run(engine.outputs, {engine.input: values})
+        assert len(set(addresses.values())) == len(addresses), "two tensors share their memory"
+
+        def read(name, shape):
+            dtype = engine.tensors[name].numpy
+            raw = trt.cuda.read(addresses[name], int(np.prod(shape)) * dtype.itemsize)
+            return raw.view(dtype).reshape(shape).copy()
+
+        inputs = {name: read(name, engine.tensors[name].shape) for name in engine.states}
+        inputs[engine.input] = np.ascontiguousarray(trt.on_input(read(engine.input, shape)))
+        results = engine.session.run(engine.outputs, inputs)
         for name, result in zip(engine.outputs, map(trt.on_output, results), strict=True):
             if result is not None:
                 raw = np.ascontiguousarray(result).reshape(-1).view(np.uint8)

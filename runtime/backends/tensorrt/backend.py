@@ -1,5 +1,6 @@
 """Back ends that run a TensorRT engine: one that was built from a bundle, or the user's own."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,18 @@ from cabinbench.core.protocols import Clips, EngineInfo, Logits, Resident
 from cabinbench.runtime.backends.base import CheckedBackend
 from cabinbench.runtime.backends.tensorrt.engine import Tensor
 from cabinbench.runtime.backends.tensorrt.gpu import find_gpu
-from cabinbench.runtime.backends.tensorrt.runner import PipelinedRunner
+from cabinbench.runtime.backends.tensorrt.runner import GpuState, PipelinedRunner
+
+
+class _Stepper:
+    def __init__(self, run: Callable[[Clips, GpuState], Logits], state: GpuState) -> None:
+        self._run, self._state = run, state
+
+    def run(self, steps: Clips) -> Logits:
+        return self._run(steps, self._state)
+
+    def reset(self) -> None:
+        self._state.is_zero = True
 
 
 class TensorRtBackend(CheckedBackend):
@@ -33,10 +45,16 @@ class TensorRtBackend(CheckedBackend):
         self.runner = PipelinedRunner(self._plan, self._input_dims)
 
     def _input_dims(self, tensor: Tensor) -> tuple[int, ...]:
-        return self._dims
+        return (self.step_frames or self._dims[0], *self._dims[1:])
+
+    def _new_stepper(self) -> _Stepper:
+        return _Stepper(self._run, self.runner.new_state())
 
     def _compute(self, clips: NDArray[Any]) -> Logits:
-        logits = self.runner.run(clips)
+        return self._in_steps(clips) if self.step_frames else self._run(clips)
+
+    def _run(self, inputs: NDArray[Any], state: GpuState | None = None) -> Logits:
+        logits = self.runner.run(inputs, state)
         self.stage_ms = self.runner.stage_ms
         return logits
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorrt as trt
 
 from cabinbench.core.errors import EngineError
-from cabinbench.core.model.bundle import OUTPUT_NAME
+from cabinbench.core.model.bundle import OUTPUT_NAME, is_state, state_names
 from cabinbench.runtime.backends.tensorrt.log import LOG, failure
 
 MAX_BATCH = 32
@@ -57,12 +57,18 @@ class LoadedEngine:
         names = [self._engine.get_tensor_name(i) for i in range(self._engine.num_io_tensors)]
         inputs = [n for n in names if self._engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
         outputs = [name for name in names if name not in inputs]
+        carry = dict(state_names(index) for index in range(sum(map(is_state, inputs))))
+        if set(carry.values()) <= set(outputs):
+            inputs = [name for name in inputs if name not in carry]
+            outputs = [name for name in outputs if name not in carry.values()]
         if len(inputs) != 1 or (len(outputs) != 1 and OUTPUT_NAME not in outputs):
             raise EngineError(
                 f"the engine has the inputs {inputs} and the outputs {outputs}; it needs one "
                 f"input, and one output or one named '{OUTPUT_NAME}'"
             )
         self.input = self._read_tensor(inputs[0])
+        self.states = [(self._read_tensor(old), new) for old, new in carry.items()]
+        """Each state of a streaming model, and the name of the output that feeds it."""
         # The scores come first. The others need somewhere to go, and are not read.
         self.outputs = [
             self._read_tensor(n) for n in sorted(outputs, key=lambda n: n != OUTPUT_NAME)
@@ -99,12 +105,20 @@ class LoadedEngine:
         """The batch that the engine runs for `count` inputs."""
         return max(count, self._profile_for(count).smallest)
 
+    def single_context(self) -> "trt.IExecutionContext":
+        """The context that runs one clip."""
+        return self._context_for(self.padded_size(1))
+
     def enqueue(self, batch: int, addresses: list[int], stream: int) -> None:
-        """`addresses` are on the GPU: the input's, then each output's."""
+        """`addresses` are on the GPU: the input's, each output's, and then for each state the
+        one that is read and the one that is written.
+        """
         context = self._context_for(batch)
-        for tensor, address in zip((self.input, *self.outputs), addresses, strict=True):
-            if not context.set_tensor_address(tensor.name, address):
-                raise failure(f"bind '{tensor.name}'")
+        names = [tensor.name for tensor in (self.input, *self.outputs)]
+        names += [name for old, new in self.states for name in (old.name, new)]
+        for name, address in zip(names, addresses, strict=True):
+            if not context.set_tensor_address(name, address):
+                raise failure(f"bind '{name}'")
         if not context.execute_async_v3(stream):
             raise failure("run the engine")
 
@@ -135,6 +149,8 @@ class LoadedEngine:
         if context is None:
             raise failure("make an execution context")
         profile.context = made = cast("trt.IExecutionContext", context)
+        if engine.profiling_verbosity == trt.ProfilingVerbosity.DETAILED:
+            made.nvtx_verbosity = trt.ProfilingVerbosity.LAYER_NAMES_ONLY  # more slows each call
         try:
             made.set_optimization_profile_async(profile.index, self._stream)
         except RuntimeError:  # unlike its neighbours, it raises

@@ -1,5 +1,6 @@
 """Moving batches through an engine, with one part's copy in overlapping another's compute."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -40,6 +41,16 @@ class _Buffers:
     """The start and the end of each stage."""
 
 
+@dataclass
+class GpuState:
+    """A streaming model's state. Each tensor has two buffers, which take turns to be written."""
+
+    buffers: list[tuple[Any, Any]]
+    sizes: list[int]
+    is_zero: bool = True
+    """Whether the next step must clear the buffers that it reads."""
+
+
 class PipelinedRunner:
     """Runs a batch in parts of at most `largest_batch`. `dims_of` gives the shape of one input,
     once the engine's input tensor is known.
@@ -50,20 +61,27 @@ class PipelinedRunner:
         self.stage_ms: dict[str, float] = {}
         self._fixed_bytes = len(plan)  # nearly all of it is weights, which go to the GPU
         with on_gpu(), ExitStack() as held:
-            self._engine = LoadedEngine(plan)
-            held.callback(self._engine.close)
-            self.input, self.largest_batch = self._engine.input, self._engine.largest_batch
-            if self._engine.outputs[0].dtype.kind != "f":
+            self.engine = LoadedEngine(plan)
+            held.callback(self.engine.close)
+            self.input, self.largest_batch = self.engine.input, self.engine.largest_batch
+            if self.engine.outputs[0].dtype.kind != "f":
                 raise EngineError("the engine's output isn't floating-point scores")
             self._copying, self._computing = cuda.Stream(), cuda.Stream()
             dims = dims_of(self.input)
-            widths = self._engine.prepare(dims, self._computing.handle)
+            widths = self.engine.prepare(dims, self._computing.handle)
             self._buffers = [self._allocate(dims, widths, held) for _ in range(2)]
             held.callback(self._drain)
             self._held = held.pop_all()
 
-    def run(self, inputs: _Inputs) -> NDArray[np.float32]:
-        """Return a row of scores for each input."""
+    def new_state(self) -> GpuState:
+        """It is freed when the runner is closed."""
+        sizes = [math.prod(old.shape) * old.dtype.itemsize for old, _ in self.engine.states]
+        with on_gpu():
+            pairs = [(self._reserve(n, self._held), self._reserve(n, self._held)) for n in sizes]
+        return GpuState(pairs, sizes)
+
+    def run(self, inputs: _Inputs, state: GpuState | None = None) -> NDArray[np.float32]:
+        """Return a row of scores for each input. With a `state`, they are its next steps."""
         if threading.get_ident() != self._owner:
             raise EngineError("a TensorRT engine runs only on the thread that opened it")
         scores = np.empty((len(inputs), self._buffers[0].host_out.shape[1]), np.float32)
@@ -76,7 +94,7 @@ class PipelinedRunner:
                         self._collect(*in_flight.popleft())
                     buffers = self._buffers[number % len(self._buffers)]
                     part = slice(start, start + self.largest_batch)
-                    self._submit(buffers, inputs, start, len(scores[part]))
+                    self._submit(buffers, inputs, start, len(scores[part]), state)
                     in_flight.append((buffers, scores[part]))
                 while in_flight:
                     self._collect(*in_flight.popleft())
@@ -87,12 +105,12 @@ class PipelinedRunner:
 
     @property
     def gpu_bytes(self) -> GpuBytes:
-        peak = self._engine.peak_reserved_bytes
-        return GpuBytes(self._fixed_bytes + peak, peak - self._engine.reserved_bytes)
+        peak = self.engine.peak_reserved_bytes
+        return GpuBytes(self._fixed_bytes + peak, peak - self.engine.reserved_bytes)
 
     def release_batch_memory(self) -> None:
         with on_gpu():
-            self._engine.release_batch_memory()
+            self.engine.release_batch_memory()
 
     def close(self) -> None:
         with on_gpu():
@@ -100,20 +118,34 @@ class PipelinedRunner:
             del self._buffers, self._copying, self._computing
 
     def _allocate(self, dims: tuple[int, ...], widths: list[int], held: ExitStack) -> _Buffers:
-        batch, outputs = self.largest_batch, self._engine.outputs
+        batch, outputs = self.largest_batch, self.engine.outputs
         host_in = cuda.pagelocked_zeros((batch, *dims), self.input.dtype)
         host_out = cuda.pagelocked_zeros((batch, widths[0]), outputs[0].dtype)
         sizes = [batch * w * out.dtype.itemsize for w, out in zip(widths, outputs, strict=True)]
-        self._fixed_bytes += host_in.nbytes + sum(sizes)
-        device = []
-        for size in (host_in.nbytes, *sizes):
-            device.append(cuda.mem_alloc(size))
-            held.callback(device[-1].free)
+        device = [self._reserve(size, held) for size in (host_in.nbytes, *sizes)]
         events = {stage: (cuda.Event(), cuda.Event()) for stage in _STAGES}
         return _Buffers(host_in, host_out, device, events)
 
-    def _submit(self, buffers: _Buffers, inputs: _Inputs, start: int, count: int) -> None:
-        batch, size = self._engine.padded_size(count), buffers.host_in[0].nbytes
+    def _reserve(self, size: int, held: ExitStack) -> Any:
+        memory = cuda.mem_alloc(size)
+        held.callback(memory.free)
+        self._fixed_bytes += size
+        return memory
+
+    def _advance(self, state: GpuState) -> list[Any]:
+        """The buffers that a step reads and writes. The next step reads what this one writes."""
+        pairs, state.buffers = state.buffers, [(new, old) for old, new in state.buffers]
+        if state.is_zero:
+            for (old, _), size in zip(pairs, state.sizes, strict=True):
+                cuda.memset_d8_async(int(old), 0, size, self._computing)
+            state.is_zero = False
+        return [buffer for pair in pairs for buffer in pair]
+
+    def _submit(
+        self, buffers: _Buffers, inputs: _Inputs, start: int, count: int, state: GpuState | None
+    ) -> None:
+        device = buffers.device + (self._advance(state) if state else [])
+        batch, size = self.engine.padded_size(count), buffers.host_in[0].nbytes
         if isinstance(inputs, np.ndarray):
             buffers.host_in[:count] = inputs[start : start + count]
         # NaN in both output buffers, so that an answer that was never written can't pass.
@@ -130,7 +162,7 @@ class PipelinedRunner:
         copy_in[1].record(self._copying)
         self._computing.wait_for_event(copy_in[1])
         compute[0].record(self._computing)
-        self._engine.enqueue(batch, list(map(int, buffers.device)), self._computing.handle)
+        self.engine.enqueue(batch, list(map(int, device)), self._computing.handle)
         compute[1].record(self._computing)
         copy_out[0].record(self._computing)
         cuda.memcpy_dtoh_async(buffers.host_out[:batch], int(buffers.device[1]), self._computing)
