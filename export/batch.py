@@ -17,7 +17,7 @@ def free_batch(model: onnx.ModelProto) -> None:
     inferred = shape_inference.infer_shapes(model, data_prop=True).graph
     shapes = {value.name: dims_of(value) for value in (*inferred.value_info, *inferred.output)}
     constants = integer_constants(graph)
-    from_clips = {graph.input[0].name}
+    from_clips = {value.name for value in graph.input}
     for node in graph.node:
         if node.op_type == "Shape" or from_clips.isdisjoint(node.input):
             continue

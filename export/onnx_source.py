@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from dataclasses import dataclass
 from graphlib import CycleError
 from pathlib import Path
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper
+from onnx import helper
 
 from cabinbench.core.errors import EngineError, ExportError, InputError, cause_of
 from cabinbench.core.model.bundle import OPSET
@@ -16,8 +17,9 @@ from cabinbench.core.model.description import ModelDescription
 from cabinbench.core.model.outputs import (
     Activation,
     Head,
+    Inputs,
     identify_head,
-    model_input,
+    model_inputs,
     probing_inputs,
 )
 from cabinbench.core.model.probes import make_probes
@@ -25,13 +27,13 @@ from cabinbench.core.model.source_section import Precision
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.export.batch import free_batch
 from cabinbench.export.graphs import (
-    dims_of,
     graphs_in,
     is_sorted,
     opset_of,
     precision_of,
     sort_nodes,
 )
+from cabinbench.export.onnx_inputs import InputBatch, check_inputs
 from cabinbench.export.opset import convert_opset
 from cabinbench.export.source_graph import SourceGraph
 from cabinbench.export.wrapping import wrap
@@ -42,33 +44,59 @@ _KEEPS_VALUES = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze
 _MAX_BYTES = 2**31 - 1  # a protobuf message
 
 
-def graph_from_onnx(file: Path, description: ModelDescription) -> SourceGraph:
-    """Convert the file to a bundle's opset, input and output, and check the result against it."""
-    model, mend = _read(file), ""
-    _keep_one_output(model, file)
-    _check_input(model, description)
+@dataclass(frozen=True)
+class OnnxModel:
+    """A user's graph with one output, and what it takes and gives."""
 
-    def logits_of(clips: Clips) -> Logits:
-        inputs = (model_input(clip[None], description.input) for clip in clips)
-        return head.logits(_outputs(model, inputs))
+    model: onnx.ModelProto
+    description: ModelDescription
+    head: Head
+    batch: InputBatch
+
+    @classmethod
+    def examine(cls, model: onnx.ModelProto, description: ModelDescription) -> "OnnxModel":
+        """Check the inputs and find the head, whose last activation may be cut out of `model`."""
+        batch = check_inputs(list(model.graph.input), description)
+        return cls(model, description, _find_head(model, description, batch), batch)
+
+    def logits(self, clips: Clips) -> Logits:
+        inputs = (model_inputs(clip[None], self.description.input) for clip in clips)
+        outputs = _outputs(self.model, inputs, self.batch)
+        return np.concatenate([self.head.logits(output[None]) for output in outputs])
+
+
+def graph_from_onnx(file: Path, description: ModelDescription) -> SourceGraph:
+    """Convert the file to a bundle's opset, input and output, and check the result against it.
+    If no graph for any batch size passes that check, the graph takes one clip at a time.
+    """
+    model = read_onnx(file)
+    _keep_one_output(model, file)
+    mend = "" if opset_of(model) == OPSET else f"; export it with opset_version={OPSET}"
+
+    def checked(copies: int | None) -> SourceGraph:
+        graph, head = deepcopy(model), theirs.head
+        if theirs.batch.is_fixed and copies is None:
+            free_batch(graph)
+        graph = wrap(convert_opset(graph), description, head, copies)
+        card = description.card_with(head.card_output)
+        source = SourceGraph(graph, card, probes, known, theirs.logits, head.precise_within)
+        source.check()
+        return source
 
     try:
-        head, probes = _find_head(model, description), make_probes(description.clip)
-        known, graph = logits_of(probes), deepcopy(model)
-        if opset_of(graph) != OPSET:
-            mend = f"; export it with opset_version={OPSET}"
-        if fixed_batch := next(iter(dims_of(graph.graph.input[0])), None):
-            mend = f"; its batch is fixed at {fixed_batch}, so export it with a dynamic first axis"
-            free_batch(graph)
-        graph = wrap(convert_opset(graph), description, head)
-        card = description.card_with(head.card_output)
-        source = SourceGraph(graph, card, probes, known, logits_of, head.precise_within)
-        source.check()
+        theirs, probes = OnnxModel.examine(model, description), make_probes(description.clip)
+        known = theirs.logits(probes)
+        try:
+            return checked(None)
+        except EngineError:
+            if theirs.batch.one_frame:
+                mend = "; it takes one frame, so export it with a dynamic first axis"
+                raise
+            return checked(theirs.batch.copies)
     except EngineError as error:
         raise ExportError(f"{file} can't be converted: {error}{mend}") from error
     except ExportError as error:
         raise ExportError(f"{file} can't be converted: {error}") from error
-    return source
 
 
 def precision_in(file: Path) -> Precision:
@@ -89,7 +117,8 @@ def _read_graph(file: Path) -> onnx.ModelProto:
     return model
 
 
-def _read(file: Path) -> onnx.ModelProto:
+def read_onnx(file: Path) -> onnx.ModelProto:
+    """Read the file and its weights, with its nodes in order."""
     model = _read_graph(file)
     try:
         onnx.load_external_data_for_model(model, str(file.parent))
@@ -128,35 +157,7 @@ def _keep_one_output(model: onnx.ModelProto, file: Path) -> None:
             model.graph.output.remove(output)
 
 
-def _check_input(model: onnx.ModelProto, description: ModelDescription) -> None:
-    file, layout = description.source.onnx, description.input.layout
-    if len(model.graph.input) != 1:
-        names = [value.name for value in model.graph.input]
-        raise InputError(f"{file} has the inputs {names}; it must take a batch of clips alone")
-    value = model.graph.input[0]
-    element = value.type.tensor_type.elem_type
-    if element not in (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE):
-        raise InputError(
-            f"{file} takes {TensorProto.DataType.Name(element).lower()} input; "
-            "export it with float32 or float16 input"
-        )
-    wanted = [(None, *description.clip.dims)[axis] for axis in description.input.axes]
-    dims = dims_of(value)
-    if dims and (
-        len(dims) != len(wanted)
-        or any(have not in (None, want) for have, want in zip(dims[1:], wanted[1:], strict=True))
-    ):
-        raise InputError(
-            f"{description.path}: 'clip' and 'input.layout' ({layout}) describe {_shown(wanted)}, "
-            f"but {file} takes {_shown(dims)}; make them agree"
-        )
-
-
-def _shown(dims: list[int | None]) -> str:
-    return " x ".join(str(size or "N") for size in dims)
-
-
-def _find_head(model: onnx.ModelProto, description: ModelDescription) -> Head:
+def _find_head(model: onnx.ModelProto, description: ModelDescription, batch: InputBatch) -> Head:
     """Work out what the model gives. A last Softmax or Sigmoid is taken out of `model`, if only
     reshaping follows it.
     """
@@ -164,7 +165,7 @@ def _find_head(model: onnx.ModelProto, description: ModelDescription) -> Head:
     last = producer.get(model.graph.output[0].name)
     while last is not None and last.op_type in _KEEPS_VALUES:
         last = producer.get(last.input[0])
-    values = _outputs(model, probing_inputs(description))
+    values = _outputs(model, probing_inputs(description), batch)
     head = identify_head(values, _ACTIVATIONS.get(last.op_type) if last else None, description)
     if last and head.cut:
         last.op_type = "Identity"
@@ -172,12 +173,20 @@ def _find_head(model: onnx.ModelProto, description: ModelDescription) -> Head:
     return head
 
 
-def _outputs(model: onnx.ModelProto, inputs: Iterable[NDArray[np.float32]]) -> NDArray[np.float32]:
-    """The graph's answer to each input alone, as a row. A fixed batch is filled with copies."""
+def _outputs(
+    model: onnx.ModelProto, each_clip: Iterable[Inputs], batch: InputBatch
+) -> NDArray[np.float32]:
+    """The graph's answer to each clip alone, stacked."""
     session = open_session(model.SerializeToString(), half=precision_of(model) == "fp16")
-    value, output = model.graph.input[0], model.graph.output[0].name
-    copies = next(iter(dims_of(value)), None) or 1
-    dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-    feeds = ({value.name: np.repeat(clip.astype(dtype), copies, axis=0)} for clip in inputs)
-    answers = (run_session(session, [output], feed)[0] for feed in feeds)
-    return np.stack([answer.reshape(copies, -1)[0] for answer in answers])
+    output = model.graph.output[0].name
+    types = {
+        value.name: helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+        for value in model.graph.input
+    }
+
+    def run(inputs: Inputs) -> NDArray[np.float32]:
+        pairs = zip(types.items(), inputs, strict=True)
+        feed = {name: values.astype(dtype) for (name, dtype), values in pairs}
+        return run_session(session, [output], feed)[0]
+
+    return np.stack([batch.answer(inputs, run) for inputs in each_clip])

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from cabinbench.core.errors import EngineError, ExportError
 from cabinbench.core.model.bundle import OPSET
-from cabinbench.core.model.outputs import Head
+from cabinbench.core.model.outputs import LOGITS
 from cabinbench.core.model.probes import make_probes
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.export.adaptive_pools import GatheredPools
@@ -24,58 +24,75 @@ from cabinbench.models.network import Network
 from cabinbench.models.torch_backend import TorchBackend
 from cabinbench.runtime.agreement import run_singly
 
-_LOGITS = Head("logits", single=False, cut=False)  # `Network.body` has applied the real head
 _BATCH = 2  # the clips that are traced
 
 
 def graph_from_network(network: Network) -> SourceGraph:
-    """Trace the network, and check the graph against it."""
+    """Trace the network, and check the graph against it. If no graph for any batch size passes
+    that check, the graph takes one clip at a time.
+    """
 
     def logits_of(clips: Clips) -> Logits:
         with TorchBackend(network) as backend:
             return run_singly(backend, clips)
 
-    def checked(traced: onnx.ModelProto) -> SourceGraph:
-        graph, within = wrap(traced, description, _LOGITS), network.body.head.precise_within
+    def inputs(count: int) -> list[Tensor]:
+        return network.model_inputs(torch.tensor(probes[:count]).float())
+
+    def checked(traced: onnx.ModelProto, copies: int | None = None) -> SourceGraph:
+        # `Network.body` has applied the real head.
+        graph, within = wrap(traced, description, LOGITS, copies), network.body.head.precise_within
         source = SourceGraph(graph, network.card, probes, known, logits_of, within, ("torch",))
         source.check()
         return source
 
-    description = network.description
-    probes, failed = make_probes(description.clip), f"{description.path}: the export failed"
-    inputs = network.model_input(torch.tensor(probes[: _BATCH + 1]).float())
-    try:
-        traced, known = _trace(network, inputs[:_BATCH]), logits_of(probes)
-    except (EngineError, ExportError) as error:
-        raise ExportError(f"{failed}: {error}") from error
-    try:
-        return checked(traced)
-    except (EngineError, ExportError) as error:
-        with suppress(EngineError, ExportError):  # the first fault is the one to report
-            if freed := follow_batch(traced, _trace(network, inputs), _BATCH):
+    def for_any_batch(traced: onnx.ModelProto) -> SourceGraph | None:
+        with suppress(EngineError, ExportError):
+            return checked(traced)
+        with suppress(EngineError, ExportError):
+            larger = _trace(network, inputs(_BATCH + 1), axis)
+            if freed := follow_batch(traced, larger, _BATCH, axis, inputs(1)[0].shape[axis]):
                 source = checked(freed)
                 source.check(batch=2 * _BATCH + 1)  # a size that neither trace had
                 return source
-        mend = explain_mismatch(network.body.module, inputs[:1])
+        return None
+
+    description, axis = network.description, network.description.input.batch_axis
+    probes, failed = make_probes(description.clip), f"{description.path}: the export failed"
+    try:
+        batched = None if network.one_at_a_time else _trace(network, inputs(_BATCH), axis)
+        known = logits_of(probes)
+        if batched and (source := for_any_batch(batched)):
+            return source
+        single = _trace(network, inputs(1), None)
+    except (EngineError, ExportError) as error:
+        raise ExportError(f"{failed}: {error}") from error
+    try:
+        return checked(single, copies=1)
+    except (EngineError, ExportError) as error:
+        mend = explain_mismatch(network.body.module, lambda: network.body(*inputs(1)))
         raise ExportError(f"{failed}: {error}; {mend}") from error
 
 
-def _trace(network: Network, example: Tensor) -> onnx.ModelProto:
-    """A graph from the model's own normalised input to logits. PyTorch's own form of an adaptive
+def _trace(network: Network, inputs: list[Tensor], batch_axis: int | None) -> onnx.ModelProto:
+    """A graph from the model's own normalised inputs to logits. PyTorch's own form of an adaptive
     pool is the faster one, so it is tried first.
     """
     try:
         try:
-            return _export(network.body, example)
+            return _export(network.body, inputs, batch_axis)
         except torch.onnx.errors.SymbolicValueError:
             with GatheredPools():
-                return _export(network.body, example)
+                return _export(network.body, inputs, batch_axis)
     except Exception as error:
         raise ExportError(explain_error(error, network.body.module)) from error
 
 
-def _export(body: nn.Module, example: Tensor) -> onnx.ModelProto:
-    graph = io.BytesIO()
+def _export(body: nn.Module, inputs: list[Tensor], batch_axis: int | None) -> onnx.ModelProto:
+    graph, names = io.BytesIO(), ["input", *(f"input_{n}" for n in range(1, len(inputs)))]
+    dynamic = None
+    if batch_axis is not None:  # with frames as the batch, each pathway has a size of its own
+        dynamic = {name: {batch_axis: f"{name}_batch"} for name in names} | {"output": {0: "batch"}}
     fast_attention = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)  # its fused kernels have no ONNX form
     # On an error, this prints the whole graph from C++, and no option turns it off.
@@ -86,13 +103,13 @@ def _export(body: nn.Module, example: Tensor) -> onnx.ModelProto:
             warnings.simplefilter("ignore")
             torch.onnx.export(
                 body,
-                (example,),
+                tuple(inputs),
                 graph,  # type: ignore[arg-type]
                 dynamo=False,  # the newer exporter returns opset 18 when asked for 17
                 opset_version=OPSET,
-                input_names=["input"],
+                input_names=names,
                 output_names=["output"],
-                dynamic_axes={"input": {0: "batch"}, "output": {0: "batch"}},
+                dynamic_axes=dynamic,
             )
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_attention)

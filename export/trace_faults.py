@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from cabinbench.core.errors import cause_of
@@ -36,25 +36,24 @@ def explain_error(error: Exception, model: nn.Module) -> str:
             why = f"in a way that PyTorch can't export ({cause})"
         return f"{layer} calls {operator}, {why}; rewrite that step with other operations"
     if (path := _running_layer(frames, model)) is not None:
-        mend = "make it take any batch size, and use only PyTorch's operations on tensors"
+        mend = "use only PyTorch's operations on tensors"
         if isinstance(dict(model.named_modules())[path], torch.jit.ScriptModule):
             mend = "build it as a plain module, without TorchScript"
         layer = _described(model, path)
-        return f"{layer} fails when it is traced on a batch of clips ({cause}); {mend}"
+        return f"{layer} fails when it is traced ({cause}); {mend}"
     return (
         f"PyTorch can't export it at opset {OPSET} ({cause}); "
         "export it to ONNX yourself, and name that file in source.onnx"
     )
 
 
-def explain_mismatch(model: nn.Module, example: Tensor) -> str:
-    """What to look for when the traced graph doesn't give the model's answers."""
+def explain_mismatch(model: nn.Module, run: Callable[[], object]) -> str:
+    """What to look for when the traced graph doesn't give the answers of the model, which `run`
+    calls on a clip.
+    """
     with suppress(Exception), redirect_stdout(sys.stderr), _Suspects(model) as suspects:
-        model(example)
-    return suspects.first or (
-        "look in forward() for randomness, a branch on a value, a fixed batch size, "
-        "or a step that mixes the clips of a batch"
-    )
+        run()
+    return suspects.first or "look in forward() for randomness, or for a branch on a value"
 
 
 class _Suspects(TorchFunctionMode):

@@ -13,13 +13,15 @@ from cabinbench.export.wrapping import Chain
 
 
 def follow_batch(
-    traced: onnx.ModelProto, larger: onnx.ModelProto, batch: int
+    traced: onnx.ModelProto, larger: onnx.ModelProto, batch: int, axis: int, per_clip: int
 ) -> onnx.ModelProto | None:
     """`traced`, with each constant that depends on the batch size worked out from the input.
 
     It was traced on `batch` clips, and `larger` on one more, so those constants differ between
     the two. Each is taken to grow in step with the batch; the export's check against the source
     shows where one doesn't. Returns None if none differs, or if the graphs differ in other ways.
+
+    Each clip adds `per_clip` to the size of the first input's `axis`.
     """
     model = deepcopy(traced)
     graph = model.graph
@@ -28,7 +30,9 @@ def follow_batch(
     ours, theirs = constant_tensors(graph), constant_tensors(larger.graph)
     chain = Chain(graph.input[0].name, "batch")
     chain.then("Shape")
-    clips = chain.then("Gather", np.array(0, np.int64))
+    clips = chain.then("Gather", np.array(axis, np.int64))
+    if per_clip > 1:
+        clips = chain.then("Div", np.array(per_clip, np.int64))
     computed: dict[tuple[str, str], str] = {}
     for node, twin in zip(graph.node, larger.graph.node, strict=True):
         for index, (name, other) in enumerate(zip(node.input, twin.input, strict=True)):

@@ -1,5 +1,6 @@
 """Adding nodes before and after a model, so that it takes uint8 clips and gives logits."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ from numpy.typing import NDArray
 from onnx import TensorProto, compose, helper, numpy_helper
 
 from cabinbench.core.model.bundle import INPUT_NAME, OUTPUT_NAME
+from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.description import ModelCard, ModelDescription
-from cabinbench.core.model.input_format import InputFormat
+from cabinbench.core.model.input_format import LUMA, InputFormat
 from cabinbench.core.model.outputs import PROBABILITY_FLOOR, Head
+from cabinbench.core.model.step_logits import StepLayout
 from cabinbench.export.graphs import STANDARD, drop_unused, graphs_in
 
 IR_VERSION = 8
@@ -42,18 +45,23 @@ class Chain:
         return self.then(operator, *others, **attrs)
 
 
-def wrap(model: onnx.ModelProto, description: ModelDescription, head: Head) -> onnx.ModelProto:
-    """`model` takes the source's normalised input; `head` says what it gives."""
+def wrap(
+    model: onnx.ModelProto, description: ModelDescription, head: Head, copies: int | None = None
+) -> onnx.ModelProto:
+    """`model` takes the source's normalised inputs; `head` says what it gives.
+
+    With `copies`, its batch is fixed at that many clips. The result then takes just one clip, and
+    fills the batch with it.
+    """
     # Without this map, onnx leaves the old names of weights in the bodies of loops and branches.
     weights = {tensor.name: f"model/{tensor.name}" for tensor in model.graph.initializer}
     inner = compose.add_prefix_graph(model.graph, "model/", name_map=weights)
-    input_type = inner.input[0].type.tensor_type.elem_type
-    front = _front(description.input, description.clip.width, input_type)
-    front.nodes[-1].output[0] = inner.input[0].name
-    back = _back(inner.output[0].name, head, len(description.labels))
+    front = _front(description.input, description.clip, inner.input, copies or 1)
+    back = _back(inner.output[0].name, head, len(description.labels), copies or 1)
     back.nodes[-1].output[0] = OUTPUT_NAME
 
-    graph = bundle_graph([*front.nodes, *inner.node, *back.nodes], description)
+    nodes = [*front.nodes, *inner.node, *back.nodes]
+    graph = bundle_graph(nodes, description, one_at_a_time=copies is not None)
     graph.initializer.extend((*front.constants, *inner.initializer, *back.constants))
     drop_unused(graph)
     _drop_notes(graph)
@@ -64,36 +72,66 @@ def wrap(model: onnx.ModelProto, description: ModelDescription, head: Head) -> o
     )
 
 
-def bundle_graph(nodes: list[onnx.NodeProto], card: ModelCard) -> onnx.GraphProto:
+def bundle_graph(
+    nodes: list[onnx.NodeProto], card: ModelCard, *, one_at_a_time: bool = False
+) -> onnx.GraphProto:
     """A graph of these nodes, with the input and the output that every bundle's graph has."""
-    clips = helper.make_tensor_value_info(INPUT_NAME, TensorProto.UINT8, ["batch", *card.clip.dims])
-    classes = len(card.labels)
-    logits = helper.make_tensor_value_info(OUTPUT_NAME, TensorProto.FLOAT, ["batch", classes])
+    batch, classes = 1 if one_at_a_time else "batch", len(card.labels)
+    clips = helper.make_tensor_value_info(INPUT_NAME, TensorProto.UINT8, [batch, *card.clip.dims])
+    logits = helper.make_tensor_value_info(OUTPUT_NAME, TensorProto.FLOAT, [batch, classes])
     return helper.make_graph(nodes, "cabinbench", [clips], [logits])
 
 
-def _front(form: InputFormat, width: int, element_type: int) -> Chain:
-    """`InputFormat.normalise` as nodes."""
+def _front(
+    form: InputFormat, clip: ClipShape, inputs: Sequence[onnx.ValueInfoProto], copies: int
+) -> Chain:
+    """`InputFormat.split` and `normalise` as nodes, which end in the model's `inputs`."""
     chain = Chain(INPUT_NAME, "front")
     chain.then("Cast", to=TensorProto.FLOAT)  # TensorRT takes uint8 into a Cast and nothing else
+    # A whole row at a time: ONNX Runtime is ten times slower on three values at a time.
+    rows = clip.width, 1
+    if form.is_grey:
+        chain.then("Mul", np.tile(np.array(LUMA, np.float32), rows))
+        chain.then("ReduceSum", _integers(4))
     for operator, by_channel in zip(("Sub", "Mul"), form.offset_and_scale(), strict=True):
         rgb = by_channel.ravel()[:: -1 if form.channels == "bgr" else 1]
-        # A whole row at a time: ONNX Runtime is ten times slower on three values at a time.
-        chain.then(operator, np.tile(rgb, (width, 1)))
-    if form.layout != "NTHWC":
-        chain.then("Transpose", perm=form.axes)
-    if form.channels == "bgr":
-        chain.then("Gather", np.array([2, 1, 0], np.int64), axis=form.layout.index("C"))
-    if element_type != TensorProto.FLOAT:
-        chain.then("Cast", to=element_type)
+        chain.then(operator, np.tile(rgb, rows))
+    if copies > 1:
+        chain.then("Concat", *[chain.end] * (copies - 1), axis=0)
+    normalised, pathways = chain.end, form.frames_of_pathways(clip.frames)
+    for value, frames, shape in zip(inputs, pathways, form.shapes(clip), strict=True):
+        chain.end = normalised
+        if len(frames) < clip.frames:
+            chain.then("Gather", _integers(*frames), axis=1)
+        _arrange(chain, form, shape)
+        if (element_type := value.type.tensor_type.elem_type) != TensorProto.FLOAT:
+            chain.then("Cast", to=element_type)
+        if form.pathways:  # the last node may be one that the other pathways read too
+            chain.then("Identity")
+        chain.nodes[-1].output[0] = value.name
     return chain
 
 
-def _back(output: str, head: Head, classes: int) -> Chain:
+def _arrange(chain: Chain, form: InputFormat, shape: tuple[int, ...]) -> None:
+    """From (N, T, H, W, C) to the model's layout, in which one clip has `shape`."""
+    if list(form.axes) != sorted(form.axes):
+        chain.then("Transpose", perm=form.axes)
+    if form.channels == "bgr":
+        chain.then("Gather", _integers(2, 1, 0), axis=form.axes.index(4))
+    if set(form.groups) != set("NTHWC"):
+        any_batch = (-1 if axis == form.batch_axis else n for axis, n in enumerate(shape))
+        chain.then("Reshape", _integers(*any_batch))
+
+
+def _back(output: str, head: Head, classes: int, copies: int) -> Chain:
     """`Head.logits` as nodes."""
     chain = Chain(output, "back")
     chain.then("Cast", to=TensorProto.FLOAT)
-    values = chain.then("Reshape", np.array([-1, 1 if head.single else classes], np.int64))
+    if head.steps:
+        _pool(chain, head.steps)
+    else:
+        chain.then("Reshape", _integers(-1, 1 if head.single else classes))
+    values = chain.then("Gather", _integers(0), axis=0) if copies > 1 else chain.end
     if head.to_invert:
         floor = np.array(PROBABILITY_FLOOR[head.to_invert], np.float32)
         rest = None
@@ -109,6 +147,22 @@ def _back(output: str, head: Head, classes: int) -> Chain:
     if head.single:
         chain.then("Mul", np.array([0, 1], np.float32))
     return chain
+
+
+def _pool(chain: Chain, steps: StepLayout) -> None:
+    """`StepLayout.pool` as nodes."""
+    chain.then("Reshape", _integers(*steps.any_batch))
+    chain.then("Transpose", perm=steps.order)
+    chain.then("Reshape", _integers(-1, steps.count, steps.width))
+    if steps.over_time == "last":
+        chain.then("Gather", np.array(steps.count - 1, np.int64), axis=1)
+    else:
+        operator = "ReduceMean" if steps.over_time == "mean" else "ReduceMax"
+        chain.then(operator, axes=[1], keepdims=0)
+
+
+def _integers(*values: int) -> NDArray[np.int64]:
+    return np.array(values, np.int64)
 
 
 def _drop_notes(graph: onnx.GraphProto) -> None:

@@ -8,6 +8,7 @@ from cabinbench.core.errors import EngineError, ExportError, InputError, cause_o
 from cabinbench.core.model.bundle import Bundle, Expectation
 from cabinbench.core.model.description import ModelCard, ModelDescription
 from cabinbench.core.model.input_format import InputFormat
+from cabinbench.core.model.outputs import LOGITS
 from cabinbench.core.model.source_section import PRECISIONS, Precision, SourceFiles
 from cabinbench.core.protocols import Clips
 from cabinbench.runtime.agreement import check_agreement
@@ -60,7 +61,7 @@ def network_from_graph(graph: CheckedGraph) -> "Network":
     )
     module = GraphModule(nodes, example)
     try:
-        network = Network(module, description)
+        network = Network(module, description, LOGITS)
         network.card = graph.card
         with TorchBackend(network) as backend:
             check_agreement(

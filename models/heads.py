@@ -1,8 +1,9 @@
 """Turning whatever a PyTorch model returns into one logit for each label."""
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from cabinbench.core.errors import InputError, cause_of
 from cabinbench.core.model.description import ModelDescription
+from cabinbench.core.model.input_format import InputFormat
 from cabinbench.core.model.outputs import (
     PROBABILITY_FLOOR,
     Activation,
@@ -45,20 +47,24 @@ class _LastActivation(TorchFunctionMode):
 
 
 class LogitsModel(nn.Module):
-    """The user's model, taking its own normalised input and giving (N, labels) logits."""
+    """The user's model. It takes a normalised input for each pathway, and gives (N, labels)."""
 
-    def __init__(self, module: nn.Module, head: Head) -> None:
+    def __init__(self, module: nn.Module, head: Head, description: ModelDescription) -> None:
         super().__init__()
         self.module, self.head = module, head
+        self._width = 1 if head.single else len(description.labels)
+        self._as_list = _takes_a_list(module, description.input)
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor) -> Tensor:
+        arguments = [list(inputs)] if self._as_list else inputs
         if self.head.cut:
             with _LastActivation() as last:
-                self.module(inputs)
+                self.module(*arguments)
             values = last.before
         else:
-            values = _scores_in(self.module(inputs))
-        values = values.reshape(inputs.shape[0], -1)
+            values = _scores_in(self.module(*arguments))
+        steps = self.head.steps
+        values = steps.pool(values, torch) if steps else values.reshape(-1, self._width)
         if self.head.to_invert:
             floor = PROBABILITY_FLOOR[self.head.to_invert]
             rest = _floored_log(1 - values, floor) if self.head.kind == "sigmoid" else 0
@@ -68,23 +74,38 @@ class LogitsModel(nn.Module):
 
 def find_head(module: nn.Module, description: ModelDescription) -> Head:
     """Run the module on a few inputs, to see whether it gives logits or probabilities."""
-    rows, layers = [], set()
-    for inputs in probing_inputs(description):
+    form, outputs, layers = description.input, [], set()
+    for arrays in probing_inputs(description):
+        inputs = list(map(torch.tensor, arrays))
         try:
             with torch.no_grad(), redirect_stdout(sys.stderr), _LastActivation() as last:
-                values = _scores_in(module(torch.tensor(inputs))).flatten()
+                arguments = [inputs] if _takes_a_list(module, form) else inputs
+                values = _scores_in(module(*arguments))
         except InputError:
             raise
         except Exception as error:
+            shapes = " and ".join(str(array.shape) for array in arrays)
             raise InputError(
-                f"{description.path}: the model fails on a clip of shape {inputs.shape} "
-                f"({description.input.layout}); check 'clip' and 'input.layout': {cause_of(error)}"
+                f"{description.path}: the model fails on a clip of shape {shapes} "
+                f"({form.layout}); check 'clip' and 'input.layout': {cause_of(error)}"
             ) from error
-        rows.append(values.float().numpy())
+        outputs.append(values.float().numpy())
         if values.isfinite().all():
-            ends_there = last.kind and torch.equal(last.after.flatten(), values)
+            ends_there = last.kind and torch.equal(last.after.flatten(), values.flatten())
             layers.add(last.kind if ends_there else None)
-    return identify_head(np.stack(rows), layers.pop() if len(layers) == 1 else None, description)
+    return identify_head(np.stack(outputs), layers.pop() if len(layers) == 1 else None, description)
+
+
+def _takes_a_list(module: nn.Module, form: InputFormat) -> bool:
+    """Pathways go in one list, as SlowFast takes them, unless `forward` needs an argument each."""
+    if not form.pathways:
+        return False
+    with suppress(ValueError):  # TorchScript has no signature to read
+        try:
+            inspect.signature(module.forward).bind([])
+        except TypeError:
+            return False
+    return True
 
 
 def _scores_in(output: Any) -> Tensor:

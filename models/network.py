@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,11 +12,14 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_bytes, hash_json, hash_path
 from cabinbench.core.model.description import ModelCard, ModelDescription
 from cabinbench.core.model.input_format import InputFormat
+from cabinbench.core.model.outputs import Head
+from cabinbench.core.model.probes import moving_scene
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.models.architectures import build_architecture
 from cabinbench.models.factory import build_module, copy_module, forbidding_calls_to
 from cabinbench.models.heads import LogitsModel, find_head
 from cabinbench.models.weights import load_weights
+from cabinbench.runtime.agreement import disagreement, expect
 
 
 class ClipModel(nn.Module):
@@ -27,6 +31,7 @@ class ClipModel(nn.Module):
     def __init__(self, body: nn.Module, form: InputFormat) -> None:
         super().__init__()
         self.body, self._form = body, form
+        self.one_at_a_time = False
         offset, scale = form.offset_and_scale()
         self.register_buffer("offset", torch.from_numpy(offset))
         self.register_buffer("scale", torch.from_numpy(scale))
@@ -40,27 +45,38 @@ class ClipModel(nn.Module):
         """cuDNN's recurrent layers refuse gradients in eval mode, so such a model avoids cuDNN."""
         return any(isinstance(layer, nn.RNNBase) for layer in self.modules())
 
-    def model_input(self, clips: Tensor) -> Tensor:
-        return self._form.normalise(clips, self.offset, self.scale, torch)
+    def model_inputs(self, clips: Tensor) -> list[Tensor]:
+        """What `body` takes: a tensor for each pathway."""
+        form = self._form
+        return [form.normalise(part, self.offset, self.scale, torch) for part in form.split(clips)]
 
     def forward(self, clips: Tensor) -> Tensor:
-        logits: Tensor = self.body(self.model_input(clips))
+        if self.one_at_a_time and len(clips) > 1:
+            return torch.cat([self.forward(clip) for clip in clips.split(1)])
+        logits: Tensor = self.body(*self.model_inputs(clips))
         return logits
 
 
 class Network(ClipModel):
-    """The user's model, frozen and in eval mode. Gradients are taken through it."""
+    """The user's model, frozen and in eval mode. Gradients are taken through it.
+
+    A module that comes with its `head` isn't probed, and must take any number of clips.
+    """
 
     body: LogitsModel
 
-    def __init__(self, module: nn.Module, description: ModelDescription) -> None:
+    def __init__(
+        self, module: nn.Module, description: ModelDescription, head: Head | None = None
+    ) -> None:
         module.eval()
         for parameter in module.parameters():  # a TorchScript module refuses `requires_grad_`
             parameter.requires_grad_(False)
-        super().__init__(LogitsModel(module, find_head(module, description)), description.input)
+        body = LogitsModel(module, head or find_head(module, description), description)
+        super().__init__(body, description.input)
         self.description = description
         self.card: ModelCard = description.card_with(self.body.head.card_output)
         self.eval()
+        self.one_at_a_time = head is None and not self._takes_batches()
 
     @property
     def device_name(self) -> str:
@@ -86,6 +102,18 @@ class Network(ClipModel):
         )
         with exact, redirect_stdout(sys.stderr):
             yield
+
+    def _takes_batches(self) -> bool:
+        """Whether two clips get the same answers together as they do apart."""
+        clips = torch.tensor(np.stack([moving_scene(self.card.clip, n) for n in (0, 4)])).float()
+        with torch.no_grad(), self.running():
+            apart = torch.cat([self(clip) for clip in clips.split(1)]).float().numpy()
+            try:
+                together = self(clips).float().numpy()
+            except Exception:  # the user's code may raise anything
+                return False
+        expectation = expect(apart, within=self.body.head.precise_within)
+        return together.shape == apart.shape and not disagreement(together, expectation)
 
 
 def load_network(description: ModelDescription) -> Network:

@@ -55,7 +55,7 @@ def x3d_beside_a_plain_export(model: Path, data: Path, scratch: Path) -> Iterato
     loader = default_engine(write_x3d(scratch, "x3d-s", 13))
     with loader.open() as engine:
         network, clips = loader.model.network, loader.model.bundle.probes
-        inputs, plain = network.model_input(torch.tensor(clips).float()), io.BytesIO()
+        (inputs,), plain = network.model_inputs(torch.tensor(clips).float()), io.BytesIO()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             torch.onnx.export(

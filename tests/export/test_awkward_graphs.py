@@ -125,10 +125,6 @@ def no_such_form():
     return inside(lambda x: functional.adaptive_max_pool3d(x, 3, True)[1].float().mean() + x)
 
 
-def one_clip_only():
-    return inside(lambda x: x.reshape(1, 3, 4, 32, 40))
-
-
 def branches():
     return inside(lambda x: x if x[0].mean() > 0.45 else 1 - x)
 
@@ -142,7 +138,6 @@ def always_drops():
     [
         ("no_such_operator", "calls cummax, which PyTorch can't export"),
         ("no_such_form", "calls adaptive_max_pool3d, in a way"),
-        ("one_clip_only", "make it take any batch size"),
         ("branches", "use torch.where"),
         ("always_drops", "only in training mode"),
     ],

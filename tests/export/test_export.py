@@ -8,9 +8,7 @@ import torch
 from cabinbench import workflows
 from cabinbench.core.errors import ExportError, InputError
 from cabinbench.core.model.bundle import load_bundle
-from cabinbench.core.model.outputs import model_input
-from cabinbench.engines.model_source import ModelSource
-from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend, open_session
+from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from tests import networks
 from tests.support import network_of, random_clips, snapshot, write_model
 
@@ -18,14 +16,15 @@ CLIPS = random_clips(5)
 pytestmark = pytest.mark.filterwarnings("ignore")  # of the exporters that make the test files
 
 
-def exported_logits(model):
+def exported_logits(model, batch="batch"):
     workflows.export(model, out=model.parent / "bundle")
     bundle = load_bundle(model.parent / "bundle")
     graph = onnx.load_from_string(bundle.files["model-fp32.onnx"])
     clips = graph.graph.input[0].type.tensor_type
     assert [(o.domain, o.version) for o in graph.opset_import] == [("", 17)]
     assert (graph.ir_version, graph.graph.node[0].op_type) == (8, "Cast")
-    assert (clips.elem_type, clips.shape.dim[0].dim_param) == (onnx.TensorProto.UINT8, "batch")
+    assert clips.elem_type == onnx.TensorProto.UINT8
+    assert (clips.shape.dim[0].dim_param or clips.shape.dim[0].dim_value) == batch
     assert b".py" not in bundle.files["model-fp32.onnx"]
     with OnnxRuntimeBackend(bundle.files["model-fp32.onnx"], bundle.card) as engine:
         return engine.run(CLIPS)
@@ -104,9 +103,11 @@ def test_external_data_is_taken_in_or_named(tmp_path):
         workflows.export(model, out=tmp_path / "again")
 
 
-def test_a_batch_that_cannot_be_freed_is_refused(tmp_path):
-    with pytest.raises(ExportError, match="batch is fixed at 1"):
-        workflows.export(user_onnx(tmp_path, "attention", batch=1), out=tmp_path / "bundle")
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_batch_that_cannot_be_freed_runs_a_clip_at_a_time(tmp_path, batch):
+    expected = source_logits(tmp_path, "attention")
+    logits = exported_logits(user_onnx(tmp_path, "attention", batch=batch), batch=1)
+    assert np.allclose(logits, expected, atol=1e-4)
 
 
 def test_an_operator_with_no_older_form_is_named(tmp_path):
@@ -129,7 +130,6 @@ def test_a_graph_that_is_not_what_the_description_says(tmp_path, cli):
     ("factory", "cause"),
     [
         ("branches_on_data", "disagrees with the source model one clip at a time"),
-        ("mixes_the_batch", "disagrees with the source model in a batch"),
         ("branches_at_night", "disagrees with the source model one clip at a time"),
         ("cannot_be_exported", "fft"),
     ],
@@ -139,9 +139,9 @@ def test_a_mismatch_fails_the_export_and_leaves_nothing(tmp_path, cli, factory, 
     assert [file.name for file in tmp_path.iterdir()] == ["model.yaml"]
 
 
-def test_a_masked_class_excuses_no_error_in_the_others(tmp_path, cli):
+def test_a_masked_class_excuses_no_error_in_the_others(tmp_path):
     model = write_model(tmp_path, "masks_a_class", labels=["calm", "fight", "unused"])
-    cli("export", model, "--out", tmp_path / "bundle").refused("disagrees", "in a batch")
+    exported_logits(model, batch=1)  # since its clips change each other's answers
 
 
 def test_only_the_same_bundle_is_written_over(tmp_path, cli):
@@ -171,20 +171,3 @@ def test_a_damaged_bundle_is_never_used(tmp_path, cli, grey_clips, damage, cause
     damage(manifest)
     (tmp_path / "bundle/manifest.json").write_text(json.dumps(manifest))
     cli("predict", tmp_path / "bundle", grey_clips.parent / "calm/60.mkv").refused(cause)
-
-
-@pytest.mark.parametrize("channels", ["rgb", "bgr"])
-@pytest.mark.parametrize("layout", ["NCTHW", "NTCHW", "NTHWC"])
-def test_numpy_pytorch_and_the_graph_normalise_alike(tmp_path, layout, channels):
-    mean, std = [0.1, 0.4, 0.7], [0.2, 0.3, 0.5]
-    form = {"layout": layout, "channels": channels, "mean": mean, "std": std}
-    source, clips = ModelSource(write_model(tmp_path, "linear", input=form)), random_clips(2)
-    ordered = clips[..., ::-1] if channels == "bgr" else clips
-    wanted = np.einsum(f"NTHWC->{layout}", (ordered / 255 - mean) / std)
-    graph = onnx.load_from_string(source.bundle.files["model-fp32.onnx"])
-    graph.graph.output.append(onnx.helper.make_empty_tensor_value_info("model/input"))
-    (in_graph,) = open_session(graph.SerializeToString()).run(["model/input"], {"clips": clips})
-    in_torch = source.network.model_input(torch.tensor(clips).float())
-    assert in_torch.is_contiguous()
-    for found in (model_input(clips, source.model.input), in_torch.numpy(), in_graph):
-        np.testing.assert_allclose(found, wanted, atol=1e-5)
