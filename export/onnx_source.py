@@ -101,12 +101,12 @@ def graph_from_onnx(file: Path, description: ModelDescription) -> SourceGraph:
 
 def precision_in(file: Path) -> Precision:
     try:
-        return precision_of(_read_graph(file))
+        return precision_of(read_graph(file))
     except ExportError as error:
         raise InputError(f"{file}: {error}") from None
 
 
-def _read_graph(file: Path) -> onnx.ModelProto:
+def read_graph(file: Path) -> onnx.ModelProto:
     """Read the file, but not any weights that it keeps in another file."""
     try:
         model = onnx.load(file, format="protobuf", load_external_data=False)
@@ -119,7 +119,7 @@ def _read_graph(file: Path) -> onnx.ModelProto:
 
 def read_onnx(file: Path) -> onnx.ModelProto:
     """Read the file and its weights, with its nodes in order."""
-    model = _read_graph(file)
+    model = read_graph(file)
     try:
         onnx.load_external_data_for_model(model, str(file.parent))
     except Exception as error:

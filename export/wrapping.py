@@ -8,7 +8,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, compose, helper, numpy_helper
 
-from cabinbench.core.model.bundle import INPUT_NAME, OUTPUT_NAME
+from cabinbench.core.model.bundle import INPUT_NAME, OUTPUT_NAME, is_state
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.description import ModelCard, ModelDescription
 from cabinbench.core.model.input_format import LUMA, InputFormat
@@ -51,17 +51,26 @@ def wrap(
     """`model` takes the source's normalised inputs; `head` says what it gives.
 
     With `copies`, its batch is fixed at that many clips. The result then takes just one clip, and
-    fills the batch with it.
+    fills the batch with it. A streaming model's states pass through, under their own names.
     """
     # Without this map, onnx leaves the old names of weights in the bodies of loops and branches.
     weights = {tensor.name: f"model/{tensor.name}" for tensor in model.graph.initializer}
     inner = compose.add_prefix_graph(model.graph, "model/", name_map=weights)
-    front = _front(description.input, description.clip, inner.input, copies or 1)
+    read, written = (
+        [value for value in values if is_state(value.name)]
+        for values in (model.graph.input, model.graph.output)
+    )
+    pathways = inner.input[: len(inner.input) - len(read)]
+    front = _front(description.input, description.clip, pathways, copies or 1)
     back = _back(inner.output[0].name, head, len(description.labels), copies or 1)
     back.nodes[-1].output[0] = OUTPUT_NAME
 
-    nodes = [*front.nodes, *inner.node, *back.nodes]
+    states_in = (_identity(value.name, f"model/{value.name}") for value in read)
+    states_out = (_identity(f"model/{value.name}", value.name) for value in written)
+    nodes = [*front.nodes, *states_in, *inner.node, *back.nodes, *states_out]
     graph = bundle_graph(nodes, description, one_at_a_time=copies is not None)
+    graph.input.extend(read)
+    graph.output.extend(written)
     graph.initializer.extend((*front.constants, *inner.initializer, *back.constants))
     drop_unused(graph)
     _drop_notes(graph)
@@ -159,6 +168,10 @@ def _pool(chain: Chain, steps: StepLayout) -> None:
     else:
         operator = "ReduceMean" if steps.over_time == "mean" else "ReduceMax"
         chain.then(operator, axes=[1], keepdims=0)
+
+
+def _identity(source: str, result: str) -> onnx.NodeProto:
+    return helper.make_node("Identity", [source], [result], f"state/{result}")
 
 
 def _integers(*values: int) -> NDArray[np.int64]:

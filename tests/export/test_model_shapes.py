@@ -9,7 +9,6 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.model.input_format import InputFormat
 from cabinbench.core.model.outputs import model_inputs
 from cabinbench.engines.model_source import ModelSource
-from cabinbench.export.graphs import takes_one_clip
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from tests import shaped_networks
 from tests.support import SHAPE, random_clips, write_model
@@ -104,7 +103,7 @@ def check_logits(model, expected, *, singly=False):
     """On the bundle's graph, and on the network that attacks take gradients through."""
     source = ModelSource(model)
     graph = source.bundle.files["model-fp32.onnx"]
-    assert takes_one_clip(graph) == singly
+    assert source.bundle.manifest.takes_one_clip == singly
     with OnnxRuntimeBackend(graph, source.bundle.card) as engine:
         np.testing.assert_allclose(engine.run(CLIPS), expected, atol=2e-4, rtol=1e-4)
     pixels = torch.tensor(CLIPS).float().requires_grad_()
