@@ -25,12 +25,13 @@ def rng_for(*identity: object) -> np.random.Generator:
 def hash_path(path: Path) -> str:
     """The hash of a file's content, or of the names and content of a folder's files.
 
-    A video's track, `FILE#N`, has the hash of its file.
+    A video's track, `FILE#N` or `BAG#/TOPIC`, has the hash of its file or bag.
     """
+    path, _ = split_track(path)
     if path.is_dir():
         return hash_json({file.name: hash_path(file) for file in path.iterdir() if file.is_file()})
     digest = hashlib.sha256()
-    with split_track(path)[0].open("rb") as file:
+    with path.open("rb") as file:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()

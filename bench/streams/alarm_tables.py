@@ -1,6 +1,5 @@
 """Reading any pipeline's log, which has a row for each verdict, each window or each alarm."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -21,9 +20,10 @@ from cabinbench.bench.streams.alarm_logs import (
     from_our_events,
 )
 from cabinbench.core.data.columns import find_column, label_column
+from cabinbench.core.data.incident_labels import means_alarm
 from cabinbench.core.data.tables import Cells, Table
 from cabinbench.core.errors import InputError, some_of
-from cabinbench.core.text import counted, folded, letters_of, safe_text
+from cabinbench.core.text import counted, folded
 from cabinbench.runtime.live.statistics import FORMAT
 from cabinbench.runtime.replay.playlist import Span
 
@@ -42,17 +42,8 @@ def read_alarm_log(file: Path, alarm_label: str | None, *, fps: float | None = N
 
 def alarm_spellings(table: Table, column: str, alarm_label: str) -> set[str]:
     """The column's values that mean the alarm. One that nearly does is refused."""
-    found, letters = set(), sorted(letters_of(alarm_label))
-    for label, place in {row[column]: place for place, row in reversed(table.rows)}.items():
-        bare = re.sub(r"\x1b\[[\d;]*m|<[^>]*>|&\w+;|[\t\n].*", "", label, flags=re.DOTALL)
-        if folded(label) == folded(alarm_label):
-            found.add(label)
-        elif letters and sorted(letters_of(bare)) == letters:
-            raise InputError(
-                f"{place}: is the label '{safe_text(label[:40])}' meant to be '{alarm_label}'? "
-                "Write it so, or give it a name of its own"
-            )
-    return found
+    places = {row[column]: place for place, row in reversed(table.rows)}
+    return {label for label, place in places.items() if means_alarm(label, alarm_label, place)}
 
 
 def _from_table(table: Table, alarm_label: str | None, fps: float | None) -> AlarmLog:

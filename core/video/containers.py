@@ -15,6 +15,7 @@ from av.container import InputContainer
 from av.stream import Disposition, Stream
 from av.video.stream import VideoStream
 
+from cabinbench.core.bags.files import state_of_files
 from cabinbench.core.errors import InputError, UnreadableVideoError, cause_of, some_of
 from cabinbench.core.tracks import split_track
 from cabinbench.core.video.timeline import MAX_FRAME_PIXELS
@@ -26,9 +27,7 @@ RAW_STREAMS = frozenset({"av1", "h264", "hevc", "jpeg_pipe", "mjpeg", "mpjpeg", 
 _NOT_VIDEO_FORMATS = re.compile(r"tty|bin|xbin|adf|idf|image2|(?!jpeg)\w+_pipe")
 # FFmpeg also finds frames in any file that holds some, and would read all that it finds as one.
 _NOT_VIDEO_FILES = {
-    "an MCAP bag": rb"\x89MCAP",
-    "a ROS bag": rb"#ROSBAG",
-    "a SQLite database or a ROS 2 bag": rb"SQLite format 3\0",
+    "a bag": rb"\x89MCAP|#ROSBAG|SQLite format 3\0",
     "a ZIP archive": rb"PK\x03\x04",
     "a tar archive": rb".{257}ustar",
     "a PDF": rb"%PDF-",
@@ -48,7 +47,7 @@ _DEFAULT_HANDLER = re.compile(r"|.*(handler|core media video).*", re.IGNORECASE)
 def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     """Open a file and the video track that `path` means. FFmpeg's errors become one line."""
     file, track = split_track(path)
-    if not file.is_file():
+    if not file.is_file() or isinstance(track, str):
         raise InputError(f"{path}: no such file")
     try:
         with file.open("rb") as opened:
@@ -88,9 +87,7 @@ def demux(container: InputContainer, *streams: Stream) -> Iterator["av.Packet[An
 
 def state_of(path: Path) -> object:
     """A key for caches, which changes when the file does."""
-    file, _ = split_track(path)
-    state = file.stat() if file.exists() else None
-    return state and (state.st_dev, state.st_ino, state.st_size, state.st_ctime_ns)
+    return state_of_files(split_track(path)[0])
 
 
 def _check_bare_stream(file: Path, head: bytes) -> None:

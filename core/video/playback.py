@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from av.video.reformatter import VideoReformatter
 
@@ -16,6 +17,9 @@ from cabinbench.core.video.clips import check_excerpt, needs_a_rate
 from cabinbench.core.video.containers import open_video
 from cabinbench.core.video.decoding import read_frames
 from cabinbench.core.video.timeline import Excerpt, LazyPicture, in_seconds
+
+if TYPE_CHECKING:
+    from cabinbench.core.video.ros_cameras import RosOrigin
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Frame:
     """When a live source received it, by `time.monotonic`."""
     pixel_aspect: Fraction | None = None
     """A pixel's width over its height, where the source gives it exactly."""
+    ros: "RosOrigin | None" = None
 
 
 def check_playable(path: Path, fps: float | None) -> None:
@@ -44,9 +49,14 @@ def check_playable(path: Path, fps: float | None) -> None:
 def play(path: Path, *, fps: float | None = None) -> Iterator[Frame]:
     """Every frame, timed from 0. `fps` is used only if the video has no timestamps."""
     reader.check_fps(fps)
-    if not isinstance(
-        reader.reader_for(path), reader.VideoFile
-    ):  # only a file is decoded as it plays
+    if bag := reader.bag_video(path):
+        for shown, since, until in bag.timed_frames():
+            origin, square = bag.origin_of(shown), Fraction(1)
+            yield Frame(
+                since, shown.picture, shown.size.aspect, until - since, None, square, origin
+            )
+        return
+    if path.is_dir():
         yield from play_excerpt(path, Excerpt(Fraction(0), None), fps=fps)
         return
     with open_video(path) as (container, stream):
@@ -71,7 +81,9 @@ def play_excerpt(path: Path, excerpt: Excerpt, *, fps: float | None) -> Iterator
     first = bisect_right(timeline.edges, excerpt.start) - 1
     last = bisect_left(timeline.edges, end) - 1
     edges = timeline.edges.between(excerpt.start, end)
+    bag = reader.bag_video(path)
+    origin = bag.origin_of(next(bag.frames_from(timeline, first))) if bag else None
     for index, picture in reader.pictures_between(path, timeline, first, max(first, last)):
         if shown := edges[index + 1] - edges[index]:
             size, time = timeline.size_at(index), edges[index] - excerpt.start
-            yield Frame(time, picture, size.aspect, shown, pixel_aspect=size.pixel_aspect)
+            yield Frame(time, picture, size.aspect, shown, None, size.pixel_aspect, origin)

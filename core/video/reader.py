@@ -4,7 +4,6 @@ Each kind of video has a `VideoReader`, and `reader_for` chooses it. The one for
 """
 
 import math
-import threading
 from array import array
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
@@ -14,7 +13,7 @@ from fractions import Fraction
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import av
 import numpy as np
@@ -23,9 +22,11 @@ from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
 from cabinbench.core.errors import InputError, UnreadableVideoError
+from cabinbench.core.extras import require
 from cabinbench.core.protocols import Image
+from cabinbench.core.tracks import names_a_bag
 from cabinbench.core.video.colours import to_rgb
-from cabinbench.core.video.containers import RAW_STREAMS, open_video, state_of
+from cabinbench.core.video.containers import RAW_STREAMS, open_video
 from cabinbench.core.video.decoding import checksum, decode_all, decode_from, read_frames
 from cabinbench.core.video.frame_folders import FrameFolder
 from cabinbench.core.video.in_memory import FramesInMemory
@@ -37,6 +38,10 @@ from cabinbench.core.video.timeline import (
     Size,
     Timeline,
 )
+from cabinbench.core.video.timeline_cache import TIMELINES
+
+if TYPE_CHECKING:
+    from cabinbench.core.video.bags import BagVideo
 
 Video = Path | FramesInMemory
 
@@ -59,7 +64,18 @@ class VideoReader(Protocol):
 def reader_for(video: Video) -> VideoReader:
     if isinstance(video, FramesInMemory):
         return video
-    return FrameFolder(video) if video.is_dir() else VideoFile(video)
+    return bag_video(video) or (FrameFolder(video) if video.is_dir() else VideoFile(video))
+
+
+def bag_video(path: Path) -> "BagVideo | None":
+    """The reader of a bag's camera, or None if the address names no bag."""
+    if not names_a_bag(path):
+        return None
+    for library in ("mcap", "rosbags"):
+        require(library, "reading a bag")
+    from cabinbench.core.video.bags import BagVideo
+
+    return BagVideo(path)
 
 
 def read_timeline(video: Video, *, fps: float | None = None) -> Timeline:
@@ -103,7 +119,7 @@ class VideoFile(NamedTuple):
     path: Path
 
     def timeline(self) -> Timeline:
-        return _TIMELINES.get(self.path)
+        return TIMELINES.get(self.path, partial(_file_timeline, self.path))
 
     def has_timestamps(self) -> bool:
         with suppress(UnreadableVideoError), open_video(self.path) as (container, _):
@@ -135,38 +151,6 @@ class VideoFile(NamedTuple):
     def _decode_from_start(self) -> Iterator[tuple[int, av.VideoFrame]]:
         with open_video(self.path) as (container, stream):
             yield from enumerate(item.frame for item in decode_all(self.path, container, stream))
-
-
-class _TimelineCache:
-    """The latest files' timelines, or why they have none: a list may take many clips from each."""
-
-    BUDGET, OVERHEAD = 8_000_000, 200  # in frames, of about 20 bytes each
-
-    def __init__(self) -> None:
-        self._kept: dict[object, Timeline | str] = {}
-        self._frames, self._lock = 0, threading.Lock()
-
-    def get(self, path: Path) -> Timeline:
-        key = path, state_of(path)
-        if (found := self._kept.get(key)) is None:
-            try:
-                found = _file_timeline(path)
-            except UnreadableVideoError as error:
-                found = str(error)
-        with self._lock:
-            self._frames += 0 if self._kept.pop(key, None) else self._weight(found)
-            self._kept[key] = found
-            while self._frames > self.BUDGET and len(self._kept) > 1:
-                self._frames -= self._weight(self._kept.pop(next(iter(self._kept))))
-        if isinstance(found, str):
-            raise UnreadableVideoError(found)
-        return found
-
-    def _weight(self, found: Timeline | str) -> int:
-        return self.OVERHEAD + (0 if isinstance(found, str) else found.frames)
-
-
-_TIMELINES = _TimelineCache()
 
 
 def upright_rgb(frame: av.VideoFrame, converter: VideoReformatter) -> Image:

@@ -40,7 +40,7 @@ class Size(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Where a packet is in its file."""
+    """Where a packet is in its file, or a message in its bag."""
 
     position: int
     """The byte offset of the latest packet whose position FFmpeg gives, or -1 if there was none."""

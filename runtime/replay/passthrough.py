@@ -10,7 +10,7 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from cabinbench.core.errors import UnreadableVideoError
-from cabinbench.core.tracks import split_track
+from cabinbench.core.tracks import names_a_bag, split_track
 from cabinbench.core.video.colours import colours_of
 from cabinbench.core.video.completeness import can_be_joined, packets_to_the_end
 from cabinbench.core.video.containers import RAW_STREAMS, demux, open_video
@@ -23,7 +23,7 @@ from cabinbench.runtime.replay.sinks import OpenContainer, start_stream
 
 def can_pass_through(path: Path) -> bool:
     """Whether its packets alone give the frames and times that the file does."""
-    if not split_track(path)[0].is_file():
+    if names_a_bag(path) or not split_track(path)[0].is_file():
         return False
     with open_video(path) as (container, stream):
         timed = container.format.name not in (*RAW_STREAMS, "avi")

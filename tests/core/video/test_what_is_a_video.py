@@ -133,7 +133,9 @@ def test_a_file_that_only_holds_frames_is_refused(tmp_path, suffix):
     path = write_holder(tmp_path / f"drive.{suffix}")
     for fps in (None, 10):
         for read in (read_timeline, check_playable):
-            with pytest.raises(UnreadableVideoError, match="is not a video"):
+            with pytest.raises(
+                UnreadableVideoError, match=r"not a video|not a readable bag|no camera"
+            ):
                 read(path, fps=fps)
 
 

@@ -1,0 +1,1 @@
+"""ROS bags and their messages, with no ROS installed."""
