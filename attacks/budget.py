@@ -38,10 +38,11 @@ class PixelBudget:
     norm: str = "linf"
     frames: Frames = None
 
-    def values_in_reach(self, shape: ClipShape) -> int:
-        """How many of a clip's values may change."""
+    def values_in_reach(self, shape: ClipShape, *, grey: bool | None = False) -> int:
+        """How many of a clip's values may change. For a grey model, a pixel is one value."""
         count = len(self.frames) if isinstance(self.frames, tuple) else 1
-        return (shape.frames if self.frames is None else count) * shape.height * shape.width * 3
+        pixels = (shape.frames if self.frames is None else count) * shape.height * shape.width
+        return pixels if grey else 3 * pixels
 
     def violation(self, clean: Clip, proposal: Proposal) -> str | None:
         by_frame = change_of(clean, proposal.clip).max(axis=(1, 2, 3))
@@ -131,7 +132,8 @@ class BudgetedAttack(TargetableAttack):
         if self.frame == "salient":
             require("captum", "frame=salient")
         if self.norm == "l2" and self.eps is None:  # as long as the default change to every value
-            eps = round(DEFAULT_EPS * math.sqrt(self.pixel_budget.values_in_reach(shape)))
+            values = self.pixel_budget.values_in_reach(shape, grey=card.grey)
+            eps = round(DEFAULT_EPS * math.sqrt(values))
         if self.target is not None and self.access == "control":
             raise InputError("target: noise can't be aimed")
         return super().prepared(card, for_reuse=for_reuse).with_settings(eps=float(eps))
