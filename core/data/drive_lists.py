@@ -64,12 +64,28 @@ def read_drives(
     A missing video is refused, unless the options skip it. Then `on_missing` is given the names of
     all that were left out.
     """
-    listed, options = ListFile(file), options or {}
+    listed = ListFile(file)
     annotations = exported_annotations(listed)
     if annotations is None:
         if (table := drive_table(listed)) is None:
             raise InputError(f"{file} is no list of drives; start it with: path,start,end,label")
-        annotations = read_drive_table(table, card.alarms if card else ())
+        annotations = read_drive_table(table, card)
+    return drives_of(
+        annotations, file, card, options or {}, split=split, video=video, on_missing=on_missing
+    )
+
+
+def drives_of(
+    annotations: Annotations,
+    file: Path,
+    card: ModelCard | None,
+    options: DataOptions,
+    *,
+    split: str | None,
+    video: Path | None = None,
+    on_missing: Callable[[list[str]], None] | None,
+) -> list[Drive]:
+    """`read_drives`, for a file that has been parsed already."""
     if card:
         annotations = with_model_labels(annotations, card, file)
     if split and not annotations.has_paths:
@@ -144,6 +160,7 @@ def _drives(located: Located, listed: Annotations, file: Path, options: DataOpti
             incidents=tuple(sorted(incidents)),
             group=safe_text(group or name),
             grouped=bool(group) and not listed.groups_in_doubt,
+            group_in_doubt=listed.groups_in_doubt,
             split=safe_text("".join(splits)),
             fps=fps,
             excerpt=clock.watched(parts),

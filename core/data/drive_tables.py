@@ -1,11 +1,12 @@
 """Our own list of drives: a table with a row for each incident, or for a drive that has none."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from cabinbench.core.data.annotations import Annotations, Mark, MarkedVideo
 from cabinbench.core.data.clip_lists import ListFile
 from cabinbench.core.data.columns import (
     LABEL,
+    LABELS,
     PATH,
     SPLIT,
     find_column,
@@ -15,9 +16,11 @@ from cabinbench.core.data.columns import (
 )
 from cabinbench.core.data.excerpts import WHOLE, read_clip_times
 from cabinbench.core.data.groups import names_a_source, read_groups
+from cabinbench.core.data.label_cells import names_in_cell
 from cabinbench.core.data.tables import Table, read_json_lines, read_table, table_of
 from cabinbench.core.data.time_columns import role_hinted_by
 from cabinbench.core.errors import InputError, some_of
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.text import folded, letters_of
 
 VIDEO = (*PATH, "drive", "drivepath", "drivefile", "recording", "source")
@@ -45,12 +48,12 @@ def is_no_clip_list(table: Table) -> bool:
         return bool(starts)
     label = label_column(table) or ""
     kinds = {(bool(row[label]), any(row[name] for name in starts)) for _, row in table.rows}
-    return (False, False) in kinds and (True, False) not in kinds
+    return (False, False) in kinds and kinds <= {(False, False), (True, True)}
 
 
-def read_drive_table(table: Table, alarms: Collection[str]) -> Annotations:
+def read_drive_table(table: Table, card: ModelCard | None) -> Annotations:
     """A row with a label and no times says that the whole video shows it."""
-    known = [find_column(table, VIDEO), label_column(table), find_column(table, SPLIT)]
+    known = [find_column(table, VIDEO), label_column(table, LABELS), find_column(table, SPLIT)]
     path, label, split = known
     intervals = read_clip_times(table, exclude=known)
     groups, in_doubt = read_groups(table, path or "", exclude=known)
@@ -58,7 +61,7 @@ def read_drive_table(table: Table, alarms: Collection[str]) -> Annotations:
     unread = [name for name in table.columns if not (name in known or role_hinted_by(name))]
     if not has_labels:
         timed = [row for row, times in zip(table.rows, intervals, strict=True) if times != WHOLE]
-        for alarm in alarms or [""]:
+        for alarm in (card and card.alarms) or [""]:
             check_all_real(Table(table.file, table.columns, timed), unread, alarm)
     videos = []
     for (place, cells), times, group in zip(table.rows, intervals, groups, strict=True):
@@ -69,7 +72,8 @@ def read_drive_table(table: Table, alarms: Collection[str]) -> Annotations:
             raise InputError(f"{place}: the path is a URL; list local files only")
         if times != WHOLE and (times.start is None or (has_labels and not text)):
             raise InputError(f"{place}: the {'label' if times.start else 'start'} is empty")
-        marks = [Mark(place, text, times)] if times != WHOLE or names_a_source(text) else []
+        names = names_in_cell(text, card.labels if card else None) if has_labels else [""]
+        marks = [Mark(place, n, times) for n in names if times != WHOLE or names_a_source(n)]
         columns = {column: cells[column] for column in unread if column}
         videos.append(MarkedVideo(place, name, marks, group, subset.casefold(), columns=columns))
     return Annotations(videos, has_paths=True, groups_in_doubt=in_doubt)

@@ -33,6 +33,8 @@ class Drive:
     """Drives of one group share a car, a camera or a person, so they aren't independent."""
     grouped: bool = False
     """Whether the list names the group. If not, `group` is only the drive's id."""
+    group_in_doubt: bool = False
+    """Whether a column that wasn't used may join this drive's group to others."""
     split: str = ""
     fps: float | None = None
     """The frame rate, if the video has no timestamps."""

@@ -62,14 +62,13 @@ def read_activitynet(file: ListFile) -> Annotations | None:
 
 def read_ucf_crime(file: ListFile) -> Annotations | None:
     """Lines such as `Arson011_x264.mp4  Arson  150  420  -1  -1`, where -1 fills an unused pair."""
-    lines = [(place, _CRIME_LINE.fullmatch(line[:5000])) for place, line in file.lines()]
-    if not any(found for _, found in lines[:2]):
+    head = [line.strip() for line in (file.text or "")[:5000].split("\n") if line.strip()][:2]
+    if not any(map(_CRIME_LINE.fullmatch, head)):
         return None
-    if not lines[0][1] and not re.search(r"\.\w+\s.*\d", file.lines()[0][1][:5000]):
-        del lines[0]  # a title
+    has_title = not (_CRIME_LINE.fullmatch(head[0]) or re.search(r"\.\w+\s.*\d", head[0]))
     videos = []
-    for place, found in lines:
-        if not found:
+    for place, line in file.lines()[has_title:]:
+        if not (found := _CRIME_LINE.fullmatch(line[:5000])):
             raise InputError(f"{place}: give a video, its class, and four frame numbers or -1")
         numbers = list(map(int, found[3].split()))
         pairs = [

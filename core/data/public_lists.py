@@ -1,13 +1,15 @@
-"""The lists of UCF-101, HMDB-51 and Kinetics, as they are published."""
+"""The lists of UCF-101, HMDB-51, Kinetics and Something-Something, as they are published."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from cabinbench.core.data.annotations import json_of, split_named_by
 from cabinbench.core.data.clip_lists import ClipList, ListFile, Row, read_line_list
 from cabinbench.core.data.tables import read_table
 from cabinbench.core.errors import InputError
+from cabinbench.core.model.description import find_label
 from cabinbench.core.reading import local_path
 
 _UCF_LIST = re.compile(r"(train|test)list\d+\.txt", re.IGNORECASE)
@@ -16,6 +18,7 @@ _HMDB_LIST = re.compile(r"(.+)_test_split(\d)\.txt", re.IGNORECASE)
 _HMDB_SPLITS = {"0": None, "1": "train", "2": "test"}
 _KINETICS_COLUMNS = ("label", "youtube_id", "time_start", "time_end")
 _VIDEO_FOLDERS = ("", "videos", "UCF-101", "hmdb51_org")
+_SOMETHING_FOLDERS = ("20bn-something-something-v2", "rawframes")
 _ROWS_TRIED = 100
 
 
@@ -59,6 +62,27 @@ def read_kinetics(file: ListFile) -> ClipList | None:
     without_spaces = [replace(row, path=row.path.replace(" ", "_")) for row in by_class]
     first_split = sorted({row.split for row in rows})[:1]
     return _locate_videos(file.path.parent, [rows, by_class, without_spaces], *first_split)
+
+
+def read_something_something(file: ListFile) -> ClipList | None:
+    """A JSON list of ids. A clip's class is its `template`, and its `label` is only a caption."""
+    clips = json_of(file)
+    if not (clips and isinstance(clips, list) and all(isinstance(clip, dict) for clip in clips)):
+        return None
+    if clips[0].keys() == {"id"}:
+        raise InputError(f"{file.path} has no labels; give validation.json or train.json")
+    if "template" not in clips[0]:
+        return None
+    rows, split = [], split_named_by(file.path)
+    for number, clip in enumerate(clips, start=1):
+        place, name, label = f"{file.path}, clip {number}", clip.get("id"), clip.get("template")
+        if not (isinstance(name, str | int) and isinstance(label, str)):
+            raise InputError(f"{place}: give an id and a template")
+        if find_label(label, file.labels or ()) is None:  # labels.json has no brackets
+            label = label.replace("[", "").replace("]", "")
+        rows.append(Row(place, str(name), label, split))
+    layouts = [[replace(row, path=row.path + end) for row in rows] for end in (".webm", ".mp4", "")]
+    return _locate_videos(file.path.parent, layouts, *_SOMETHING_FOLDERS)
 
 
 def _source_of(path: str) -> str:
