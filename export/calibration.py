@@ -1,4 +1,4 @@
-"""The user's clips that set the INT8 ranges."""
+"""The user's clips that set the INT8 ranges, and those that a lower precision is judged on."""
 
 import math
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from cabinbench.core.protocols import Clips
 
 MAX_CLIPS = 128
 MAX_BYTES = 1 << 30
+LEAST_TO_SPLIT = 8
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,12 @@ class Calibration:
 
     clips: Clips
     file_hashes: list[str]
+    held_out: list[int]
+    """The indices of those that don't set the ranges. Of too few clips, none is held out."""
+
+    @property
+    def for_ranges(self) -> Clips:
+        return np.delete(self.clips, self.held_out, axis=0)
 
 
 @dataclass(frozen=True)
@@ -48,8 +55,10 @@ class CalibrationData:
                 raise InputError(f"{self.path} has no train split; name one: --calibration-split")
             split = "train"
         limit = min(MAX_CLIPS, MAX_BYTES // math.prod(shape.dims))
-        listed = load_clip_set(self.path, None, self.options, split=split)
+        listed = load_clip_set(self.path, None, self.options, split=split, multi_label=True)
         entries = sample(listed, limit, seed=0)
         reading = progress(entries, "Reading calibration clips")
         clips = np.stack([entry.read(shape) for entry in reading])
-        return Calibration(clips, sorted(entry.file_hash for entry in with_hashes(entries)))
+        hashes = sorted(entry.file_hash for entry in with_hashes(entries))
+        by_class = sorted(range(len(entries)), key=lambda i: (entries[i].label, entries[i].id))
+        return Calibration(clips, hashes, by_class[1::2] if len(clips) >= LEAST_TO_SPLIT else [])

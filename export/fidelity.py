@@ -4,6 +4,7 @@ Every limit here comes from the source's logits, so a broken graph can't widen i
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,8 +38,7 @@ class Fidelity:
         ours, theirs = self._margins(logits), self._margins(self.expected)
         if _spread(theirs) > _FLOOR and _spread(ours) < _FLAT * _spread(theirs):
             return "it gives nearly the same answer to every clip"
-        limit = _SETTLED_SIGMOID if self.from_sigmoid else _SETTLED
-        ours, theirs = np.clip(ours, -limit, limit), np.clip(theirs, -limit, limit)
+        ours, theirs = self.margins(logits), self.margins(self.expected)
         # INT8's ranges are for the user's footage, and the probes may well lie outside them.
         first = self.probes if precision == "int8" and len(logits) > self.probes else 0
         spread = _spread(theirs[first:] if len(logits) - first >= _ENOUGH_CLIPS else theirs)
@@ -52,13 +52,23 @@ class Fidelity:
             f"only {spread:.2g} between clips"
         )
 
-    def _margins(self, logits: Logits) -> NDArray[np.float64]:
-        """The margins of the alarm and of each verdict that the source gives. Comparing logits
-        would also count an error in a masked class, or a shift of all of them.
+    def margins(self, logits: Logits) -> NDArray[np.float64]:
+        """For each row, the margins of each alarm and of each verdict that the source gives, up to
+        where they are settled. Comparing logits would also count an error in a masked class, or a
+        shift of all of them.
         """
-        given = {self.rule.verdict(row) for row in self.expected} | {self.rule.alarm}
-        verdicts = [verdict for verdict in given if verdict is not None]
-        return np.array([[self.rule.margin(row, v) for v in verdicts] for row in logits])
+        limit = _SETTLED_SIGMOID if self.from_sigmoid else _SETTLED
+        return np.clip(self._margins(logits), -limit, limit)
+
+    def _margins(self, logits: Logits) -> NDArray[np.float64]:
+        rule, given = self.rule, self._verdicts
+        return np.array(
+            [[*(rule.margin(row, v) for v in given), *rule.alarm_margins(row)] for row in logits]
+        )
+
+    @cached_property
+    def _verdicts(self) -> list[int]:
+        return [v for v in set(map(self.rule.verdict, self.expected)) if v != self.rule.alarm]
 
 
 def _spread(margins: NDArray[np.float64]) -> float:

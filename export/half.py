@@ -1,11 +1,12 @@
 """The FP16 form of a graph."""
 
 import warnings
-from copy import deepcopy
+from collections.abc import Collection
 
 import onnx
 
-from cabinbench.export.graphs import drop_unused, element_types, sort_nodes
+from cabinbench.export.graphs import constant_tensors, drop_unused, element_types, sort_nodes
+from cabinbench.export.nodes import name_of, origin_of, with_names
 
 # Sums over a whole feature map overflow in half precision, as X3D's do.
 _WIDE_SUMS = [
@@ -20,17 +21,25 @@ _WIDE_SUMS = [
 ]
 
 
-def to_half(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Convert a graph to FP16. Its input and output keep their types, and `_WIDE_SUMS` and the
-    steps from scores to logits stay in float32.
+def is_always_float(node: onnx.NodeProto) -> bool:
+    """`_WIDE_SUMS`, the steps from scores to logits, and what has no half-precision form."""
+    from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST
+
+    is_blocked = node.op_type in _WIDE_SUMS or node.op_type in DEFAULT_OP_BLOCK_LIST
+    return is_blocked or name_of(node).startswith("back/")
+
+
+def to_half(model: onnx.ModelProto, keep: Collection[str] = ()) -> onnx.ModelProto:
+    """Convert a graph to FP16. Its inputs and outputs keep their types. The nodes named in `keep`
+    stay in float32, as do those that always do.
     """
     from onnxruntime.transformers import float16
 
-    named = deepcopy(model)
-    for index, node in enumerate(named.graph.node):
-        node.name = node.name or f"{node.op_type}_{index}"  # the converter names casts after nodes
+    named = with_names(model)  # the converter names casts after nodes
+    kept = [node for node in named.graph.node if origin_of(node.name) in keep]
+    _give_own_weights(named.graph, kept)
     operators = [*float16.DEFAULT_OP_BLOCK_LIST, *_WIDE_SUMS]
-    nodes = [node.name for node in named.graph.node if node.name.startswith("back/")]
+    nodes = [node.name for node in (*kept, *filter(is_always_float, named.graph.node))]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # one for each weight too small for half precision
         half: onnx.ModelProto = float16.convert_float_to_float16(
@@ -40,6 +49,16 @@ def to_half(model: onnx.ModelProto) -> onnx.ModelProto:
     half.graph.ClearField("value_info")
     _skip_round_trips(half)
     return half
+
+
+def _give_own_weights(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+    """The converter halves every Constant, and any weight that a half-precision node reads too."""
+    constants = constant_tensors(graph)
+    for node in nodes:
+        for slot, name in enumerate(node.input):
+            if name in constants and constants[name].data_type == onnx.TensorProto.FLOAT:
+                graph.initializer.append(constants[name])
+                graph.initializer[-1].name = node.input[slot] = f"{node.name}/kept/{slot}"
 
 
 def _skip_round_trips(half: onnx.ModelProto) -> None:

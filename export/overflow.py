@@ -7,16 +7,17 @@ GPU gives infinity. Here the infinities are written into the graph.
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 
-from cabinbench.core.model.bundle import INPUT_NAME, OUTPUT_NAME
 from cabinbench.core.protocols import Clip, Logits
-from cabinbench.export.graphs import constant_tensors, element_types, set_nodes
+from cabinbench.export.graphs import constant_tensors, set_nodes
+from cabinbench.export.nodes import makers_of, name_of
+from cabinbench.export.watching import largest_values, logits_on
 from cabinbench.export.wrapping import Chain
-from cabinbench.runtime.backends.onnx_runtime import open_session, run_session
 
 LARGEST_HALF = 65504
 
@@ -25,45 +26,37 @@ LARGEST_HALF = 65504
 class Overflow:
     node: str
     """The first node whose output is too large."""
+    graph: onnx.ModelProto
+    """The graph with its infinities."""
     logits: Logits
     """What a GPU would answer. An overflow can be harmless, as in an attention mask."""
 
 
-def find_overflow(half: onnx.ModelProto, clips: Sequence[Clip]) -> Overflow | None:
+def find_overflow(
+    half: onnx.ModelProto, clips: Sequence[Clip], card: Any = None
+) -> Overflow | None:
     """Run the clips, and watch every FP16 tensor for a value past `LARGEST_HALF`."""
-    types = element_types(half)
-    makers = {
-        name: node.name or name
-        for node in half.graph.node
-        for name in node.output
-        if types.get(name) == TensorProto.FLOAT16 and node.op_type != "Constant"
-    }
-    if not makers:
-        return None
-    watched = deepcopy(half)
-    outputs = []
-    for name in makers:
-        chain = Chain(name, f"{name}/largest")
-        chain.then("Cast", to=TensorProto.FLOAT)
-        chain.then("Abs")
-        outputs.append(chain.then("ReduceMax", keepdims=0))
-        watched.graph.node.extend(chain.nodes)
-    watched.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
-    too_large = np.array(_run(watched, outputs, clips)) > LARGEST_HALF
-    names = [name for index, name in enumerate(makers) if too_large[:, index].any()]
+    sizes = largest_values(half, card, clips, TensorProto.FLOAT16)
+    names = [name for name, size in sizes.items() if size > LARGEST_HALF]
     if not names:
         return None
-    answers = _run(_with_infinities(half, set(names)), [OUTPUT_NAME], clips)
-    return Overflow(makers[names[0]], np.concatenate([logits for (logits,) in answers]))
+    graph = _with_infinities(half, set(names))
+    logits = np.stack(list(logits_on(graph, card, clips)))
+    return Overflow(name_of(makers_of(half.graph)[names[0]]), graph, logits)
+
+
+def largest_weights(model: onnx.ModelProto) -> dict[str, float]:
+    """The largest magnitude of each float32 weight or constant."""
+    return {
+        name: float(np.abs(numpy_helper.to_array(tensor)).max(initial=0))
+        for name, tensor in constant_tensors(model.graph).items()
+        if tensor.data_type == TensorProto.FLOAT
+    }
 
 
 def weight_too_large(model: onnx.ModelProto) -> str | None:
     """The first weight of a float32 graph that the FP16 form has to cut down."""
-    for name, tensor in constant_tensors(model.graph).items():
-        is_float = tensor.data_type == TensorProto.FLOAT
-        if is_float and (np.abs(numpy_helper.to_array(tensor)) > LARGEST_HALF).any():
-            return name
-    return None
+    return next((n for n, size in largest_weights(model).items() if size > LARGEST_HALF), None)
 
 
 def _with_infinities(half: onnx.ModelProto, names: set[str]) -> onnx.ModelProto:
@@ -86,8 +79,3 @@ def _with_infinities(half: onnx.ModelProto, names: set[str]) -> onnx.ModelProto:
                 model.graph.initializer.extend(chain.constants)
     set_nodes(model.graph, nodes)
     return model
-
-
-def _run(model: onnx.ModelProto, outputs: list[str], clips: Sequence[Clip]) -> list[list[Logits]]:
-    session = open_session(model.SerializeToString(), half=True)
-    return [run_session(session, outputs, {INPUT_NAME: clip[None]}) for clip in clips]

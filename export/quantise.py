@@ -10,18 +10,20 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from cabinbench.core.errors import ExportError
-from cabinbench.core.model.bundle import INPUT_NAME
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clips
 from cabinbench.export.graphs import attributes_of, names_read_by, set_nodes
 from cabinbench.export.residuals import residual_inputs
-from cabinbench.runtime.backends.onnx_runtime import open_session, run_session
+from cabinbench.export.watching import watch
 
 CLIPPED_SHARE = 1e-4
 """The share of a tensor's values that is clipped. Outliers would waste most of the 255 levels."""
 
 
-def to_int8(model: onnx.ModelProto, clips: Clips, progress: Progress) -> onnx.ModelProto:
+def to_int8(
+    model: onnx.ModelProto, clips: Clips, progress: Progress, card: Any = None
+) -> onnx.ModelProto:
     """Quantise with symmetric ranges. Each layer's input and each residual has one range, and
     weights have one for each output channel.
     """
@@ -35,7 +37,7 @@ def to_int8(model: onnx.ModelProto, clips: Clips, progress: Progress) -> onnx.Mo
         raise ExportError("it has no convolution or linear layer to quantise to int8")
     slots |= residual_inputs(graph, set(slots))
     inputs = list({graph.node[index].input[slot]: None for index, slot in slots.items()})
-    ranges = _calibrate(model, inputs, clips, progress)
+    ranges = _calibrate(model, card, inputs, clips, progress)
 
     placed: list[onnx.NodeProto] = []
     for index, (node, axis) in enumerate(nodes):
@@ -50,7 +52,7 @@ def to_int8(model: onnx.ModelProto, clips: Clips, progress: Progress) -> onnx.Mo
             source, node.input[1] = weights[node.input[1]].name, f"weights/{index}/int8"
             placed += _qdq_pair(graph, source, node.input[1], largest, axis=axis)
         placed.append(node)
-    used = set().union(*map(names_read_by, placed))
+    used = {output.name for output in graph.output}.union(*map(names_read_by, placed))
     set_nodes(graph, (n for n in placed if n.op_type != "Identity" or n.output[0] in used))
     return quantised
 
@@ -78,18 +80,15 @@ def _channel_axis(node: onnx.NodeProto, weights: dict[str, onnx.TensorProto]) ->
 
 
 def _calibrate(
-    model: onnx.ModelProto, names: list[str], clips: Clips, progress: Progress
+    model: onnx.ModelProto, card: ModelCard, names: list[str], clips: Clips, progress: Progress
 ) -> dict[str, float]:
     """For each tensor, the magnitude that all but `CLIPPED_SHARE` of its values stay within."""
-    observed = deepcopy(model)
-    observed.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
-    session = open_session(observed.SerializeToString())
     largest = {name: np.empty(0, np.float32) for name in names}
-    for index in progress(range(len(clips)), "Calibrating"):
-        tensors = run_session(session, names, {INPUT_NAME: clips[index][None]})
-        for name, values in zip(names, tensors, strict=True):
+    for calls in watch(model, card, progress(list(clips), "Calibrating"), names):
+        for name, *steps in zip(names, *calls, strict=True):
+            values = np.abs(np.concatenate(steps, axis=None))
             keep = math.ceil(CLIPPED_SHARE * values.size * len(clips))
-            pooled = np.concatenate([largest[name], np.abs(values).ravel()])
+            pooled = np.concatenate([largest[name], values])
             largest[name] = np.partition(pooled, -min(keep, len(pooled)))[-keep:].copy()
     # A tensor that is nearly all zeros keeps its whole range.
     return {name: float(values.min() or values.max()) for name, values in largest.items()}

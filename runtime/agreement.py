@@ -132,7 +132,7 @@ def measure_agreement(logits: Logits, expected: Logits, rule: DecisionRule) -> A
     pairs = zip(logits, expected, strict=True)
     return Agreement(
         clips=len(logits),
-        same_verdict=sum(rule.verdict(ours) == rule.verdict(theirs) for ours, theirs in pairs),
+        same_verdict=sum(rule.answer(ours) == rule.answer(theirs) for ours, theirs in pairs),
         largest_logit_error=float(np.abs(logits - expected).max()),
     )
 

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from cabinbench.export.graphs import attributes_of, drop_unused, names_read_by, set_nodes
+from cabinbench.export.nodes import STACKED, name_of
 from cabinbench.export.stacking.analysis import (
     CHANNEL_BLOCK,
     Convolution,
@@ -81,7 +82,10 @@ class _Rewriter:
     def add_node(self, node: onnx.NodeProto) -> None:
         kind = self._graph.kind_of(node)
         if kind == "convolution" or (kind and self._only_stacked.intersection(node.input)):
+            first = len(self.chain.nodes)
             self._stacked[node.output[0]] = getattr(self, f"_{kind}")(node)
+            for part in self.chain.nodes[first:]:
+                part.name = name_of(node) + STACKED + part.name.rpartition("/")[2]
             self._only_stacked.add(node.output[0])
         else:
             for name in sorted(names_read_by(node)):
