@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from cabinbench.core.text import counted, percent
+
 Reason = Literal["named", "error", "range"]
 JudgedOn = Literal["held-out clips", "calibration clips", "probes", "probes and clips"]
 
@@ -15,6 +17,18 @@ class KeptLayer(BaseModel):
     """`--keep` named it, it adds too much error, or it has values that FP16 can't hold."""
     error: float | None = None
     """The most that it moved a margin, when it alone was in the lower precision."""
+
+    @property
+    def description(self) -> str:
+        alone = "NaN or infinity" if self.error is None else f"an error of up to {self.error:.2g}"
+        reasons = {
+            "named": "named by --keep",
+            "error": f"alone it gives {alone}",
+            "range": "it has values too large or too small for fp16",
+        }
+        operator = self.node.rpartition("/")[2]
+        name = f"{self.module} ({operator})" if self.module else self.node
+        return f"{name}: {reasons[self.reason]}"
 
 
 class Mixture(BaseModel):
@@ -34,3 +48,22 @@ class Mixture(BaseModel):
     """The most that a margin moved on those."""
     changed: int
     """How many of them got another verdict or alarm."""
+
+    def summary(self, precision: str) -> str:
+        layers = counted(self.layers, "layer")
+        kept = f"At {precision}, {len(self.kept) or 'none'} of {layers} stay in float32."
+        if self.share_left is None:
+            return kept
+        return (
+            f"{kept} {percent(self.share_left)} of their multiplications are left in {precision}, "
+            f"which is {percent(self.share_of_all)} of the model's."
+        )
+
+    @property
+    def agreement(self) -> str:
+        few = ", which were too few to hold any out" * (self.judged_on == "calibration clips")
+        return (
+            f"On {self.clips} {self.judged_on}{few}, a margin moves by up to {self.error:.2g} and "
+            f"{self.changed} change verdict. That {'meets' if self.met else 'MISSES'} the "
+            f"agreement of {self.max_error:g}."
+        )

@@ -102,9 +102,9 @@ class HalfLayers:
 
         def round_to(result: str, source: str) -> str:
             if source in self._constants:  # the converter cuts these to the largest finite value
-                values = convert_np_to_float16(numpy_helper.to_array(self._constants[source]))
-                stored = numpy_helper.from_array(values.astype(np.float32), result)
-                model.graph.initializer.append(stored)
+                exact = numpy_helper.to_array(self._constants[source])
+                cut = convert_np_to_float16(exact.ravel()).astype(np.float32).reshape(exact.shape)
+                model.graph.initializer.append(numpy_helper.from_array(cut, result))
             else:
                 half = f"{result}/half"
                 nodes.append(helper.make_node("Cast", [source], [half], to=TensorProto.FLOAT16))
