@@ -7,14 +7,14 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from cabinbench.core.model.architectures import architecture_named
 from cabinbench.core.reading import local_path
-from cabinbench.core.settings import LOWER_CASE, Settings
+from cabinbench.core.settings import LOWER_CASE, Settings, optional_key
 
 Precision = Literal["fp32", "fp16", "int8"]
 PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
 
 
 class Factory(Settings):
-    """The user's function that builds their PyTorch module."""
+    """A function in the user's file: the one that builds their module, or their loader."""
 
     file: Path
     function: str
@@ -37,13 +37,15 @@ class SourceFiles(Settings):
     precision: Annotated[Precision | None, LOWER_CASE] = Field(
         default=None, description="fp32, fp16 or int8, as the engine was built"
     )
+    loader: Factory | None = optional_key("file.py:function")
 
-    @field_validator("factory", mode="before")
+    @field_validator("factory", "loader", mode="before")
     @classmethod
     def _split_factory(cls, value: object, info: ValidationInfo) -> Factory:
         file, _, function = str(value).rpartition(":") if isinstance(value, str) else ("", "", "")
         if not file.strip().endswith(".py") or not function.strip().isidentifier():
-            raise ValueError("write it as file.py:function, such as detector.py:build")
+            example = "data.py:load_clip" if info.field_name == "loader" else "detector.py:build"
+            raise ValueError(f"write it as file.py:function, such as {example}")
         return Factory(file=_existing_file(file, info), function=function)
 
     @field_validator("weights", "onnx", "engine", mode="before")

@@ -1,6 +1,7 @@
 """The window rule: an alarm could be anywhere in a long video, so all of it is judged."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -25,6 +26,9 @@ from cabinbench.core.video.reader import Video, read_pictures
 from cabinbench.core.video.timeline import Edges, Excerpt, Timeline
 
 MAX_WINDOWS = 100_000
+DEFAULT_RATE = 5.0
+"""The windows a second that the live loop judges, unless it is told otherwise."""
+_RATE = Fraction(str(DEFAULT_RATE))
 
 _StartsAndFrames = Iterator[tuple[Fraction, list[int]]]
 
@@ -53,9 +57,19 @@ class WindowedVideo:
 def needs_windows(
     card: ModelCard, seconds: float | None, clip_seconds: float | None = None
 ) -> bool:
-    """Whether the model has an alarm, and the video lasts two clips or more."""
+    """Whether the model has an alarm, and the video lasts two clips or more.
+
+    If an alarm takes several windows in a row, a video that holds that many needs them too.
+    """
     window = clip_seconds or card.clip.seconds
-    return bool(card.alarm and window and (seconds or 0) >= 2 * window)
+    if not (card.alarm and window and seconds):
+        return False
+    in_a_row = Fraction(_most_in_a_row(card) - 1) / _RATE
+    return seconds >= 2 * window or 0 < in_a_row <= seconds - window + 1e-9
+
+
+def _most_in_a_row(card: ModelCard) -> int:
+    return max(map(card.windows_to_confirm, card.alarms), default=1)
 
 
 def window_starts(length: Fraction, window: Fraction) -> list[Fraction]:
@@ -70,39 +84,47 @@ def read_windows(
     """One clip from the middle, or windows that cover the video if it needs them."""
     timeline = timeline_for(video, card.clip, fps=fps, excerpt=excerpt)
     shape, edges = card.clip, timeline.edges_or_indices
-    frames_spanned = shape.frames * (shape.stride or 0)
-    if timeline.edges is None and needs_windows(card, timeline.frames, frames_spanned):
+    is_long = timeline.frames >= 2 * shape.frames * (shape.stride or math.inf)
+    if timeline.edges is None and card.alarm and is_long:
         raise needs_a_rate(video)  # to say when each window starts
     strided = clip_seconds(timeline, shape) if shape.stride else None
     lengths = timeline.seconds, None if strided is None else float(strided)
     if not needs_windows(card, *lengths):
         return WindowedVideo([Window(cut_clip(video, timeline, shape))], *lengths)
-    starts, picks = zip(
-        *(_counted_windows if shape.stride else _timed_windows)(video, edges, shape), strict=True
-    )
+    as_live, length = _most_in_a_row(card) > 1, edges[-1] - edges[0]
+    if length * (_RATE if as_live else 2 / (strided or Fraction(str(shape.seconds)))) > MAX_WINDOWS:
+        raise UnreadableVideoError(
+            f"{video} is over the limit of {MAX_WINDOWS:,} windows; divide it"
+        )
+    windows = (_counted_windows if shape.stride else _timed_windows)(edges, shape, as_live)
+    starts, picks = zip(*windows, strict=True)
     clips = _overlapping_clips(video, timeline, shape, picks)
     return WindowedVideo(map(Window, clips, map(float, starts)), *lengths)
 
 
-def _timed_windows(video: Video, edges: Edges, shape: ClipShape) -> _StartsAndFrames:
-    window = Fraction(str(shape.seconds))
-    for start in _limited_starts(video, edges[-1] - edges[0], window):
+def _live_starts(last: Fraction) -> list[Fraction]:
+    """`windows_in_a_row` counts the live loop's windows, so those are the ones to cut."""
+    return [number / _RATE for number in range(max(0, int(last * _RATE)) + 1)]
+
+
+def _timed_windows(edges: Edges, shape: ClipShape, as_live: bool) -> _StartsAndFrames:
+    length, window = edges[-1] - edges[0], Fraction(str(shape.seconds))
+    for start in _live_starts(length - window) if as_live else window_starts(length, window):
         yield start, pick_frames(edges.between(edges[0] + start, edges[0] + start + window), shape)
 
 
-def _counted_windows(video: Video, edges: Edges, shape: ClipShape) -> _StartsAndFrames:
+def _counted_windows(edges: Edges, shape: ClipShape, as_live: bool) -> _StartsAndFrames:
     frames, window = frames_shown(edges), shape.frames * (shape.stride or 1)
-    starts = _limited_starts(video, Fraction(max(window, len(frames))), Fraction(window))
-    for start in dict.fromkeys(map(int, starts)):
-        yield edges[frames[start]] - edges[0], pick_by_stride(frames[start : start + window], shape)
-
-
-def _limited_starts(video: Video, length: Fraction, window: Fraction) -> list[Fraction]:
-    if 2 * length / window > MAX_WINDOWS:
-        raise UnreadableVideoError(
-            f"{video} is over the limit of {MAX_WINDOWS:,} windows; divide it"
-        )
-    return window_starts(length, window)
+    spare = max(0, len(frames) - window)
+    if as_live:
+        times = _live_starts(edges[frames[spare]] - edges[0])
+        firsts = [max(0, bisect_left(edges, edges[0] + time) - frames[0]) for time in times]
+    else:
+        starts = window_starts(Fraction(spare + window), Fraction(window))
+        firsts = list(dict.fromkeys(map(int, starts)))
+        times = [edges[frames[first]] - edges[0] for first in firsts]
+    for time, first in zip(times, firsts, strict=True):
+        yield time, pick_by_stride(frames[first : first + window], shape)
 
 
 def _overlapping_clips(

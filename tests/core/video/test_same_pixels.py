@@ -182,6 +182,15 @@ def test_windows_at_a_stride_cover_an_excerpt():
     assert (video.seconds, video.clip_seconds) == (2.7, 1.2)
 
 
+@pytest.mark.parametrize("timing", [{"stride": 3}, {"stride": None, "seconds": 1.2}])
+def test_an_alarm_that_takes_windows_in_a_row_gets_the_live_loops(timing):
+    card = CARD.model_copy(update={"windows_in_a_row": 3, "clip": STRIDED.model_copy(update=timing)})
+    assert [window.start for window in read_windows(numbered(15), card).windows] == [None]
+    for count in (16, 17):
+        found = [(w.start, w.clip[0, 0, 0, 0]) for w in read_windows(numbered(count), card).windows]
+        assert found == [(0, 1), (0.2, 3), (0.4, 5)]
+
+
 def test_only_a_long_video_needs_a_rate_for_a_stride():
     assert len(read_windows(numbered(23, None), CARD).windows) == 1
     with pytest.raises(InputError, match="--fps"):
