@@ -22,6 +22,7 @@ from cabinbench.bench.suites.plan import Planner
 from cabinbench.core.cleanup import scratch_folder
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
+from cabinbench.core.loader import check_loader
 from cabinbench.core.options import CalibrationOptions, EngineAndDataOptions
 from cabinbench.engines.in_memory import Model, ModelLike
 from cabinbench.engines.loader import EngineLoader
@@ -74,6 +75,9 @@ def evaluate(
         selection = select_clips(clips, source.card, options, split=split, limit=limit, seed=seed)
         if options.get("generated"):
             selection = replace(selection, generated=True)
+        if not saved:
+            made_from = source.source.card if source.source else None
+            check_loader(source.card, selection.entries, source=made_from)
         listed = data if isinstance(data, str | Path) else None
         source.set_up_export(options, listed, loader.profile.tensorrt)
 

@@ -7,34 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from cabinbench.core.data.clip_sets import ClipEntry
+from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set
 from cabinbench.core.errors import InputError, UnreadableVideoError
 from cabinbench.core.loader.causes import find_mismatch
 from cabinbench.core.loader.comparison import Comparison, Recipe
 from cabinbench.core.loader.tensors import Array, arrays_in, shape_fault
 from cabinbench.core.model.description import ModelCard, ModelDescription
+from cabinbench.core.options import DataOptions
 from cabinbench.core.secrets import redact
 from cabinbench.core.text import safe_text
 from cabinbench.core.user_code import import_from_file, running_user_code
 from cabinbench.core.video.clips import timeline_for
 
 VIDEOS_COMPARED = 3
-MAX_FRAMES_SEARCHED = 5000
+# A loader is written for short clips, and may keep every frame of a drive in memory.
+_MOST_FRAMES, _MOST_PIXELS, _MOST_FILE_BYTES = 5000, 1_500_000_000, 256 << 20
 
 _log = logging.getLogger(__name__)
 
 
 def check_loader(
     model: ModelCard,
-    videos: Iterable[Path | ClipEntry],
+    videos: Path | Iterable[Path | ClipEntry],
+    options: DataOptions | None = None,
     *,
-    fps: float | None = None,
     source: ModelCard | None = None,
 ) -> bool:
     """Raise if `source.loader` makes another input than `model.yaml` describes, on a few videos.
 
-    Return whether any was compared. `source` is the model that a bundle was made from, whose
-    loader is used if `model` has none.
+    `videos` may be the path of a clip list or of a folder of classes. `source` is the model that a
+    bundle was made from, whose loader is used if `model` has none. Return whether any was compared.
     """
     owners = (card for card in (model, source) if isinstance(card, ModelDescription))
     description = next((owner for owner in owners if owner.source.loader), None)
@@ -44,13 +46,15 @@ def check_loader(
     function = import_from_file(loader.file, loader.function, where)
     form = model.input if isinstance(model, ModelDescription) else description.input
     checker = _Checker(function, f"{where}: {loader.function}()", Recipe(model.clip, form))
+    if isinstance(videos, Path):
+        videos = load_clip_set(videos, None, options, on_missing=lambda _: None, multi_label=True)
     compared = 0
-    for file, rate in _spread(videos, fps):
+    for file, rate in _spread(videos, (options or {}).get("fps")):
         compared += checker.compare(file, rate)
         if compared == VIDEOS_COMPARED:
             break
     if not compared:
-        checker.remarks.append("was compared on no video; it needs whole files that can be read")
+        checker.remarks.append("was compared on no video; it needs short video files")
     for remark in checker.remarks[:1]:
         _log.warning("%s %s", checker.name, remark)
     return bool(compared)
@@ -69,9 +73,17 @@ def _spread(
             files[video] = fps
         elif video.frames is None:
             files[video.file] = video.fps
-    listed = [item for item in files.items() if item[0].exists()]
+    listed = [item for item in files.items() if _is_small_file(item[0])]
     ends = [listed[index] for index in (0, len(listed) // 2, -1)] if listed else []
     return list(dict.fromkeys([*ends, *listed[: 2 * VIDEOS_COMPARED]]))
+
+
+def _is_small_file(path: Path) -> bool:
+    """A folder of frames counts too."""
+    try:
+        return path.is_dir() or (path.is_file() and path.stat().st_size <= _MOST_FILE_BYTES)
+    except OSError:  # a stream's address may be no path at all
+        return False
 
 
 class _Checker:
@@ -87,15 +99,14 @@ class _Checker:
             timeline = timeline_for(file, recipe.clip, fps=fps)
         except UnreadableVideoError:
             return False  # the command says so when that video's turn comes
+        if timeline.frames > min(_MOST_FRAMES, _MOST_PIXELS / (timeline.width * timeline.height)):
+            return False
         theirs = self._load(file, shown)
         if fault := shape_fault(theirs, recipe.clip, recipe.form):
             raise InputError(f"{self.name} {fault}")
         comparison = Comparison(file, timeline, theirs)
         if comparison.is_exact(recipe):
             return True
-        if timeline.frames > MAX_FRAMES_SEARCHED:
-            self.remarks.append(f"takes other pixels from {shown}, which is too long to say why")
-            return False
         again = self._load(file, shown)
         if len(again) != len(theirs) or not all(map(np.array_equal, theirs, again)):
             raise InputError(

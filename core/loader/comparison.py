@@ -14,7 +14,6 @@ from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.input_format import InputFormat
 from cabinbench.core.protocols import Image
 from cabinbench.core.video.clips import cut_clip, fit_picture, pick_frames
-from cabinbench.core.video.reader import read_pictures
 from cabinbench.core.video.timeline import Timeline
 
 Changes = dict[str, object]

@@ -184,7 +184,9 @@ def test_windows_at_a_stride_cover_an_excerpt():
 
 @pytest.mark.parametrize("timing", [{"stride": 3}, {"stride": None, "seconds": 1.2}])
 def test_an_alarm_that_takes_windows_in_a_row_gets_the_live_loops(timing):
-    card = CARD.model_copy(update={"windows_in_a_row": 3, "clip": STRIDED.model_copy(update=timing)})
+    card = CARD.model_copy(
+        update={"windows_in_a_row": 3, "clip": STRIDED.model_copy(update=timing)}
+    )
     assert [window.start for window in read_windows(numbered(15), card).windows] == [None]
     for count in (16, 17):
         found = [(w.start, w.clip[0, 0, 0, 0]) for w in read_windows(numbered(count), card).windows]
