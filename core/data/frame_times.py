@@ -10,6 +10,7 @@ import numpy as np
 
 from cabinbench.core.data.time_columns import Interval
 from cabinbench.core.data.times import FRAMES, RELATIVE, Time
+from cabinbench.core.tracks import names_a_bag
 from cabinbench.core.video.clips import needs_a_rate
 from cabinbench.core.video.containers import RAW_STREAMS, demux, open_video
 from cabinbench.core.video.reader import VideoFile, read_timeline, reader_for
@@ -53,7 +54,7 @@ def _steady_edges(path: Path) -> Edges | None:
 
 def seconds_at_least(path: Path) -> Fraction:
     """A lower bound on a video's length, found without decoding. It is 0 if none can be given."""
-    if path.is_dir():
+    if path.is_dir() or names_a_bag(path):
         return Fraction(0)
     with open_video(path) as (container, stream):
         if container.format.name in RAW_STREAMS or not stream.time_base:
