@@ -17,6 +17,7 @@ from cabinbench.core.data.clip_lists import ListFile
 from cabinbench.core.data.time_columns import Interval
 from cabinbench.core.data.times import FRAMES, RELATIVE, Time
 from cabinbench.core.errors import InputError, cause_of
+from cabinbench.core.text import folded
 
 _SPLITS = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
 
@@ -81,7 +82,7 @@ def _between(start: Time, end: Time, place: str) -> Interval:
 
 def usual_split(name: str) -> str:
     """`train`, `val` or `test` for the longer words that data sets use."""
-    return _SPLITS.get(name.casefold(), name.casefold())
+    return _SPLITS.get(folded(name), folded(name))
 
 
 def split_named_by(file: Path) -> str:

@@ -15,7 +15,7 @@ def means_alarm(label: str, alarm: str, place: str) -> bool:
     """Whether a label is the alarm's. One that nearly is, as by a typing slip, is refused."""
     if folded(label) == folded(alarm):
         return True
-    bare = re.sub(r"\x1b\[[\d;]*m|<[^>]*>|&\w+;|[\t\n].*", "", label, flags=re.DOTALL)
+    bare = re.sub(r"\x1b\[[\d;]*m|<[^>]*>|&\w+;?|[\t\n].*", "", label, flags=re.DOTALL)
     if letters_of(alarm) and sorted(letters_of(bare)) == sorted(letters_of(alarm)):
         raise InputError(
             f"{place}: is the label '{safe_text(label[:40])}' meant to be '{alarm}'? "
