@@ -89,7 +89,7 @@ class ModelCard(Settings):
         if not isinstance(written, Mapping | list | tuple):
             return data
         alarms = _thresholds_in(written)
-        threshold = None if is_blank(data.get("threshold")) else data["threshold"]
+        threshold = None if is_blank(data.get("threshold")) else data.get("threshold")
         if threshold is not None and any(own is not None for own in alarms.values()):
             raise ValueError("threshold: 'alarm' has thresholds already; give them only there")
         if threshold is not None and len(alarms) > 1:
