@@ -56,20 +56,19 @@ def demo(
 
 @command(**VIDEO)
 def inspect(videos: Videos, as_json: Json = False, **options: Any) -> int:
-    """Decode videos, and show their frames, size and length."""
+    """Show the frames, size and length of videos, and of each camera in a bag."""
     from cabinbench import workflows
+    from cabinbench.workflows.inspection import cameras_in
 
     status = 0
-    for video in videos:
+    for video in (camera for given in videos for camera in cameras_in(given, options.get("track"))):
         try:
             facts = workflows.inspect(video, **options)
         except InputError as error:
             complain(error)
             status = BAD_INPUT
             continue
-        length = "no timestamps" if facts.seconds is None else f"{facts.seconds:.3f} s"
-        line = f"{video}: {facts.frames} frames, {facts.width}x{facts.height}, {length}"
-        print(json.dumps(asdict(facts)) if as_json else printable(line), flush=True)
+        print(json.dumps(asdict(facts)) if as_json else printable(facts), flush=True)
     return status
 
 

@@ -37,9 +37,10 @@ from cabinbench.core.tracks import video_exists
 
 MAX_LINES = 1_000_000
 COMMON_VIDEOS = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".ts", ".webm"}
+COMMON_VIDEOS |= {".bag", ".db3", ".mcap"}
 
 _VIDEO_LINE = re.compile(
-    rf'"?(.+\.(?:{"|".join(s[1:] for s in COMMON_VIDEOS)})(?:#\d+)?)"?(?:\s+(.+))?', re.I
+    rf'"?(.+\.(?:{"|".join(s[1:] for s in COMMON_VIDEOS)})(?:#[\w/]+)?)"?(?:\s+(.+))?', re.I
 )
 _MAX_LINE = 5000
 

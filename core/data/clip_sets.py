@@ -12,6 +12,7 @@ from pathlib import Path
 from posixpath import basename, normpath
 from typing import Any
 
+from cabinbench.core.bags.files import is_bag
 from cabinbench.core.data.clip_lists import (
     COMMON_VIDEOS,
     ClipList,
@@ -33,7 +34,7 @@ from cabinbench.core.protocols import Clip
 from cabinbench.core.reading import local_path
 from cabinbench.core.secrets import redact
 from cabinbench.core.text import letters_of, safe_text
-from cabinbench.core.tracks import split_track, video_exists, with_track
+from cabinbench.core.tracks import Track, split_track, video_exists, with_track
 from cabinbench.core.video import clips
 from cabinbench.core.video.frame_folders import IMAGE_SUFFIXES, frame_files
 from cabinbench.core.video.in_memory import FramesInMemory
@@ -130,7 +131,7 @@ def load_clip_set(
         for row in (row for row in rows if not row.label):
             raise InputError(f"{row.place} is in no class folder; move it into one")
     labels, rows_labels = _labels_of(rows, labels, multi_label)
-    entries: dict[tuple[str, int, Excerpt | None], ClipEntry] = {}
+    entries: dict[tuple[str, Track, Excerpt | None], ClipEntry] = {}
     excerpts = ExcerptFinder(fps)
     for row, own in zip(rows, rows_labels, strict=True):
         if "://" in row.path:
@@ -210,11 +211,11 @@ def _missing_videos(
     return missing
 
 
-def _video_name(written: str, video: Path, track: int | None) -> str:
-    """The list's path, with forward slashes and without any `#N` that names a track."""
+def _video_name(written: str, video: Path, track: Track | None) -> str:
+    """The list's path, with forward slashes and without the name of any track or topic."""
     name = normpath(written.replace("\\", "/"))
-    names_a_track = track is not None and basename(name) != video.name
-    return re.sub(r"#\d+$", "", name) if names_a_track else name
+    names_a_track = track is not None and (isinstance(track, str) or basename(name) != video.name)
+    return re.sub(r"/?#[^#]+$", "", name) if names_a_track else name
 
 
 def with_hashes(entries: Iterable[ClipEntry]) -> list[ClipEntry]:
@@ -278,7 +279,7 @@ def _folder_rows(data: Path, split: str | None) -> Iterator[Row]:
     for item in _visible(root):
         loose = [item] if item.suffix.lower() in COMMON_VIDEOS else []
         label, found = (item.name, list(_clips_under(item))) if item.is_dir() else ("", loose)
-        pictures = [clip for clip in found if clip.is_dir()]
+        pictures = [clip for clip in found if clip.is_dir() and not is_bag(clip)]
         if 0 < len(pictures) < len(found):
             raise InputError(
                 f"{item} holds videos, and also pictures in {pictures[0]}, which may or may not "
@@ -290,10 +291,10 @@ def _folder_rows(data: Path, split: str | None) -> Iterator[Row]:
 
 def _clips_under(folder: Path) -> Iterator[Path]:
     for item in _visible(folder):
-        if item.is_dir():
+        if item.is_dir() and not is_bag(item):
             inside = list(_clips_under(item))
             yield from inside or ([item] if frame_files(item) else [])
-        elif item.suffix.lower() not in _SIDE_FILES:
+        elif item.is_dir() or item.suffix.lower() not in _SIDE_FILES:
             yield item
 
 
