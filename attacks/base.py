@@ -88,6 +88,13 @@ class Sample:
     defence: ClipFilter | None = None
     cache: dict[object, Any] = field(default_factory=dict)
     """Results that every attack on this clip can share, such as its gradient."""
+    grey: bool = False
+    """The model is grey, so a change must be the same in the three channels."""
+
+    @property
+    def channels(self) -> int:
+        """How many channels a change has. One is added to each of the clip's three."""
+        return 1 if self.grey else 3
 
 
 @dataclass(frozen=True)
