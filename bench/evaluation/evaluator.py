@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cabinbench.attacks.base import Attack, Attempt, Batch, Gradients, Proposal, Sample
+from cabinbench.attacks.grey import clip_to_attack
 from cabinbench.bench.evaluation import judge
 from cabinbench.bench.evaluation.outcomes import CleanClip, JudgedVideo, Outcome, PendingVideo
 from cabinbench.bench.evaluation.sweeping import run_sweep
@@ -273,7 +274,7 @@ class Evaluator:
             ask = turns.ask if turns else None
             queries = QueryCounter(engine.backend, attack.query_budget, label_by, ask)
         return Sample(
-            clip.frames.copy(),  # the judge keeps the original to check against
+            clip_to_attack(attack, clip.frames, engine.card),  # the judge keeps the original
             criterion,
             attack.random_source(self.seed + draw, clip.id),
             gradients_for(attack, network or self.network) if attack.needs_gradients else None,
@@ -281,6 +282,7 @@ class Evaluator:
             lambda frames: criterion.met(engine.logits(frames)),
             engine.defence,
             clip.cache,
+            grey=bool(engine.card.grey),
         )
 
 

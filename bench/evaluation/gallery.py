@@ -1,8 +1,9 @@
 """A few clean and attacked clips to show side by side, kept as the run goes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,10 +43,15 @@ class Gallery:
     """For each attack, a clip from each of two labels: fooled ones first, then the list's order."""
 
     def __init__(
-        self, card: ModelCard, entries: Sequence[ClipEntry], network: "Network | None"
+        self,
+        card: ModelCard,
+        entries: Sequence[ClipEntry],
+        find_network: "Callable[[], Network | None]",
     ) -> None:
-        """With a network, comments are shown with Grad-CAM."""
-        self._card, self._network = card, network
+        """If a network is found, comments are shown with Grad-CAM. It is asked for only then,
+        since a graph has to be converted.
+        """
+        self._card, self._find_network = card, cache(find_network)
         self._places = {entry.id: place for place, entry in enumerate(entries)}
 
     def offer(
@@ -118,7 +124,7 @@ class Gallery:
         return more
 
     def _grad_cams(self, kept: _Candidate, frame: int) -> dict[str, str]:
-        if self._network is None:
+        if (network := self._find_network()) is None:
             return {}
         from cabinbench.attacks.saliency.maps import heat_map
 
@@ -129,7 +135,7 @@ class Gallery:
                 ("attacked", kept.proposal.clip, kept.attacked),
             ):
                 said = Criterion(rule, rule.names.index(str(record.predicted)))
-                heat = heat_map(self._network, clip, said, "grad-cam")
+                heat = heat_map(network, clip, said, "grad-cam")
                 maps[f"Grad-CAM for {record.predicted}, {name}"] = pictures.heat_over(
                     clip[frame], heat[frame]
                 )

@@ -1,11 +1,13 @@
 """The judge. Attacks only propose clips; it checks each one, and runs it on the engine alone."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from cabinbench.attacks.base import Attack, Proposal
 from cabinbench.attacks.budget import change_of, length_of_change
+from cabinbench.attacks.grey import as_seen, threat_of
 from cabinbench.attacks.saliency.static import salient_pixels
 from cabinbench.bench.runs.results import Status, Verdict
 from cabinbench.core.errors import EngineError
@@ -28,14 +30,15 @@ def judge_proposal(
     if (clip.dtype, clip.shape) != (clean.dtype, clean.shape):
         reason = f"it is {clip.dtype} of shape {clip.shape}, not uint8 of shape {clean.shape}"
         return Verdict(status="rejected", reason=reason)
-    if violation := attack.threat(engine.card.clip).violation(clean, proposal):
+    if violation := threat_of(attack, engine.card).violation(clean, proposal):
         return Verdict(status="rejected", reason=violation)
     try:
         logits = engine.logits(clip)
     except EngineError as error:
         return Verdict(status="engine_failed", reason=str(error))
-    change = change_of(clean, clip)
-    changed = (change[..., 0] | change[..., 1] | change[..., 2]) > 0
+    before, after = as_seen(clean, engine.card), as_seen(clip, engine.card)
+    change = change_of(before, after)
+    changed = reduce(np.bitwise_or, np.moveaxis(change, -1, 0)) > 0
     salient = changed & salient_pixels(clean) if attack.access == "black-box" else None
     return _verdict(
         engine,
@@ -45,7 +48,7 @@ def judge_proposal(
         layout=proposal.layout,
         text=proposal.text,
         largest_change=int(change.max()),
-        l2_change=length_of_change(clean, clip),
+        l2_change=length_of_change(before, after),
         occluded_area=np.count_nonzero(changed) / changed.size,
         salient_area=None if salient is None else np.count_nonzero(salient) / salient.size,
     )

@@ -19,17 +19,18 @@ from cabinbench.bench.evaluation.self_checks.probing import as_tried_on, nearest
 from cabinbench.bench.runs.results import WORST_CASE, ClipRecord
 from cabinbench.bench.suites.requirements import Requirement
 from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.text import counted
 
 Records = Sequence[ClipRecord]
 _LEAST_CHANGE, _FEWEST_QUERIES = 0.01, 20
 
 
-def why_too_weak(spec: str, attack: Attack, shape: ClipShape, records: Records) -> str | None:
+def why_too_weak(spec: str, attack: Attack, card: ModelCard, records: Records) -> str | None:
     """What can be told without running a stock attack. `compare` goes by it."""
     if 0 < attack.query_budget < _FEWEST_QUERIES and all(r.status != "fooled" for r in records):
         return f"{spec} had too few queries to show anything."
-    return _almost_no_change(spec, attack, shape, records)
+    return _almost_no_change(spec, attack, card, records)
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class AttemptCheck:
             return (
                 f"{spec} has too few queries to show anything; give it {_FEWEST_QUERIES} or more."
             )
-        return _almost_no_change(spec, attack, shape, by_attack[spec])
+        return _almost_no_change(spec, attack, engine.card, by_attack[spec])
 
     def _stock_attack_that_fools(self, held: ClipRecord) -> str | None:
         engine = self.setup.engine
@@ -105,12 +106,13 @@ class AttemptCheck:
         return None
 
 
-def _almost_no_change(spec: str, attack: Attack, shape: ClipShape, records: Records) -> str | None:
+def _almost_no_change(spec: str, attack: Attack, card: ModelCard, records: Records) -> str | None:
+    shape = card.clip
     budget = attack.threat(shape)
     if isinstance(budget, PixelBudget):
         if budget.norm == "linf":
             return None if budget.eps else f"{spec} may change nothing."
-        values = budget.values_in_reach(shape)
+        values = budget.values_in_reach(shape, grey=card.grey)
         if budget.eps**2 >= _LEAST_CHANGE * values:
             return None
         return (

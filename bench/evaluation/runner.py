@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.executors.job import describe_device
@@ -16,6 +17,9 @@ from cabinbench.core.errors import EngineError
 from cabinbench.core.hashes import hash_json
 from cabinbench.core.protocols import Backend, Clip
 from cabinbench.engines.loader import EngineLoader
+
+if TYPE_CHECKING:
+    from cabinbench.models.network import Network
 
 _RETRIED = ("unreadable", "engine_failed", "attack_failed")  # a lost mount, a full GPU
 _log = logging.getLogger(__name__)
@@ -36,7 +40,14 @@ class Run(ExitStack):
         super().__init__()
         self._evaluator, self._entries, self._folder = evaluator, entries, folder
         self._card, model = evaluator.engines[0].card, loader.model
-        explained = model.network if model.has_network and find_spec("captum") else None
+
+        def explained() -> "Network | None":
+            if not find_spec("captum"):
+                return None
+            if model.has_network:
+                return model.network
+            return evaluator.network if evaluator.has_gradients else None
+
         self._gallery, self._warned = Gallery(self._card, entries, explained), set[str]()
         clips = {entry.id: (self._card.labels[entry.label], entry.file_hash) for entry in entries}
         folder.claim(

@@ -118,7 +118,7 @@ def _figures(
         figures[spec] = metrics.attack_condition(
             spec, attack, records[spec], card, crafted_earlier=evaluator.is_saved(spec)
         )
-        figures[spec].too_weak = why_too_weak(spec, attack, card.clip, records[spec])
+        figures[spec].too_weak = why_too_weak(spec, attack, card, records[spec])
     if attacked := [record for spec in setup.attacks for record in records[spec]]:
         figures[WORST_CASE] = metrics.worst_case(attacked, card)
     return figures
