@@ -1,6 +1,5 @@
 """Labelled sets of clips, from a clip list or a folder of classes."""
 
-import logging
 import os
 import re
 from collections import defaultdict
@@ -21,10 +20,17 @@ from cabinbench.core.data.clip_lists import (
     read_line_list,
     read_table_list,
 )
+from cabinbench.core.data.drive_clips import annotations_in, clips_from_drives
 from cabinbench.core.data.excerpts import ExcerptFinder
 from cabinbench.core.data.label_cells import label_named, names_in_cell
-from cabinbench.core.data.public_lists import read_hmdb, read_kinetics, read_ucf
-from cabinbench.core.errors import InputError, some_of, suggest
+from cabinbench.core.data.listed_videos import in_split, skip_missing
+from cabinbench.core.data.public_lists import (
+    read_hmdb,
+    read_kinetics,
+    read_something_something,
+    read_ucf,
+)
+from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.decision import NO_LABEL
@@ -33,8 +39,8 @@ from cabinbench.core.options import DataOptions
 from cabinbench.core.protocols import Clip
 from cabinbench.core.reading import local_path
 from cabinbench.core.secrets import redact
-from cabinbench.core.text import letters_of, safe_text
-from cabinbench.core.tracks import Track, split_track, video_exists, with_track
+from cabinbench.core.text import safe_text
+from cabinbench.core.tracks import Track, split_track, with_track
 from cabinbench.core.video import clips
 from cabinbench.core.video.frame_folders import IMAGE_SUFFIXES, frame_files
 from cabinbench.core.video.in_memory import FramesInMemory
@@ -42,13 +48,19 @@ from cabinbench.core.video.reader import Video, reader_for
 from cabinbench.core.video.timeline import Excerpt, Timeline
 from cabinbench.core.video.windows import WindowedVideo, read_windows
 
-LIST_READERS = (read_hmdb, read_table_list, read_kinetics, read_ucf, read_line_list)
+LIST_READERS = (
+    read_hmdb,
+    read_something_something,
+    read_table_list,
+    read_kinetics,
+    read_ucf,
+    read_line_list,
+)
 """One for each form of clip list. The first that recognises a file reads it."""
 
 # What lies beside videos. Any other file counts as a clip, so none is dropped unseen.
 _NOTES = {".csv", ".db", ".ini", ".json", ".md", ".srt", ".txt", ".xml", ".yaml", ".yml"}
 _SIDE_FILES = IMAGE_SUFFIXES | _NOTES
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -112,7 +124,7 @@ def load_clip_set(
     multi_label: bool = False,
     card: ModelCard | None = None,
 ) -> list[ClipEntry]:
-    """The clips of a list or a folder. Labels are matched by name; with None, any label will do.
+    """The clips of a list, a folder or drives. Labels match by name; with None, any label will do.
 
     With `multi_label`, a clip may have no label or several. `card` is the model's, if there is one.
     A missing video is refused, unless the options skip it. Then `on_missing` is given the paths of
@@ -122,9 +134,10 @@ def load_clip_set(
     fps, track = options.get("fps"), options.get("track")
     if not data.exists():
         raise InputError(f"{data}: no such clip list or folder")
-    listed = _read_list(ListFile(data, labels, multi_label, tuple(card.alarms) if card else ()))
+    source = ListFile(data, labels, multi_label, tuple(card.alarms) if card else ())
+    listed = clips_from_drives(source, card, options, split, on_missing) or _read_list(source)
     folder = listed.folder if listed else data
-    rows = _in_split(listed.rows, split, data) if listed else list(_folder_rows(data, split))
+    rows = in_split(listed.rows, split, data) if listed else list(_folder_rows(data, split))
     if not rows:
         raise InputError(f"{data} holds no clips; give a clip list, or a folder for each class")
     if labels and not listed:
@@ -155,14 +168,8 @@ def load_clip_set(
             columns=safe_columns(row.columns),
             **label_fields(own, labels),
         )
-    missing = _missing_videos(entries.values(), data, folder, options)
-    if missing and on_missing:
-        on_missing(missing)
-    elif missing:
-        _log.warning(
-            "%s: missing videos left out: %d (%s)", data, len(missing), some_of(missing, 3)
-        )
-    left_out = set(missing)
+    files = {entry.path: entry.file for entry in entries.values()}
+    left_out = skip_missing(files, data, folder, options, on_missing)
     return [entry for entry in entries.values() if entry.path not in left_out]
 
 
@@ -195,22 +202,6 @@ def _labels_of(
     return known, [[spelt[name] for name in names] for names in written]
 
 
-def _missing_videos(
-    entries: Iterable[ClipEntry], data: Path, folder: Path, options: DataOptions
-) -> list[str]:
-    """Their paths. It raises unless the options skip them and some videos are left."""
-    files = {entry.path: entry.file for entry in entries}
-    missing = [path for path, file in files.items() if not video_exists(file)]
-    some_left = len(missing) < len(files)
-    if missing and not (some_left and options.get("skip_missing")):
-        mend = "; add --skip-missing to go on without them" if some_left else ""
-        raise InputError(
-            f"{data}: {len(missing)} of {len(files)} files are missing (paths are relative to "
-            f"{folder}): {some_of(missing)}{mend}"
-        )
-    return missing
-
-
 def _video_name(written: str, video: Path, track: Track | None) -> str:
     """The list's path, with forward slashes and without the name of any track or topic."""
     name = normpath(written.replace("\\", "/"))
@@ -231,7 +222,10 @@ def with_hashes(entries: Iterable[ClipEntry]) -> list[ClipEntry]:
 
 def splits_in(data: Path) -> set[str]:
     """The values of a list's `split` column, or the usual splits among a folder's folders."""
-    if listed := _read_list(ListFile(data, multi_label=True)):
+    file = ListFile(data, multi_label=True)
+    if annotations := annotations_in(file):
+        return {video.split for video in annotations.videos} - {""}
+    if listed := _read_list(file):
         return {row.split for row in listed.rows} - {""}
     return {name for name in ("train", "val", "test") if (data / name).is_dir()}
 
@@ -256,20 +250,6 @@ def sample(entries: Sequence[ClipEntry], limit: int, *, seed: int) -> list[ClipE
     in_turn = filter(None, chain.from_iterable(zip_longest(*by_class.values())))
     chosen = {entry.id for entry in list(in_turn)[:limit]}
     return [entry for entry in entries if entry.id in chosen]
-
-
-def _in_split(rows: list[Row], split: str | None, data: Path) -> list[Row]:
-    if split is None or not rows:
-        return rows
-    present = sorted({row.split for row in rows} - {""})
-    if not present:
-        raise InputError(f"{data} has no 'split' column; leave out --split")
-    if split.casefold() not in present:
-        raise InputError(f"{data} has no split '{split}'; {suggest(split, present)}")
-    for row in rows:
-        if row.split != split.casefold() and letters_of(row.split) == letters_of(split):
-            raise InputError(f"{row.place}: is the split '{row.split}' meant to be '{split}'?")
-    return [row for row in rows if row.split == split.casefold()]
 
 
 def _folder_rows(data: Path, split: str | None) -> Iterator[Row]:
