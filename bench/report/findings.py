@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from cabinbench.bench.report.overview import clips_made_wrong, most_harmful
+from cabinbench.bench.report.plain_words import capitalised, full_name
 from cabinbench.bench.runs.results import Condition, Results
 from cabinbench.bench.stats.intervals import FEW_GROUPS
 from cabinbench.core.model.decision import DecisionRule
@@ -46,25 +48,29 @@ def conclusion_of(results: Results) -> Conclusion:
 
 def _gate_headline(results: Results) -> str:
     outcomes = Counter(requirement.outcome for requirement in results.requirements)
-    total, undecided = counted(len(results.requirements), "requirement"), outcomes["inconclusive"]
+    total = len(results.requirements)
+    met = f"{outcomes['pass']} of {counted(total, 'requirement')} met"
+    if total == 1 and not outcomes["pass"]:
+        met = "the requirement " + ("is not met" if results.failed else "could not be decided")
+    elif outcomes["pass"] < total:
+        states = {"fail": "failed", "inconclusive": "could not be decided"}
+        rest = (f"{outcomes[key]} {state}" for key, state in states.items() if outcomes[key])
+        met += f"; {' and '.join(rest)}"
     if results.failed:
-        others = f", and {undecided} inconclusive" if undecided else ""
-        fired = ", and a self-check fired" if results.fired_checks else ""
-        return f"Failed: {outcomes['fail']} of {total} not met{others}{fired}."
+        return f"Failed: {met}.{' A self-check fired too.' if results.fired_checks else ''}"
     if results.fired_checks:
-        return "Inconclusive: a self-check fired, so the model may be weaker than it looks here."
-    if undecided:
-        return f"Inconclusive: {undecided} of {total} neither met nor missed."
+        return "Inconclusive: a self-check fired, so these figures may mislead."
     if results.inconclusive:
-        return f"Inconclusive: {total} met, but an attack could not be scored."
-    return f"Passed: {outcomes['pass']} of {total} met."
+        unscored = "" if outcomes["inconclusive"] else ", but an attack could not be scored"
+        return f"Inconclusive: {met}{unscored}."
+    return f"Passed: {met}."
 
 
 def _conclude_from_attacks(results: Results) -> Conclusion:
     tried = [attack for attack in results.attacks if attack.attacked]
-    worst = max(tried, key=lambda a: _clips_made_wrong(a) / (a.attacked or 1), default=None)
+    worst = most_harmful(tried)
     clean = _clean(results, worst.setup if worst else results.engines[0].name)
-    if worst and _clips_made_wrong(worst):
+    if worst and clips_made_wrong(worst):
         return _describe_harm(worst, clean, worst.setup if results.setups[1:] else "the engine")
     right = f"{clean.correct} of {counted(clean.clips, 'clean clip')} right"
     unscored = any(attack.unscored for attack in results.attacks)
@@ -87,26 +93,21 @@ def _conclude_from_attacks(results: Results) -> Conclusion:
     return Conclusion(headline, [f"It gets {right}.", warning])
 
 
-def _clips_made_wrong(attack: Condition) -> int:
-    """Those that it fooled, and those where it missed its target but got another wrong answer."""
-    return max(attack.fooled or 0, round((attack.accuracy_drop or 0) * attack.clips))
-
-
 def _describe_harm(attack: Condition, clean: Condition, engine: str) -> Conclusion:
-    wrong = _clips_made_wrong(attack)
+    wrong, name = clips_made_wrong(attack), capitalised(full_name(attack))
     clips = f"{wrong} of the {counted(attack.attacked or 0, 'clip')} it had right"
-    headline = f"{attack.name} fooled {engine} on {clips}."
+    headline = f"{name} fooled {engine} on {clips}."
     details = [f"Accuracy falls from {percent(clean.accuracy)} to {percent(attack.accuracy)}."]
     if wrong != attack.fooled:
-        headline = f"{attack.name} made {engine} wrong on {clips}."
+        headline = f"{name} made {engine} wrong on {clips}."
         details.insert(0, f"It reached its target on {attack.fooled} of them.")
-    for name, before, after in (
+    for errors, before, after in (
         ("Missed alarms", clean.missed_alarms, attack.missed_alarms),
         ("False alarms", clean.false_alarms, attack.false_alarms),
     ):
         if before and after:
             details.append(
-                f"{name} go from {before.count} of {before.of} to {after.count} of {after.of}."
+                f"{errors} go from {before.count} of {before.of} to {after.count} of {after.of}."
             )
     return Conclusion(headline, details, "bad")
 
@@ -182,9 +183,11 @@ def _data_cautions(results: Results) -> Iterator[str]:
     if data.missing:
         yield f"Left out as missing: {counted(data.missing, 'listed video')}."
     if (data.footage_judged or 1) < _ENOUGH_FOOTAGE:
+        clip = model.clip
+        span = f"{clip.seconds:g} s" if clip.seconds else f"{clip.frames * (clip.stride or 1)} frames"
         yield (
             f"Only {percent(data.footage_judged)} of the footage was judged: the middle "
-            f"{model.clip.seconds:g} s of each video."
+            f"{span} of each video."
         )
     if model.alarm and model.alarm not in data.labels:
         yield f"No clip is of {model.alarm}, so nothing here measures missed alarms."

@@ -3,6 +3,7 @@
 from cabinbench.bench.history.measurements import SHARE
 from cabinbench.bench.history.results import FigureHistory, History, SeriesHistory
 from cabinbench.bench.report.page import render_page
+from cabinbench.bench.report.plain_words import capitalised
 from cabinbench.bench.report.plots import draw_charts
 from cabinbench.bench.report.series import Chart, Line
 
@@ -42,7 +43,7 @@ def _chart(series: SeriesHistory, figure: FigureHistory) -> Chart:
     )
     is_share = figure.unit == SHARE
     return Chart(
-        figure.name[0].upper() + figure.name[1:],
+        capitalised(figure.name),
         "result",
         "share of clips" if is_share else figure.unit,
         " ".join(change.description for change in figure.changes),

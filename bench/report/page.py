@@ -10,6 +10,9 @@ from cabinbench.bench.report.comparison import Comparison
 from cabinbench.bench.report.evaluated import engines_of
 from cabinbench.bench.report.findings import cautions_of, conclusion_of, tone
 from cabinbench.bench.report.paper_tables import Engines, detail_tables
+from cabinbench.bench.report.next_steps import next_steps
+from cabinbench.bench.report.overview import threats_of
+from cabinbench.bench.report.plain_words import capitalised, plain_name
 from cabinbench.bench.report.plots import draw_charts
 from cabinbench.bench.report.series import charts_of
 from cabinbench.bench.runs.folder import Examples, FinishedRun
@@ -38,6 +41,8 @@ def render_report(run: FinishedRun | None, streams: Sequence[StreamResults]) -> 
         results.model.name,
         results=results,
         conclusion=conclusion_of(results),
+        threats=threats_of(results),
+        next_steps=next_steps(results),
         run_cautions=cautions_of(results),
         rows=[condition for clean in results.setups for condition in results.under(clean.setup)],
         plots=draw_charts(charts_of(engines)),
@@ -80,7 +85,7 @@ def render_page(body: str, model_name: str = "", **variables: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for function in (percent, span, counted, cautions, duration, headline, per_hour, tone):
+    for function in (percent, span, counted, cautions, duration, headline, per_hour, tone, plain_name, capitalised):
         templates.filters[function.__name__] = function
     return templates.get_template("report.html").render(body=body, name=model_name, **variables)
 

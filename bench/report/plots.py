@@ -70,6 +70,8 @@ def _draw(chart: Chart, lines: Sequence[Line]) -> Plot:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(LogFormatter())
         axes.xaxis.set_minor_formatter(LogFormatter())
+    elif chart.x_ticks:
+        axes.set_xticks(range(len(chart.x_ticks)), chart.x_ticks)
     elif chart.x_is_share:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     elif all(float(x).is_integer() for line in lines for x in line.x):

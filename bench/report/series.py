@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from cabinbench.bench.report.evaluated import EvaluatedEngine
+from cabinbench.bench.report.plain_words import capitalised, full_name, plain_name
 from cabinbench.bench.runs.results import Condition, Curve, Interval
 from cabinbench.core.hashes import hash_json
 
@@ -38,6 +39,8 @@ class Chart(NamedTuple):
     log_x: bool = False
     y_is_share: bool = True
     x_is_share: bool = False
+    x_ticks: tuple[str, ...] = ()
+    """Names for x = 0, 1, 2 and so on, in place of those numbers."""
     lines: Sequence[Line] = ()
 
 
@@ -45,14 +48,20 @@ _THRESHOLDS = Chart(
     "Recall against false alarms",
     "false alarms",
     "recall",
-    "Over all thresholds. Clips that were wrong when clean keep their clean score, so an attacked "
+    "Over all thresholds; a ring marks the one that ships. Clips that were wrong when clean keep their clean score, so an attacked "
     "curve is the model's best case. Attacks that stop at the first success are left out.",
     style="line",
     x_is_share=True,
 )
 _LINF = Chart("Accuracy against eps", "eps, grey levels", "accuracy", "L-infinity budgets.")
 _L2 = Chart("Accuracy against length", "eps, grey levels", "accuracy", "L2 budgets.", log_x=True)
-_FRAMES = Chart("Weakness by frame", "frame", "fooling rate", "One frame is attacked at a time.")
+_FRAMES = Chart(
+    "Weakness by frame",
+    "frame",
+    "fooling rate",
+    "One frame is attacked at a time. The dashed line is the table's figure, which takes each "
+    "clip's weakest frame.",
+)
 _QUERIES = Chart(
     "Fooling rate against queries",
     "queries",
@@ -61,7 +70,13 @@ _QUERIES = Chart(
     style="steps",
     log_x=True,
 )
-_CABIN = Chart("Cabin conditions", "strength", "accuracy", "Strength 0 is clean.")
+_CABIN = Chart(
+    "Cabin conditions",
+    "strength",
+    "accuracy",
+    "A ring is the table's figure, which takes each clip at its worst strength.",
+    x_ticks=("clean", "1", "2", "3", "4", "5", "worst"),
+)
 
 
 def charts_of(engines: Sequence[EvaluatedEngine]) -> list[Chart]:
@@ -93,15 +108,18 @@ def _lines_of(engine: EvaluatedEngine) -> Iterator[tuple[Chart, Line]]:
     for condition in engine.undefended:
         found = condition.thresholds
         if found and condition.access not in ("saliency", "cabin"):
-            name = f"{condition.name} (area {found.area:.2f})"
-            yield _THRESHOLDS, Line(name, [0, *found.false_alarms], [0, *found.recall])
+            name = f"{_name(condition)}, area {found.area:.2f}"
+            missed, false = condition.missed_alarms, condition.false_alarms
+            shipped = [(false.rate, 1 - missed.rate)] if missed and false else []
+            curve = [0, *found.false_alarms], [0, *found.recall]
+            yield _THRESHOLDS, Line(name, *curve, marks=shipped)
         if condition.curve:
             yield from _sweep_line(condition, condition.curve, engine.clean)
     for group in groups_varying("eps", engine.undefended):
         budgets = [attack.setting("eps") for attack in group]
         accuracies = [attack.accuracy or 0 for attack in group]
         band = [attack.accuracy_interval or (0, 1) for attack in group]
-        name = f"{group[0].name} to {budgets[-1]:g}"
+        name = f"{capitalised(plain_name(group[0]))} ({group[0].name} to {budgets[-1]:g})"
         yield _eps_chart(group[0]), Line(name, budgets, accuracies, band)
     for attack in engine.undefended + engine.defended:
         if attack.mean_queries and attack.attacked and not attack.curve:
@@ -109,7 +127,7 @@ def _lines_of(engine: EvaluatedEngine) -> Iterator[tuple[Chart, Line]]:
             needed = sorted(r.queries or 1 for r in records if r.status == "fooled")
             queries = sorted({1, *needed, attack.setting("queries")})
             fooled = np.searchsorted(needed, queries, side="right") / attack.attacked
-            name = f"{attack.name} behind {attack.defence}" if attack.defence else attack.name
+            name = _name(attack) + (f" behind {attack.defence}" if attack.defence else "")
             yield _QUERIES, Line(name, queries, fooled.tolist())
 
 
@@ -118,13 +136,18 @@ def _sweep_line(attack: Condition, curve: Curve, clean: Condition) -> Iterator[t
     values = [point.value for point in curve.points]
     measured = [p.fooling if curve.setting == "frame" else p.accuracy for p in curve.points]
     rates = [rate.rate for rate in measured if rate]
-    line = Line(attack.name, values, rates, [rate.interval for rate in measured if rate])
+    line = Line(_name(attack), values, rates, [rate.interval for rate in measured if rate])
     if curve.setting == "strength":
-        yield _CABIN, Line(attack.name, [0, *values], [clean.accuracy or 0, *rates])
+        worst = [(len(_CABIN.x_ticks) - 1, attack.accuracy or 0)]
+        yield _CABIN, Line(line.name, [0, *values], [clean.accuracy or 0, *rates], marks=worst)
     elif curve.setting == "eps":
         yield _eps_chart(attack), line
     elif curve.setting == "frame" and rates:
-        yield _FRAMES, line
+        yield _FRAMES, line._replace(dashed=[attack.fooling_rate or 0] * len(rates))
+
+
+def _name(condition: Condition) -> str:
+    return capitalised(full_name(condition))
 
 
 def _eps_chart(attack: Condition) -> Chart:
