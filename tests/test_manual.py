@@ -38,7 +38,7 @@ def commands_in(page):
 def expected_status(words):
     """0, except where these tests give too little evidence for a pass or a fail."""
     not_the_device = words[0] == "bench" and "--profile" in words
-    too_brief = words[0] == "compare"
+    too_brief = words[0] in ("compare", "history")
     too_few_clips = "gate.yaml" in words
     return 3 if not_the_device or too_brief or too_few_clips else 0
 

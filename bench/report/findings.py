@@ -47,7 +47,7 @@ def conclusion_of(results: Results) -> Conclusion:
 
 
 def _gate_headline(results: Results) -> str:
-    outcomes = Counter(requirement.outcome for requirement in results.requirements)
+    outcomes: Counter[str] = Counter(requirement.outcome for requirement in results.requirements)
     total = len(results.requirements)
     met = f"{outcomes['pass']} of {counted(total, 'requirement')} met"
     if total == 1 and not outcomes["pass"]:
@@ -184,7 +184,9 @@ def _data_cautions(results: Results) -> Iterator[str]:
         yield f"Left out as missing: {counted(data.missing, 'listed video')}."
     if (data.footage_judged or 1) < _ENOUGH_FOOTAGE:
         clip = model.clip
-        span = f"{clip.seconds:g} s" if clip.seconds else f"{clip.frames * (clip.stride or 1)} frames"
+        span = (
+            f"{clip.seconds:g} s" if clip.seconds else f"{clip.frames * (clip.stride or 1)} frames"
+        )
         yield (
             f"Only {percent(data.footage_judged)} of the footage was judged: the middle "
             f"{span} of each video."

@@ -9,9 +9,9 @@ from cabinbench.bench.report.bench_page import bench_charts, headline_of, tables
 from cabinbench.bench.report.comparison import Comparison
 from cabinbench.bench.report.evaluated import engines_of
 from cabinbench.bench.report.findings import cautions_of, conclusion_of, tone
-from cabinbench.bench.report.paper_tables import Engines, detail_tables
 from cabinbench.bench.report.next_steps import next_steps
 from cabinbench.bench.report.overview import threats_of
+from cabinbench.bench.report.paper_tables import Engines, detail_tables
 from cabinbench.bench.report.plain_words import capitalised, plain_name
 from cabinbench.bench.report.plots import draw_charts
 from cabinbench.bench.report.series import charts_of
@@ -85,7 +85,18 @@ def render_page(body: str, model_name: str = "", **variables: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for function in (percent, span, counted, cautions, duration, headline, per_hour, tone, plain_name, capitalised):
+    for function in (
+        percent,
+        span,
+        counted,
+        cautions,
+        duration,
+        headline,
+        per_hour,
+        tone,
+        plain_name,
+        capitalised,
+    ):
         templates.filters[function.__name__] = function
     return templates.get_template("report.html").render(body=body, name=model_name, **variables)
 

@@ -48,8 +48,9 @@ _THRESHOLDS = Chart(
     "Recall against false alarms",
     "false alarms",
     "recall",
-    "Over all thresholds; a ring marks the one that ships. Clips that were wrong when clean keep their clean score, so an attacked "
-    "curve is the model's best case. Attacks that stop at the first success are left out.",
+    "Over all thresholds; a ring marks the one that ships. Clips that were wrong when clean keep "
+    "their clean score, so an attacked curve is the model's best case. Attacks that stop at the "
+    "first success are left out.",
     style="line",
     x_is_share=True,
 )

@@ -125,7 +125,7 @@ def _clips_to_time(card: ModelCard, options: TimingOptions) -> tuple[Clips, str]
         origins = [record.file_hash for record, _ in saved]
     else:
         reading: DataOptions = {"fps": options.get("fps"), "track": options.get("track")}
-        listed = load_clip_set(Path(data), None, reading)
+        listed = load_clip_set(Path(data), None, reading, multi_label=True)
         entries = with_hashes(sample(listed, MOST_CLIPS, seed=0))
         clips = [entry.read(card.clip) for entry in entries]
         origins = [f"{e.file_hash}{split_track(e.file)[1] or ''}{e.excerpt or ''}" for e in entries]
