@@ -16,7 +16,7 @@ from cabinbench.core.tracks import with_track
 from cabinbench.core.video.playback import check_playable
 from cabinbench.core.writing import check_new, check_writable, write_text
 from cabinbench.engines.in_memory import ModelLike
-from cabinbench.runtime.live.settings import RATE, check_seconds
+from cabinbench.runtime.live.settings import check_seconds
 from cabinbench.workflows.options import workflow
 
 
@@ -26,7 +26,7 @@ def bench(
     *,
     out: str | Path,
     scenarios: str | Sequence[str] | None = None,
-    rate: float = RATE,
+    rate: float | None = None,
     video: str | Path | None = None,
     label: str | None = None,
     **options: Unpack[TimingOptions],

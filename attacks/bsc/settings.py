@@ -69,6 +69,8 @@ class CommentSettings(TargetableAttack, CommentStyle):
 
     def prepared(self, card: ModelCard, *, for_reuse: bool) -> Self:
         """Fills in the size and the text, and checks that each text fits."""
+        if card.grey and len(set(self.colour)) > 1:
+            raise InputError("colour: the model is grey; give a grey, such as white or #808080")
         typed = None if self.text_file or self.captioner else self.text or DEFAULT_TEXT
         fitted = self.with_settings(size=self._pixels(card.clip), text=typed)
         for text in self.lines or [typed]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from cabinbench.bench.report.plain_words import one_call
 from cabinbench.bench.report.series import Chart, Line
 from cabinbench.bench.report.tables import Cell, ReportTable
 from cabinbench.bench.timing.results import BenchResult, CameraFigures, LatencyPercentiles
@@ -30,7 +31,7 @@ def tables_of(result: BenchResult) -> list[ReportTable]:
     latencies = ReportTable("Milliseconds", ["", "p50", "p90", "p99", "max", "samples"], note)
     rest = ReportTable("The rest", ["Figure", "Value"])
     if single := result.single:
-        _add_latency(latencies, "one clip, back to back", single.latency)
+        _add_latency(latencies, f"{one_call(result.model).lower()}, back to back", single.latency)
         for stage, spread in single.stages.items():
             _add_latency(latencies, f"  {stage.replace('_', ' ')}", spread)
         cold_start = np.median([block.cold_start for block in single.blocks])
@@ -88,7 +89,7 @@ def bench_charts(result: BenchResult) -> Iterator[Chart]:
     windows = result.camera.raw.windows if result.camera else []
     readings = result.camera.raw.readings if result.camera else []
     latencies = {
-        "one clip": [ms for block in blocks for ms in block.calls.total],
+        one_call(result.model).lower(): [ms for block in blocks for ms in block.calls.total],
         "camera": [window.latency for window in windows if window.latency is not None],
     }
     shares = np.linspace(0, 1, _MOST_POINTS).tolist()

@@ -58,6 +58,8 @@ def _gate_headline(results: Results) -> str:
         met += f"; {' and '.join(rest)}"
     if results.failed:
         return f"Failed: {met}.{' A self-check fired too.' if results.fired_checks else ''}"
+    if {check.name for check in results.fired_checks} == {"preprocessing"}:
+        return "Inconclusive: another preprocessing does clearly better, so check model.yaml."
     if results.fired_checks:
         return "Inconclusive: a self-check fired, so these figures may mislead."
     if results.inconclusive:

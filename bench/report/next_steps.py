@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from cabinbench.bench.report.overview import clips_made_wrong, harm_of, most_harmful
-from cabinbench.bench.report.plain_words import Need, capitalised, need_of, plain_name
+from cabinbench.bench.report.plain_words import Need, capitalised, need_of, one_call, plain_name
 from cabinbench.bench.runs.results import Condition, Results
 from cabinbench.core.text import counted, percent
 
@@ -24,7 +24,7 @@ class _Commands:
     """Commands on the run's own model and clips. One that it didn't store has a usual name."""
 
     def __init__(self, results: Results) -> None:
-        self.model = results.model_path or "model.yaml"
+        self.model = "model.yaml"
         self.description = self.model if self.model.endswith((".yaml", ".yml")) else "model.yaml"
         self.data = "clips.csv" if results.data.from_run else results.data.path
         self._split = ["--split", results.data.split] if results.data.split else []
@@ -150,8 +150,9 @@ def _untried(results: Results, commands: _Commands) -> Iterator[NextStep]:
 
 def _speed(results: Results, commands: _Commands) -> Iterator[NextStep]:
     engine = results.engines[0]
-    where = "alone. Time it on a camera" if results.host.jetson else "here. Time it on the Jetson"
+    took = f"{one_call(results.model)} takes {engine.latency_ms.p50:.1f} ms"
+    where = "on a camera" if results.host.jetson else "on the Jetson"
     yield NextStep(
-        f"One clip takes {engine.latency_ms.p50:.1f} ms {where}, against your budgets.",
+        f"{took} here. See whether it keeps within your budgets {where}.",
         command("bench", commands.model, out="bench.json"),
     )

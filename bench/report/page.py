@@ -1,6 +1,6 @@
 """Filling in the report's HTML templates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -12,7 +12,7 @@ from cabinbench.bench.report.findings import cautions_of, conclusion_of, tone
 from cabinbench.bench.report.next_steps import next_steps
 from cabinbench.bench.report.overview import threats_of
 from cabinbench.bench.report.paper_tables import Engines, detail_tables
-from cabinbench.bench.report.plain_words import capitalised, plain_name
+from cabinbench.bench.report.plain_words import capitalised, one_call, plain_name
 from cabinbench.bench.report.plots import draw_charts
 from cabinbench.bench.report.series import charts_of
 from cabinbench.bench.runs.folder import Examples, FinishedRun
@@ -25,6 +25,10 @@ from cabinbench.core.text import counted, percent, safe_text, span
 MAX_UNSCORED_ROWS = 500
 MAX_FRAGILE_ROWS = 20
 MAX_PICTURE_BYTES = 14_000_000
+_FILTERS: tuple[Callable[..., object], ...] = (
+    *(percent, span, counted, tone, plain_name, capitalised, one_call),
+    *(cautions, duration, headline, per_hour),
+)
 
 
 def render_report(run: FinishedRun | None, streams: Sequence[StreamResults]) -> str:
@@ -85,19 +89,7 @@ def render_page(body: str, model_name: str = "", **variables: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for function in (
-        percent,
-        span,
-        counted,
-        cautions,
-        duration,
-        headline,
-        per_hour,
-        tone,
-        plain_name,
-        capitalised,
-    ):
-        templates.filters[function.__name__] = function
+    templates.filters |= {function.__name__: function for function in _FILTERS}
     return templates.get_template("report.html").render(body=body, name=model_name, **variables)
 
 

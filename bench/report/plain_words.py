@@ -3,6 +3,7 @@
 from enum import Enum
 
 from cabinbench.bench.runs.results import CLEAN, WORST_CASE, Condition
+from cabinbench.core.model.description import ModelCard
 
 _NAMES = {
     CLEAN: "no attack",
@@ -54,6 +55,11 @@ def plain_name(condition: Condition) -> str:
 
 def full_name(attack: Condition) -> str:
     return f"{plain_name(attack)} ({attack.name})"
+
+
+def one_call(card: ModelCard) -> str:
+    """What a latency is the time of."""
+    return "One step" if card.state else "One clip"
 
 
 def capitalised(text: str) -> str:

@@ -10,9 +10,10 @@ from cabinbench.device_profiles.host import Host
 from cabinbench.device_profiles.profiles import Camera, Profile
 from cabinbench.runtime.backends.timing import Calls
 
-FORMAT = 2
-"""From 2 on, a Jetson's result has its clocks, and its memory includes the GPU's. Other machines'
-results haven't changed, and are still written as format 1.
+FORMAT = 3
+"""From 2 on, a Jetson's result has its clocks, and its memory includes the GPU's. From 3 on, the
+camera's latencies start at the newest frame used, and the card may have more keys. A result is
+written in the lowest format that describes it.
 """
 GateOutcome = Literal["pass", "fail", "inconclusive"]
 
@@ -66,7 +67,7 @@ class TimedWindow(BaseModel):
     time: float
     """Seconds into the stream."""
     latency: float | None
-    """The time from when its last frame was due to its verdict, or None if it got no verdict."""
+    """The time from when its newest frame was due to its verdict, or None if it got no verdict."""
 
 
 class SensorReading(BaseModel):
@@ -156,6 +157,11 @@ class BenchResult(BaseModel):
     def outcome(self) -> GateOutcome | None:
         """It is None if no budget was judged."""
         return outcome_of(self.budgets) if self.budgets else None
+
+    @property
+    def counts_from_newest_frame(self) -> bool:
+        """Before, the camera's latencies started at a window's end, and left out a wait."""
+        return self.format >= 3
 
     @property
     def misses_gpu_memory(self) -> bool:

@@ -104,7 +104,13 @@ def _gates(baseline: BenchResult, candidate: BenchResult, margins: Margins) -> l
                 "these watched different cameras or rates; bench both with one profile"
             )
         times = _in_segments(old), _in_segments(new)
-    return [*gates, deadline_gate(*times, deadline, margins, paired=False)]
+    misses = deadline_gate(*times, deadline, margins, paired=False)
+    on_cameras = baseline.camera and candidate.camera
+    if on_cameras and baseline.counts_from_newest_frame != candidate.counts_from_newest_frame:
+        misses.make_inconclusive(
+            f"The older result counts from a window's end, and not from its newest frame; {_MEND}"
+        )
+    return [*gates, misses]
 
 
 def _in_segments(camera: CameraFigures) -> list[list[float]]:

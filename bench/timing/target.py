@@ -16,6 +16,7 @@ from cabinbench.core.data.clip_sets import load_clip_set, sample, with_hashes
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.extras import require
 from cabinbench.core.hashes import hash_json
+from cabinbench.core.loader import check_loader
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.model.probes import make_probes
 from cabinbench.core.options import DataOptions, EngineAndVideoOptions
@@ -127,6 +128,7 @@ def _clips_to_time(card: ModelCard, options: TimingOptions) -> tuple[Clips, str]
         reading: DataOptions = {"fps": options.get("fps"), "track": options.get("track")}
         listed = load_clip_set(Path(data), None, reading, multi_label=True)
         entries = with_hashes(sample(listed, MOST_CLIPS, seed=0))
+        check_loader(card, entries)
         clips = [entry.read(card.clip) for entry in entries]
         origins = [f"{e.file_hash}{split_track(e.file)[1] or ''}{e.excerpt or ''}" for e in entries]
     words = f"{len(clips)} clips ({condition}, set {hash_json(sorted(origins))[:8]})"

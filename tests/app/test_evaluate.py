@@ -71,7 +71,7 @@ def test_the_seed_decides_and_the_order_does_not(run, tmp_path, brightness, grey
 
 def test_the_report_starts_with_the_verdict_and_needs_no_network(run):
     page = (run / "report.html").read_text()
-    assert "<h1>fgsm:eps=8 fooled the engine on 2 of the 4 clips it had right.</h1>" in page
+    assert "noise (fgsm:eps=8) fooled the engine on 2 of the 4 clips it had right.</h1>" in page
     assert all(url.startswith("data:") for url in re.findall(r'(?:src|href)="([^"]*)', page))
     assert page.count('alt="Clean frame"') == page.count('alt="Attacked frame"') == 5 * 2 * 2
 

@@ -26,7 +26,7 @@ def test_a_wrong_answer_leads_even_if_the_attack_missed_its_target(evaluate, tmp
     results = evaluate({"fight": [136, 200]}, "noise:eps=0", "pgd:eps=4,target=asleep", model=model)
     assert (results.attacks[1].fooled, results.attacks[1].accuracy) == (0, 0.5)
     headline, details, tone = conclusion_of(results)
-    assert headline.startswith("pgd:eps=4,target=asleep made the engine wrong on 1 of the 2 clips")
+    assert "noise (pgd:eps=4,target=asleep) made the engine wrong on 1 of the 2 clips" in headline
     assert details[0] == "It reached its target on 0 of them."
     assert "Missed alarms go from 0 of 2 to 1 of 2." in details
     page = (tmp_path / "run/report.html").read_text()
@@ -55,9 +55,9 @@ def test_clips_that_did_go_unscored_are_still_named(evaluate):
 @pytest.mark.parametrize(
     ("other", "headline"),
     [
-        ("pass", "Failed: 1 of 2 requirements not met."),
-        ("fail", "Failed: 2 of 2 requirements not met."),
-        ("inconclusive", "Failed: 1 of 2 requirements not met, and 1 inconclusive."),
+        ("pass", "Failed: 1 of 2 requirements met; 1 failed."),
+        ("fail", "Failed: 0 of 2 requirements met; 2 failed."),
+        ("inconclusive", "Failed: 0 of 2 requirements met; 1 failed and 1 could not be decided."),
     ],
 )
 def test_a_failure_accounts_for_every_requirement_that_did_not_pass(evaluate, other, headline):

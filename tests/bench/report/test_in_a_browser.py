@@ -55,9 +55,23 @@ def test_the_first_screen_says_whether_the_requirements_are_met_and_why(shown):
     header = shown[0].locator("header")
     assert header.bounding_box()["y"] + header.bounding_box()["height"] <= SCREEN["height"]
     assert "fail" in header.locator("h1").inner_text().lower()
-    passed, failed = header.locator("tr").all_inner_texts()
+    failed, passed = header.locator(".outcomes tr").all_inner_texts()
     assert passed.startswith("Pass") and "The whole interval meets it" in passed
     assert failed.startswith("Fail") and "None of the interval meets it" in failed
+
+
+@pytest.mark.parametrize("width", [400, 1200, 1920])
+def test_the_page_fits_the_screen_and_no_outcome_is_split(shown, width):
+    page, _ = shown
+    page.set_viewport_size({"width": width, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    lines = """[...document.querySelectorAll('.outcome')].map(cell => {
+        cell.textContent = 'Inconclusive';
+        const range = document.createRange();
+        range.selectNodeContents(cell);
+        return range.getClientRects().length;
+    })"""
+    assert set(page.evaluate(lines)) == {1}
 
 
 def test_nothing_is_cut_off_in_print(shown):
