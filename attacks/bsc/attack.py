@@ -8,7 +8,7 @@ from typing_extensions import Self
 
 from cabinbench.attacks.base import DEFAULT_QUERIES, REUSE_MARGIN, Proposal, Sample, Threat
 from cabinbench.attacks.bsc.baselines import basin_hopping, random_search
-from cabinbench.attacks.bsc.comments import Comments, square_like
+from cabinbench.attacks.bsc.comments import Comments, Layout, square_like
 from cabinbench.attacks.bsc.layout_search import LayoutSearch
 from cabinbench.attacks.bsc.local_search import blind_search, local_search
 from cabinbench.attacks.bsc.settings import CommentSettings
@@ -70,7 +70,8 @@ class Bsc(CommentSettings):
     def threat(self, shape: ClipShape) -> Threat:
         return CommentsOnly(partial(self.overlay, shape=shape), self._count)
 
-    def perturb(self, sample: Sample) -> Proposal:
+    def perturb(self, sample: Sample, start: Layout | None = None) -> Proposal:
+        """The local search tries `start` first: a layout that worked on a clip like this one."""
         frames, height, width, _ = sample.clip.shape
         text = self._text_for(sample)
         try:
@@ -78,6 +79,7 @@ class Bsc(CommentSettings):
         except InputError as error:  # a caption, since typed text was checked at the start
             raise AttackError(str(error)) from None
         search = LayoutSearch(sample, comments, self._count, margin=self.margin or 0)
+        search.starts += [start] if start and not comments.overlap(start) else []
         self._search(search)
         layout = search.best or ()
         if search.succeeded and self.shrink:

@@ -20,6 +20,8 @@ class LayoutSearch(QuerySearch[Layout]):
         self._canvas = Canvas(comments, sample.clip)
         self.margins: dict[Layout, float] = {}
         """Of each layout that was queried and has no overlap."""
+        self.starts: list[Layout] = []
+        """Layouts for the local search to try before its own."""
 
     def logits_of(self, layout: Layout) -> Logits:
         """One query. A layout that overlaps gets its answer, but is never a success."""

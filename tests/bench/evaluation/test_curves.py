@@ -45,11 +45,23 @@ def run(tmp_path_factory):
 def lines_of(run, title):
     charts = charts_of(engines_of([("", open_run(run))]))
     return {
-        line.name: (list(line.x), list(line.y))
+        line.name.rpartition("(")[2].removesuffix(")"): (list(line.x), list(line.y))
         for chart in charts
         if chart.title == title
         for line in chart.lines
     }
+
+
+def test_the_tables_figures_are_marked_on_their_curves(run):
+    (engine,) = engines_of([("", open_run(run))])
+    charts = {chart.title: chart.lines for chart in charts_of([engine])}
+    figures = {condition.name: condition for condition in engine.undefended}
+    clean = charts["Recall against false alarms"][0]
+    shipped = (engine.clean.false_alarms.rate, 1 - engine.clean.missed_alarms.rate)
+    assert list(clean.marks) == [shipped]
+    assert pytest.approx(shipped) in list(zip(clean.x, clean.y, strict=True))
+    assert charts["Cabin conditions"][0].marks == [(6, figures["covered-lens"].accuracy)]
+    assert set(charts["Weakness by frame"][0].dashed) == {figures[ATTACKS[1]].fooling_rate}
 
 
 def test_each_clips_smallest_eps_and_the_curve_that_they_make(run):
