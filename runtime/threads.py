@@ -1,6 +1,7 @@
 """Threads that may hang inside a library, and so are never waited for without a limit."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -24,6 +25,14 @@ class SupervisedThread(threading.Thread):
     def raise_failure(self) -> None:
         if self.failure:
             raise self.failure
+
+
+def wait_for(condition: Callable[[], object], seconds: float) -> bool:
+    """Whether the condition came true within this time."""
+    deadline = time.monotonic() + seconds
+    while not (is_met := bool(condition())) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return is_met
 
 
 @contextmanager

@@ -13,12 +13,20 @@ from cabinbench.cli.options import Model, command, option
 from cabinbench.cli.progress import show_progress
 from cabinbench.cli.signals import stop_on_signals
 
-_SOURCES = "A file, /dev/videoN, csi://N, rtsp://..., udp://HOST:PORT or gst:PIPELINE."
+_SOURCES = (
+    "A file, a bag, ros2:/TOPIC, /dev/videoN, csi://N, rtsp://..., udp://HOST:PORT or gst:PIPELINE."
+)
 
 
 @command(
     seconds=shared.SECONDS,
     summary=option(Path, "Write the totals here, as JSON."),
+    publish=option(
+        list[str],
+        "Also send the events to ros2:/TOPIC or mqtt://HOST/TOPIC. May be repeated.",
+        metavar="ADDRESS",
+    ),
+    mcap=option(Path, "Also write the events to this new bag, to view in Foxglove."),
     rate=shared.RATE,
     fast=option(bool, "Read files as fast as possible, and drop nothing.", "--fast"),
     ignore=shared.IGNORE,

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -9,10 +10,12 @@ from typing_extensions import Unpack
 
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
+from cabinbench.core.loader import check_loader
 from cabinbench.core.options import EngineAndVideoOptions
 from cabinbench.core.writing import write_text
 from cabinbench.engines.in_memory import ModelLike
 from cabinbench.engines.loader import EngineLoader
+from cabinbench.runtime.links.publishing import publishing, recording
 from cabinbench.runtime.live.loop import LiveLoop
 from cabinbench.runtime.live.queues import Event
 from cabinbench.runtime.live.settings import LoopOptions, LoopSettings
@@ -26,6 +29,8 @@ class RunOptions(EngineAndVideoOptions, LoopOptions, total=False):
     seconds: float | None
     fast: bool
     defence: str | None
+    publish: Sequence[str]
+    mcap: str | Path | None
 
 
 @workflow
@@ -54,6 +59,8 @@ def run(
     found = find_sources([str(source) for source in sources], loader.profile.camera, options)
     if options.get("fast") and any(source.live for source in found):
         raise InputError("--fast is for files only")
+    if files := [source.file for source in found if source.file]:
+        check_loader(loader.model.card, files, {"fps": options.get("fps")})
     if summary is not None:
         check_summary_path(Path(summary))
 
@@ -64,7 +71,10 @@ def run(
         if summary is not None:
             write_text(Path(summary), totals.model_dump_json(indent=2) + "\n")
 
-    with opencv_on_one_thread():
-        return LiveLoop(open_engine, found, settings, on_event).run(
-            stop or threading.Event(), write
-        )
+    with ExitStack() as opened:
+        tap = opened.enter_context(publishing(options.get("publish", ())))
+        if bag := options.get("mcap"):
+            on_event = opened.enter_context(recording(Path(bag), found, on_event))
+        opened.enter_context(opencv_on_one_thread())
+        loop = LiveLoop(open_engine, found, settings, on_event, tap)
+        return loop.run(stop or threading.Event(), write)

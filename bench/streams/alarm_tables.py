@@ -1,15 +1,13 @@
 """Reading any pipeline's log, which has a row for each verdict, each window or each alarm."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
-
-from pydantic import TypeAdapter, ValidationError
 
 from cabinbench.bench.streams import logs
 from cabinbench.bench.streams.alarm_logs import (
@@ -19,10 +17,13 @@ from cabinbench.bench.streams.alarm_logs import (
     LogEntry,
     from_our_events,
 )
+from cabinbench.bench.streams.pipeline_fields import MessageFields, as_flag
+from cabinbench.core.data import tables
 from cabinbench.core.data.columns import find_column, label_column
 from cabinbench.core.data.incident_labels import means_alarm
 from cabinbench.core.data.tables import Cells, Table
 from cabinbench.core.errors import InputError, some_of
+from cabinbench.core.reading import read_text
 from cabinbench.core.text import counted, folded
 from cabinbench.runtime.live.statistics import FORMAT
 from cabinbench.runtime.replay.playlist import Span
@@ -30,14 +31,48 @@ from cabinbench.runtime.replay.playlist import Span
 ALARM = ("alarm", "isalarm", "alarmon", "alarmed", "alert", "isalert", "raised", "triggered")
 _FEW_ROWS = 20
 _PREDICTIONS = ("prediction", "predicted", "predictedlabel", "predictedclass", "pred", "verdict")
-_FLAG = TypeAdapter(bool)
+_PROBABILITY = ("alarmprobability", "probability", "prob", "score", "confidence")
 _LONGEST_STEP = 10
 _ALIKE = 0.1  # how far a pipeline's windows differ in length
 
 
-def read_alarm_log(file: Path, alarm_label: str | None, *, fps: float | None = None) -> AlarmLog:
+def read_alarm_log(
+    file: Path,
+    alarm_label: str | None,
+    *,
+    fps: float | None = None,
+    threshold: float | None = None,
+    fields: Sequence[str] = (),
+) -> AlarmLog:
+    """With a `threshold`, the logged probabilities decide what is an alarm."""
+    if fields:
+        table = _table_of_messages(file, MessageFields.parse(fields), alarm_label)
+        return _from_table(table, alarm_label, fps, threshold, repeats_within=USUAL_WINDOW)
     log = logs.read_log(file, "start", FORMAT)
-    return _from_table(log, alarm_label, fps) if isinstance(log, Table) else from_our_events(log)
+    if isinstance(log, Table):
+        return _from_table(log, alarm_label, fps, threshold)
+    return from_our_events(log, alarm_label, threshold)
+
+
+def _table_of_messages(file: Path, fields: MessageFields, alarm_label: str | None) -> Table:
+    """What the fields name, and beside it each plain value that they leave alone."""
+    text = None if tables.is_spreadsheet(file) else read_text(file)
+    messages = None if text is None else tables.read_json_lines(file, text)
+    if messages is None:
+        named = {path for paths in fields.paths.values() for path in paths}
+        table = tables.read_table(file, lambda names: bool(named.intersection(names)), text=text)
+        if table is None:
+            raise InputError(f"{file} has no JSON lines, and no header with {some_of(named)}")
+        messages = list(table.rows)
+    fields.check_found([message for _, message in messages], file)
+    rows = [(place, fields.flatten(message, alarm_label)) for place, message in messages]
+    if fields.paths.keys() & {"alarm", "label", "probability"}:  # others are of another kind
+        kept = {place for place, row in rows if row.keys() & {"alarm", "label", "probability"}}
+        rows, messages = ([item for item in own if item[0] in kept] for own in (rows, messages))
+    rest = (fields.unnamed(message) for _, message in messages)
+    return tables.table_of(
+        file, [(at, more | row) for (at, row), more in zip(rows, rest, strict=True)]
+    )
 
 
 def alarm_spellings(table: Table, column: str, alarm_label: str) -> set[str]:
@@ -46,12 +81,22 @@ def alarm_spellings(table: Table, column: str, alarm_label: str) -> set[str]:
     return {label for label, place in places.items() if means_alarm(label, alarm_label, place)}
 
 
-def _from_table(table: Table, alarm_label: str | None, fps: float | None) -> AlarmLog:
+def _from_table(
+    table: Table,
+    alarm_label: str | None,
+    fps: float | None,
+    threshold: float | None,
+    repeats_within: float | None = None,
+) -> AlarmLog:
+    """Alarms that are at most `repeats_within` apart are one, sent again for each frame."""
     if verdicts := [(at, row) for at, row in table.rows if row.get("event") == "verdict"]:
         table = replace(table, rows=verdicts)  # as in a table of all that `run` printed
     flag, label = find_column(table, ALARM), label_column(table, _PREDICTIONS)
     latency = find_column(table, ["latencyms"])
     known, time_of = [flag, label, latency], logs.frame_timer(fps)
+    if threshold is not None:
+        flag, label = _probability_column(table), None
+        known.append(flag)
     timed = logs.read_timed(table, time_of, exclude=known, of_verdicts=bool(flag or label))
     if any(timed.sources) and "" in timed.sources:
         place = table.rows[timed.sources.index("")][0]
@@ -59,8 +104,11 @@ def _from_table(table: Table, alarm_label: str | None, fps: float | None) -> Ala
     cautions = list(timed.cautions)
     if label and not flag and table.rows:
         cautions += _check_label(table, label, alarm_label)
-    raised = _read_raised(table, flag, label, alarm_label)
-    delays = [_read_delay(place, row, latency) for place, row in table.rows]
+    if threshold is not None and flag:
+        raised = [_reaches(place, row[flag], threshold) for place, row in table.rows]
+    else:
+        raised = _read_raised(table, flag, label, alarm_label)
+    delays = [_read_delay(place, row, latency) - _lead(row) for place, row in table.rows]
     has_calm_rows = not all(raised)
 
     entries: Entries = {}
@@ -78,7 +126,8 @@ def _from_table(table: Table, alarm_label: str | None, fps: float | None) -> Ala
             found = {source: _one_for_each_time(own) for source, own in by_source.items()}
             step = _usual_step(table.file, found.values(), max(_LONGEST_STEP, window or 0))
         else:
-            found = {source: _merge_alarms(own, window) for source, own in by_source.items()}
+            within = window or repeats_within
+            found = {source: merge_alarms(own, within) for source, own in by_source.items()}
         entries = {base: found or {"": []}} | entries
     if step or window:
         cautions += _check_shared_times(table, timed)
@@ -153,11 +202,22 @@ def _read_raised(
 
 
 def _read_flag(place: str, text: str) -> bool | None:
-    try:
-        return _FLAG.validate_python(text.removesuffix(".0")) if text else None
-    except ValidationError:
-        message = f"{place}: alarm is '{text[:40]}'; give true or false, or 1 or 0"
-        raise InputError(message) from None
+    if (flag := as_flag(text)) is None and text:
+        raise InputError(f"{place}: alarm is '{text[:40]}'; give true or false, or 1 or 0")
+    return flag
+
+
+def _probability_column(table: Table) -> str:
+    if column := find_column(table, _PROBABILITY):
+        return column
+    raise InputError(f"--threshold needs the alarm's probability; give {table.file} that column")
+
+
+def _reaches(place: str, text: str, threshold: float) -> bool | None:
+    with suppress(ValueError):
+        if not text or 0 <= (probability := float(text.replace(",", "."))) <= 1:
+            return probability >= threshold if text else None
+    raise InputError(f"{place}: the probability is '{text[:40]}'; give a number from 0 to 1")
 
 
 def _read_delay(place: str, row: Cells, column: str | None) -> float:
@@ -171,6 +231,13 @@ def _read_delay(place: str, row: Cells, column: str | None) -> float:
         if 0 <= (milliseconds := float(row[column].replace(",", "."))) < 1e9:
             return milliseconds / 1000
     raise InputError(f"{place}: {column} is '{row[column][:40]}'; give milliseconds")
+
+
+def _lead(row: Cells) -> float:
+    """How long before its window's end a verdict of `run` had its newest frame."""
+    with suppress(KeyError, ValueError):
+        return float(row["time"]) - float(row["frame_time"])
+    return 0
 
 
 def _window_length(
@@ -204,12 +271,12 @@ def _has_no_gap(sources: Iterable[list[LogEntry]]) -> bool:
     return bool(gaps) and max(gaps) <= 2.5 * median(gaps)
 
 
-def _merge_alarms(entries: list[LogEntry], window: float | None) -> list[LogEntry]:
+def merge_alarms(entries: list[LogEntry], window: float | None) -> list[LogEntry]:
     """Keep the entries that are alarms. Windows that overlap or touch make one alarm."""
     alarms: list[LogEntry] = []
     for entry in sorted((entry for entry in entries if entry.raised), key=lambda entry: entry.time):
         if window and alarms and entry.time - (alarms[-1].until or 0) <= window:
-            alarms[-1] = alarms[-1]._replace(until=entry.time)
+            alarms[-1] = alarms[-1]._replace(until=max(entry.time, entry.until or 0))
         else:
             alarms.append(entry)
     return alarms

@@ -17,7 +17,7 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.core.specs import parse_size
 from cabinbench.core.text import safe_text
-from cabinbench.core.tracks import split_track, with_track
+from cabinbench.core.tracks import names_a_bag, split_track, with_track
 from cabinbench.core.video.reader import check_fps
 from cabinbench.core.writing import check_new
 from cabinbench.device_profiles.profiles import Camera
@@ -50,7 +50,9 @@ def replay_into(
     crf, rate, seconds = options.get("crf"), options.get("rate"), options.get("seconds")
     require("cv2", "replaying")
     sink = find_sink(to, crf=crf or CRF)
-    if crf and not sink.for_h264:
+    file = with_track(Path(source), options.get("track"))
+    copies_bag = not sink.live and to.lower().endswith(".mcap") and names_a_bag(file)
+    if crf and not (sink.for_h264 or copies_bag or "encoding=h264" in to):
         raise InputError(f"--crf is for H.264, which {sink.name} isn't")
     attack = load_attack(Path(path)) if (path := options.get("attack")) else None
     alarm = options.get("alarm") or (attack.alarm if attack else None)
@@ -67,7 +69,11 @@ def replay_into(
         Fraction(rate).limit_denominator(1001) if rate else None,
     )
     open_feed, encoded = partial(encoding_feed, playlist, transform, sink), True
-    file = with_track(Path(source), options.get("track"))
+    if copies_bag:
+        from cabinbench.runtime.replay.bag_copy import bag_copy_feed
+
+        _check_copy(to, options)
+        open_feed = partial(bag_copy_feed, playlist, transform, file, Path(to), crf)
     is_unchanged = not (attack or size or rate or crf) and played.files == [file]
     if is_unchanged and sink.for_h264 and can_pass_through(file):
         open_feed, encoded = partial(packet_feed, playlist, file, sink.for_h264), False
@@ -84,6 +90,14 @@ def replay_into(
     )
     with replay_log(options.get("log"), heading, live=sink.live) as on_sent, opencv_on_one_thread():
         return Player(open_feed, on_sent, totals).play(stop)
+
+
+def _check_copy(to: str, options: ReplayOptions) -> None:
+    for key in filter(options.get, ("size", "rate", "loop")):
+        raise InputError(
+            f"--{key} can't apply to a copy of a whole bag; for a bag of this camera alone, "
+            f"name its topic, as in --to {to}#/cabin/image"
+        )
 
 
 def _check_options(source: str, to: str, options: ReplayOptions) -> None:

@@ -7,11 +7,18 @@ from pathlib import Path, PurePosixPath
 import yaml
 
 from cabinbench.core.errors import UnreadableVideoError, some_of
+from cabinbench.core.extras import require
 
 SIGNATURES = {"mcap": b"\x89MCAP0\r\n", "ros1": b"#ROSBAG V", "sqlite": b"SQLite format 3\0"}
 ZSTD = b"\x28\xb5\x2f\xfd"
 _METADATA, _HEADING = "metadata.yaml", "rosbag2_bagfile_information"
 _SPLIT = re.compile(r"(.+?)(?:_(\d+))?\.(?:mcap|db3)(\.zstd)?")
+
+
+def require_ros_messages(purpose: str) -> None:
+    """Call it before importing any other module of this folder."""
+    for library in ("mcap", "rosbags"):
+        require(library, purpose)
 
 
 def format_of(file: Path) -> str | None:

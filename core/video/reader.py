@@ -21,8 +21,8 @@ from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
+from cabinbench.core.bags.files import require_ros_messages
 from cabinbench.core.errors import InputError, UnreadableVideoError
-from cabinbench.core.extras import require
 from cabinbench.core.protocols import Image
 from cabinbench.core.tracks import names_a_bag
 from cabinbench.core.video.colours import to_rgb
@@ -71,8 +71,7 @@ def bag_video(path: Path) -> "BagVideo | None":
     """The reader of a bag's camera, or None if the address names no bag."""
     if not names_a_bag(path):
         return None
-    for library in ("mcap", "rosbags"):
-        require(library, "reading a bag")
+    require_ros_messages("reading a bag")
     from cabinbench.core.video.bags import BagVideo
 
     return BagVideo(path)

@@ -19,7 +19,7 @@ from cabinbench.core.bags.storage import Channel, DamageError, Message
 from cabinbench.core.errors import CabinbenchError
 from cabinbench.core.extras import require
 from cabinbench.core.protocols import Image
-from cabinbench.core.video.colours import to_rgb
+from cabinbench.core.video.colours import Colours, colours_of, to_rgb
 from cabinbench.core.video.ros_pixels import RawEncoding, raw_encoding, rows_of
 from cabinbench.core.video.timeline import MAX_FRAME_PIXELS, LazyPicture, Size
 
@@ -76,6 +76,13 @@ class CameraMessage(NamedTuple):
         return raw_encoding("bgr8") if "compressed rgb" in stored else None
 
 
+class VideoColours(NamedTuple):
+    """What a video's numbers were taken to mean, and the matrix that it was tagged with."""
+
+    meant: Colours
+    tag: int
+
+
 @dataclass(frozen=True)
 class CameraFrame:
     message: CameraMessage
@@ -85,6 +92,7 @@ class CameraFrame:
     """Whether decoding can start at its message."""
     is_reordered: bool = False
     """Whether its video has B-frames, so that its message may hold another frame."""
+    colours: VideoColours | None = None
 
 
 class RosOrigin(NamedTuple):
@@ -172,7 +180,11 @@ class CameraDecoder:
                 raise DamageError("a frame of its video is damaged")
             picture = partial(to_rgb, frame, self._converter)
             size = _checked_size(frame.width, frame.height)
-            yield CameraFrame(self._sent.pop(number), size, picture, frame.key_frame, is_reordered)
+            message, colours = (
+                self._sent.pop(number),
+                VideoColours(colours_of(frame), frame.colorspace),
+            )
+            yield CameraFrame(message, size, picture, frame.key_frame, is_reordered, colours)
 
 
 class CameraClock:

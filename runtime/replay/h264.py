@@ -20,6 +20,18 @@ CRF = 23
 TICK = Fraction(1, 90_000)
 
 
+def camera_options(encoder: str, crf: int) -> dict[str, str]:
+    """For x264 or x265: a packet for each frame, and a key frame only where one is asked for."""
+    own = {"x264": "keyint=infinite", "x265": "keyint=-1:open-gop=0:log-level=none:pools=none"}
+    return {
+        "crf": str(crf),
+        "preset": "ultrafast",
+        "tune": "zerolatency",
+        "forced-idr": "1",
+        f"{encoder}-params": f"{own[encoder]}:repeat-headers=1",
+    }
+
+
 class H264Encoder:
     """Encodes on one thread, so that the same pictures give the same bytes on every machine."""
 
@@ -27,13 +39,7 @@ class H264Encoder:
         video.apply_to(context)
         context.time_base, context.framerate, context.thread_count = TICK, video.rate, 1
         tag_yuv(context)
-        context.options = {
-            "crf": str(crf),
-            "preset": "ultrafast",
-            "tune": "zerolatency",
-            "forced-idr": "1",
-            "x264-params": "keyint=infinite:repeat-headers=1",
-        }
+        context.options = camera_options("x264", crf)
         self._context, self._converter, self._second = context, VideoReformatter(), -1
 
     def encode(self, info: FrameInfo, picture: Image) -> "av.Packet[VideoStream]":

@@ -18,7 +18,8 @@ from cabinbench.core.video.decoding import JumpDetector
 from cabinbench.core.video.reader import is_mirrored, quarter_turns
 from cabinbench.runtime.replay.player import PACKETS_AHEAD, FrameFeed, ScheduledFrame
 from cabinbench.runtime.replay.playlist import PlacedPart, Playlist
-from cabinbench.runtime.replay.sinks import OpenContainer, start_stream
+from cabinbench.runtime.replay.sink import OpenContainer
+from cabinbench.runtime.replay.sinks import start_stream
 
 
 def can_pass_through(path: Path) -> bool:

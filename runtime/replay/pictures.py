@@ -1,9 +1,10 @@
 """The pictures of a stream: all of one size, and attacked when the schedule says."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from av.video.codeccontext import VideoCodecContext
 
@@ -13,6 +14,9 @@ from cabinbench.core.protocols import Alteration, Image
 from cabinbench.core.video.clips import fit_picture
 from cabinbench.core.video.playback import Frame
 from cabinbench.runtime.replay.playlist import ALWAYS, FrameInfo, Playlist, Span, at_rate, span_at
+
+if TYPE_CHECKING:
+    from cabinbench.core.video.ros_cameras import RosOrigin
 
 Pictures = Iterator[tuple[FrameInfo, Image]]
 
@@ -24,6 +28,8 @@ class VideoFormat:
     rate: Fraction
     """Frames a second. Single frames may differ, unless the stream was given a constant rate."""
     pixel_aspect: Fraction = Fraction(1)
+    ros: "RosOrigin | None" = field(default=None, compare=False)
+    """The camera, if the frames come from ROS."""
 
     @property
     def aspect(self) -> float:
@@ -71,7 +77,7 @@ class FrameTransform:
         if even:
             width, height = width + width % 2, height + height % 2
         rate = self.rate or max(Fraction(round(1 / first.length)), Fraction(1))
-        return VideoFormat(width, height, rate, pixel_aspect)
+        return VideoFormat(width, height, rate, pixel_aspect, first.ros)
 
     def fitted(self, frame: Frame, video: VideoFormat) -> Image:
         """The frame's picture at the stream's size."""
@@ -84,12 +90,16 @@ class FrameTransform:
         )
         return fit_picture(picture, shape, aspect=frame.aspect / video.pixel_aspect)
 
+    def is_due(self, info: FrameInfo) -> bool:
+        """Whether the attack's schedule covers this frame."""
+        return span_at(self.during, float(info.time + info.length / 2)) is not None
+
     def _pictures(self, frames: Iterator[tuple[FrameInfo, Frame]], video: VideoFormat) -> Pictures:
         aspect, fitted = video.aspect, None
         for info, frame in frames:
             if frame is not fitted:  # a constant rate repeats frames
                 fitted, picture = frame, self.fitted(frame, video)
-            if self.attack and span_at(self.during, float(info.time + info.length / 2)) is not None:
+            if self.attack and self.is_due(info):
                 yield replace(info, attacked=True), self.attack(picture, float(info.time), aspect)
             else:
                 yield info, picture

@@ -1,12 +1,11 @@
 """The sinks that a stream can be played into: files, network streams, cameras and pipelines."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import av
@@ -14,6 +13,7 @@ from av.container import OutputContainer
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
+from cabinbench.core.bags.files import require_ros_messages
 from cabinbench.core.errors import InputError, StreamError
 from cabinbench.core.protocols import Image
 from cabinbench.core.secrets import redact
@@ -21,7 +21,7 @@ from cabinbench.core.video.colours import tag_yuv, to_yuv
 from cabinbench.core.writing import check_new
 from cabinbench.runtime.gstreamer import quiet_opencv, require_gstreamer
 from cabinbench.runtime.replay.h264 import TICK, H264Encoder
-from cabinbench.runtime.replay.pictures import FrameTransform, VideoFormat
+from cabinbench.runtime.replay.pictures import FrameTransform, Pictures, VideoFormat
 from cabinbench.runtime.replay.player import (
     PACKETS_AHEAD,
     PICTURES_AHEAD,
@@ -29,12 +29,15 @@ from cabinbench.runtime.replay.player import (
     ScheduledFrame,
 )
 from cabinbench.runtime.replay.playlist import FrameInfo, Playlist
+from cabinbench.runtime.replay.sink import BAG_ADDRESS, OpenContainer, Sink, SinkWriter
 from cabinbench.runtime.sources import scheme_of
+from cabinbench.runtime.threads import wait_for
 from cabinbench.runtime.urls import checked_url, reason_for, send_without_delay
 
 _H264_FILES = {".mp4": "mp4", ".mov": "mov", ".ts": "mpegts"}
 _RTSP = ("rtsp", {"rtsp_transport": "tcp", "timeout": "5000000"})
 _NETWORK = {"rtsp": _RTSP, "rtsps": _RTSP, "udp": ("mpegts", {"pkt_size": "1316"})}
+_DISCOVERY = 5  # seconds to wait for a ROS subscriber
 
 # A codec, its pixel format and its options.
 _Codec = tuple[str, str, dict[str, str]]
@@ -43,38 +46,20 @@ _FFV1: _Codec = ("ffv1", "bgr0", {})
 _EXACT_OPTIONS = {"qp": "0", "preset": "ultrafast", "tune": "zerolatency", "threads": "1"}
 _EXACT_H264: _Codec = ("libx264rgb", "rgb24", _EXACT_OPTIONS)
 
-OpenContainer = Callable[[], AbstractContextManager[OutputContainer]]
-
-
-class SinkWriter(NamedTuple):
-    """An open sink. `prepare` does the slow work ahead, so that `send` can be on time."""
-
-    prepare: Callable[[FrameInfo, Image], Any]
-    send: Callable[[Any], object]
-
-
-@dataclass(frozen=True)
-class Sink:
-    """A destination that has been checked, and can be opened."""
-
-    name: str
-    """Its address without any password, so it is safe to print."""
-    open: Callable[[VideoFormat], AbstractContextManager[SinkWriter]]
-    live: bool
-    lossless: bool = False
-    steady: bool = False
-    """It carries no timestamps, and so needs a constant rate."""
-    for_h264: OpenContainer | None = None
-    """If it carries H.264: opens its container, which can then take a file's own packets."""
-
 
 @contextmanager
 def encoding_feed(playlist: Playlist, transform: FrameTransform, sink: Sink) -> Iterator[FrameFeed]:
     """Open the sink, and give the playlist's pictures as the sink encodes them."""
     form, pictures = transform.start(playlist, even=not sink.lossless, steady=sink.steady)
-    with sink.open(form) as (prepare, send):
-        frames = (ScheduledFrame(info, info.time, prepare(info, rgb)) for info, rgb in pictures)
-        yield FrameFeed(frames, send, PACKETS_AHEAD if sink.for_h264 else PICTURES_AHEAD)
+    with sink.open(form) as writer:
+        if writer.subscribers and not wait_for(writer.subscribers, _DISCOVERY):
+            logging.getLogger(__name__).warning("nothing has subscribed to %s yet", sink.name)
+        yield feed_of(pictures, sink, writer)
+
+
+def feed_of(pictures: Pictures, sink: Sink, writer: SinkWriter) -> FrameFeed:
+    frames = (ScheduledFrame(info, info.time, writer.prepare(info, rgb)) for info, rgb in pictures)
+    return FrameFeed(frames, writer.send, PACKETS_AHEAD if sink.for_h264 else PICTURES_AHEAD)
 
 
 def start_stream(container: OutputContainer) -> None:
@@ -87,6 +72,11 @@ def start_stream(container: OutputContainer) -> None:
 
 def find_sink(address: str, *, crf: int) -> Sink:
     name, scheme, path = redact(address), scheme_of(address), Path(address)
+    if scheme == "ros2" or (not scheme and BAG_ADDRESS.fullmatch(address)):
+        require_ros_messages("a ROS topic or a bag")
+        from cabinbench.runtime.replay.ros_sinks import bag_sink, topic_sink
+
+        return topic_sink(address, crf) if scheme else bag_sink(address, crf)
     if scheme == "gst":
         require_gstreamer("a GStreamer sink", address[len("gst:") :])
         return Sink(name, partial(_open_pipeline, address[len("gst:") :]), live=True, steady=True)
@@ -102,7 +92,7 @@ def find_sink(address: str, *, crf: int) -> Sink:
     if scheme or suffix not in (".mkv", *_H264_FILES):
         raise InputError(
             f"--to {name}: give a .mkv file (lossless), a .mp4, .mov or .ts file (H.264), "
-            "rtsp://..., udp://..., /dev/videoN or gst:PIPELINE"
+            "a .mcap bag, ros2:/TOPIC, rtsp://..., udp://..., /dev/videoN or gst:PIPELINE"
         )
     check_new(path, "--to")
     file = partial(_open_file, path, _H264_FILES.get(suffix, "matroska"))

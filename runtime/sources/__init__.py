@@ -14,7 +14,7 @@ from cabinbench.core.tracks import video_exists, with_track
 from cabinbench.core.video.playback import check_playable, play, play_excerpt
 from cabinbench.core.video.timeline import Excerpt
 from cabinbench.device_profiles.profiles import Camera
-from cabinbench.runtime.sources import network, opencv  # noqa: F401 (they register our sources)
+from cabinbench.runtime.sources import network, opencv, ros  # noqa: F401 (they register our sources)
 from cabinbench.runtime.sources.base import Source
 from cabinbench.runtime.sources.registered import registered_source
 
@@ -23,7 +23,7 @@ def scheme_of(address: str) -> str | None:
     """The kind of live source or sink that an address names, or None for a file's path."""
     if address.startswith(("/dev/video", "/dev/v4l/")):
         return "v4l2"
-    match = re.match(r"(gst):|([a-z][a-z0-9+-]+)://", address, re.IGNORECASE)
+    match = re.match(r"(gst|ros2):|([a-z][a-z0-9+-]+)://", address, re.IGNORECASE)
     return match and (match[1] or match[2]).lower()
 
 
@@ -51,4 +51,4 @@ def file_source(address: str, fps: float | None, excerpt: Excerpt | None = None)
     path = Path(address)
     check_playable(path, fps)
     frames = partial(play_excerpt, path, excerpt) if excerpt else partial(play, path)
-    return Source(safe_text(address), partial(frames, fps=fps), live=False)
+    return Source(safe_text(address), partial(frames, fps=fps), live=False, file=path)

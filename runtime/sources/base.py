@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 
 from cabinbench.core.video.playback import Frame
 
@@ -25,3 +26,4 @@ class Source:
     connect: Callable[[], Iterator[Frame | TimeMark]]
     """Each call starts afresh. The frames end, or raise a `CabinbenchError`, when it is lost."""
     live: bool
+    file: Path | None = None
