@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cabinbench.core.data.clip_sets import load_clip_set, sample, splits_in, with_hashes
+from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set, sample, splits_in, with_hashes
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.options import CalibrationOptions, DataOptions
@@ -54,11 +54,16 @@ class CalibrationData:
             if "train" not in present:
                 raise InputError(f"{self.path} has no train split; name one: --calibration-split")
             split = "train"
-        limit = min(MAX_CLIPS, MAX_BYTES // math.prod(shape.dims))
         listed = load_clip_set(self.path, None, self.options, split=split, multi_label=True)
-        entries = sample(listed, limit, seed=0)
-        reading = progress(entries, "Reading calibration clips")
-        clips = np.stack([entry.read(shape) for entry in reading])
+        entries, clips = read_sample(listed, shape, progress)
         hashes = sorted(entry.file_hash for entry in with_hashes(entries))
         by_class = sorted(range(len(entries)), key=lambda i: (entries[i].label, entries[i].id))
         return Calibration(clips, hashes, by_class[1::2] if len(clips) >= LEAST_TO_SPLIT else [])
+
+
+def read_sample(
+    listed: list[ClipEntry], shape: ClipShape, progress: Progress
+) -> tuple[list[ClipEntry], Clips]:
+    """Decode as many as the limits allow, from each class in turn."""
+    entries = sample(listed, min(MAX_CLIPS, MAX_BYTES // math.prod(shape.dims)), seed=0)
+    return entries, np.stack([entry.read(shape) for entry in progress(entries, "Reading clips")])

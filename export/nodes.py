@@ -38,7 +38,7 @@ def module_of(name: str) -> str | None:
     The tracer writes each module on the way down, and repeats a container's name before each
     index: `/stem/stem.2/conv/Conv` is in `stem.2.conv`.
     """
-    if not (traced := re.fullmatch(r"model//(.+)/[^/]+", origin_of(name))):
+    if not (traced := re.fullmatch(r"(?:model/)?/(.+)/[^/]+", origin_of(name))):
         return None
     path, last = list[str](), ""
     for scope in traced[1].split("/"):
@@ -79,3 +79,8 @@ def fed_by(graph: onnx.GraphProto, inputs: Collection[str]) -> list[onnx.NodePro
 def makers_of(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
     """The node that makes each tensor."""
     return {name: node for node in graph.node for name in node.output if name}
+
+
+def types_of_ends(graph: onnx.GraphProto) -> dict[str, int]:
+    """The element type of each input and output."""
+    return {end.name: end.type.tensor_type.elem_type for end in (*graph.input, *graph.output)}

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Clip, Logits
 from cabinbench.export.graphs import attributes_of, dims_of, element_types, precision_of
-from cabinbench.export.nodes import name_of
+from cabinbench.export.nodes import name_of, types_of_ends
 from cabinbench.export.wrapping import Chain
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
@@ -58,7 +58,7 @@ def largest_values(
     """The largest magnitude of each computed tensor of these types, in the graph's order. It is
     NaN if any value is.
     """
-    found = element_types(model)
+    found = element_types(model) | types_of_ends(model.graph)
     computed = (node for node in model.graph.node if node.op_type != "Constant")
     names = [name for node in computed for name in node.output if found.get(name) in types]
     if not names:

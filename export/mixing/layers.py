@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from cabinbench.export.graphs import constant_tensors, drop_unused, element_types, set_nodes
 from cabinbench.export.half import is_always_float, to_half
-from cabinbench.export.nodes import makers_of, name_of
+from cabinbench.export.nodes import makers_of, name_of, types_of_ends
 
 
 class Layers(Protocol):
@@ -73,8 +73,7 @@ class HalfLayers:
 
     def __init__(self, source: onnx.ModelProto) -> None:
         self._model, self._constants = source, constant_tensors(source.graph)
-        ends = (*source.graph.input, *source.graph.output)
-        types = element_types(source) | {end.name: end.type.tensor_type.elem_type for end in ends}
+        types = element_types(source) | types_of_ends(source.graph)
         types |= {name: tensor.data_type for name, tensor in self._constants.items()}
         self._floats = {name for name, kind in types.items() if kind == TensorProto.FLOAT}
         self._tensors = {

@@ -94,7 +94,7 @@ class Mixer:
         names, work = [name for name in self._layers.names if name not in given], self._work
         self._test.measure(given)
         rows = self._test.worst_first[: clips_to_afford(len(names), sum(work.values()))]
-        errors = self._trials.errors_alone([{name} for name in names], rows, self.progress)
+        errors = self._trials.errors_alone(names, rows, self.progress)
         # Independent errors add up as squares. Even a layer with few multiplications costs a
         # kernel and a change of format, so each counts for some.
         overhead = max(1, _OVERHEAD * sum(work.values()) / len(names))

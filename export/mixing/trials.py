@@ -57,12 +57,12 @@ class Trials:
             yield Deviation(logits, float(np.abs(ours - theirs).max()), crossed)
 
     def errors_alone(
-        self, groups: Sequence[Collection[str]], rows: Sequence[int], progress: Progress
+        self, names: Sequence[str], rows: Sequence[int], progress: Progress
     ) -> NDArray[np.float64]:
-        """Each group's error on each clip, when only its layers are in the lower precision."""
+        """Each layer's error on each clip, when it alone is in the lower precision."""
         everything = set(self.layers.names)
         errors = [
-            [found.error for found in self.run(everything.difference(group), rows)]
-            for group in progress(groups, "Measuring each layer's error")
+            [found.error for found in self.run(everything - {name}, rows)]
+            for name in progress(names, "Measuring each layer's error")
         ]
-        return np.reshape(errors, (len(groups), len(rows)))
+        return np.reshape(errors, (len(names), len(rows)))
