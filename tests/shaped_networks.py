@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from tests.networks import Lambda, _seeded
+from tests.networks import Lambda, _seeded, brightness
 
 
 class Reader(nn.Module):
@@ -107,3 +107,19 @@ def grey_conv():
         return nn.Sequential(*layers)
 
     return _seeded(build)
+
+
+def grey_brightness():
+    """Takes one channel. Light on the left is a fight, and on the right it is calm."""
+    weights = torch.tensor([3.0] * 20 + [-1.0] * 20)
+    return nn.Sequential(Lambda(lambda x: x.squeeze(1) * weights), brightness())
+
+
+def bright_or_dark():
+    """Calm, then `fight` above a level of 140, and `fall` below 116."""
+
+    def logits(x):
+        level = x.flatten(1).mean(1, keepdim=True) * 255
+        return torch.cat([0 * level, level - 140, 116 - level], 1) / 2
+
+    return Lambda(logits)

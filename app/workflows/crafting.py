@@ -5,8 +5,10 @@ from pathlib import Path
 from typing_extensions import Unpack
 
 from cabinbench.bench.streams.attack_file import AttackFile
-from cabinbench.bench.streams.crafting import Crafter, CraftOptions
+from cabinbench.bench.streams.craft_splits import CraftOptions
+from cabinbench.bench.streams.crafting import Crafter
 from cabinbench.core.extras import require
+from cabinbench.core.loader import check_loader
 from cabinbench.core.writing import check_new, check_writable, write_text
 from cabinbench.engines.in_memory import ModelLike
 from cabinbench.engines.loader import EngineLoader
@@ -29,11 +31,14 @@ def craft(
     check_new(Path(out), "--out")
     check_writable(Path(out))
     crafter = Crafter(attack, loader.model.card, Path(data), options)
+    described = loader.model.source and loader.model.source.card
+    check_loader(loader.model.card, Path(data), options, source=described)
     is_white_box = crafter.attack.access == "white-box"
     if is_white_box:
         loader.model.require_gradients(f"the white-box attack {attack}")
     with loader.open() as engine:
         gradients = loader.model.crafting_network() if is_white_box else None
-        crafted = crafter.craft(engine, gradients)
+        lowered = loader.model.lowered_networks() if is_white_box else {}
+        crafted = crafter.craft(engine, gradients, lowered.get(engine.info.precision))
     write_text(Path(out), crafted.model_dump_json(indent=2) + "\n")
     return crafted

@@ -19,7 +19,13 @@ from cabinbench.attacks.bsc.comments import (
     spread_rows,
 )
 from cabinbench.attacks.comment_style import MAX_CHARACTERS, CommentStyle
-from cabinbench.attacks.stream.base import CraftingInput, Overlay, StreamAttack, TimedClip
+from cabinbench.attacks.stream.base import (
+    CraftingInput,
+    CropPosition,
+    Overlay,
+    StreamAttack,
+    TimedClip,
+)
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Image
@@ -51,10 +57,14 @@ class ScrollingComments(Overlay):
     size: int = Field(ge=1, le=_LARGEST_SIZE)
     lanes: tuple[CommentLane, ...] = Field(max_length=4096)
 
-    def apply(self, picture: Image, time: float, aspect: float) -> Image:
+    @property
+    def is_grey(self) -> bool:
+        return True
+
+    def draw(self, picture: Image, time: float, crop: CropPosition) -> Image:
         import cv2
 
-        crop, drawn, width = self.locate_crop(picture, aspect), picture.copy(), picture.shape[1]
+        drawn, width = picture.copy(), picture.shape[1]
         period = _text_tile(self.text, self.size, self.clip).shape[1] / _FINE
         scale = crop.across, crop.down
         for number, lane in enumerate(self.lanes):
@@ -62,6 +72,7 @@ class ScrollingComments(Overlay):
             travelled = (time * lane.speed - crop.left / crop.across) / period + 0.37 * number
             shift = round(travelled % 1 * (clear.shape[1] - width))
             top = round(crop.top + lane.y * crop.down)
+            clear, top = clear[max(0, -top) :], max(0, top)  # it may begin in a letterbox's bar
             rows = drawn[top : top + len(clear)]
             if len(rows):  # the paper's blend for white text, as 255 - (255 - x)(255 - a) / 255
                 through = clear[: len(rows), shift : shift + width]
@@ -128,13 +139,8 @@ class ScrollingCommentsAttack(StreamAttack, CommentStyle):
         return best
 
     def _loss(self, overlay: Overlay, windows: list[TimedClip], given: CraftingInput) -> float:
-        assert given.rule.alarm is not None
-        aspect, loss = given.shape.width / given.shape.height, 0.0
-        for clip, times in windows:
-            frames = [overlay.apply(*shown, aspect) for shown in zip(clip, times, strict=True)]
-            margin = given.rule.margin(given.queries.query(np.stack(frames)), given.rule.alarm)
-            loss += np.logaddexp(0, self.sign * margin)
-        return loss
+        answers = (given.queries.query(overlay.apply_to_clip(window)) for window in windows)
+        return sum(self.loss(logits, given.rule) for logits in answers)
 
     def _mutate(self, overlay: ScrollingComments, rng: np.random.Generator) -> ScrollingComments:
         """Give one lane a nearby row, any free row, a new speed or a new opacity."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import model_validator
 
-from cabinbench.attacks.stream.base import Overlay
+from cabinbench.attacks.stream.base import CropPosition, Overlay
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Image
 
@@ -48,25 +48,33 @@ class Pattern(Overlay):
         """The steps at the size of the latest frames, so that each is scaled only once."""
         return {}
 
-    def apply(self, picture: Image, time: float, aspect: float) -> Image:
+    @property
+    def is_grey(self) -> bool:
+        return bool((self.offsets == self.offsets[..., :1]).all())
+
+    def in_grey(self) -> "Pattern":
+        """The offsets of one channel, on all three."""
+        return self.from_offsets(self.offsets[..., :1].repeat(3, axis=-1), self.clip)
+
+    def draw(self, picture: Image, time: float, crop: CropPosition) -> Image:
         import cv2
 
         step = int(steps_at(np.array(time), self.clip, self.dims[0]))
         if self.dims[1:] == (1, 1):
             table = np.clip(np.arange(256)[:, None, None] + self.offsets[step], 0, 255)
             return np.asarray(cv2.LUT(picture, table.astype(np.uint8)), np.uint8)
-        key = step, picture.shape, aspect
+        key = step, picture.shape, crop
         if key not in self._scaled:
             if len(self._scaled) >= self.dims[0]:
                 self._scaled.clear()
-            self._scaled[key] = self._scale_to(picture, aspect, self.offsets[step])
+            self._scaled[key] = self._scale_to(picture, crop, self.offsets[step])
         up, down = self._scaled[key]
         lighter = cv2.add(picture, up)
         return np.asarray(cv2.subtract(lighter, down, lighter), np.uint8)
 
-    def _scale_to(self, picture: Image, aspect: float, offsets: Offsets) -> list[Image]:
+    def _scale_to(self, picture: Image, crop: CropPosition, offsets: Offsets) -> list[Image]:
         """One step's offsets at the picture's size: what to add, and what to subtract."""
-        crop, (height, width, _) = self.locate_crop(picture, aspect), picture.shape
+        height, width, _ = picture.shape
         rows = cell_indices(height, self.dims[1], crop.top, crop.down * self.clip.height)
         columns = cell_indices(width, self.dims[2], crop.left, crop.across * self.clip.width)
         halves = np.maximum(offsets, 0), np.maximum(-offsets, 0)

@@ -46,21 +46,26 @@ class PatternAttack(StreamAttack):
         rows = tensor(cell_indices(shape.height, grid[0], 0, shape.height))
         columns = tensor(cell_indices(shape.width, grid[1], 0, shape.width))
         # Steps that are all alike would get alike gradients, and never come apart.
-        offsets = tensor(given.rng.uniform(-eps / 2, eps / 2, (self.period, *grid, 3))).float()
+        dims = self.period, *grid, 1 if given.grey else 3
+        offsets = tensor(given.rng.uniform(-eps / 2, eps / 2, dims)).float()
         velocity = torch.zeros_like(offsets)
         with model.running(), torch.enable_grad():
             for step in given.progress(range(self.steps), "Descending"):
                 rounded, gradient = offsets.round().requires_grad_(), torch.zeros_like(offsets)
-                for clip, times in given.draw_windows(_WINDOWS):  # singly, as a large model needs
+                # Singly, as a large model needs.
+                for clip, times, filled in given.draw_windows(_WINDOWS):
                     shown = rounded[tensor(steps_at(times, shape, self.period))]
-                    attacked = (tensor(clip) + shown[:, rows][:, :, columns]).clamp(0, 255)
+                    reach = offsets.new_zeros(shape.height, shape.width, 1)
+                    reach[filled] = 1
+                    attacked = (tensor(clip) + reach * shown[:, rows][:, :, columns]).clamp(0, 255)
                     margin = self.sign * smooth_margin(model(attacked[None])[0], rule.alarm, rule)
                     # Clips that are well past the line count for less.
                     gradient += margin.detach().sigmoid() * checked_gradient(margin, rounded)
                 velocity = _MOMENTUM * velocity + gradient / gradient.abs().mean().clamp(min=1e-30)
                 size = eps / 4 * (1 - step / self.steps)
                 offsets = (offsets - size * velocity.sign()).clamp(-eps, eps)
-        return Pattern.from_offsets(offsets.round().cpu().numpy().astype(np.int8), shape)
+        found = offsets.round().expand(-1, -1, -1, 3).cpu().numpy()
+        return Pattern.from_offsets(found.astype(np.int8), shape)
 
 
 @register("stream attack", "universal")
@@ -75,7 +80,7 @@ class Universal(PatternAttack):
 
 @register("stream attack", "flicker")
 class Flicker(PatternAttack):
-    """One colour offset for the whole frame, as a lamp could make."""
+    """One offset for the whole frame, as a lamp could make."""
 
     def grid(self, shape: ClipShape) -> tuple[int, int]:
         return 1, 1

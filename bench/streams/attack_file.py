@@ -8,10 +8,15 @@ from pydantic import BaseModel, Field
 from cabinbench.attacks.stream.comments import ScrollingComments
 from cabinbench.attacks.stream.pattern import Pattern
 from cabinbench.bench.runs.results import Rate
+from cabinbench.core.errors import InputError
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.reading import read_stored
 
-FORMAT = 1
+FORMAT = 2
+"""From 2 on, the overlay's `clip` may have more keys, such as a letterbox. A file with none of
+them is still written as format 1.
+"""
 StoredOverlay = ScrollingComments | Pattern
 
 
@@ -41,9 +46,19 @@ class AttackFile(BaseModel):
     crafted_on: list[str]
     """The hashes of the clips' files."""
     queries: int
+    through: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The precision of the engine's own graph, if its gradients gave the stronger attack."""
     held_out: HeldOut
     cautions: list[str]
     overlay: StoredOverlay = Field(discriminator="kind")
+
+    def check_suits(self, card: ModelCard, name: object) -> None:
+        """Raise if the model's camera couldn't show the attack."""
+        if card.grey and not self.overlay.is_grey:
+            raise InputError(
+                f"{name} changes colour, which the camera of {card.name} can't show; "
+                "craft it on this model"
+            )
 
 
 def load_attack(path: Path) -> AttackFile:

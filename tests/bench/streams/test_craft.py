@@ -101,7 +101,7 @@ def test_bad_requests_get_one_line(cli, brightness, clip_list, flicker, drive, t
     refused(write_model(tmp_path, "brightness", alarm=""), "flicker", "needs 'alarm'")
     assert not (tmp_path / "a").exists()
     for change, words in [
-        ({"format": 2}, "format 2"),
+        ({"format": 99}, "format 99"),
         ({"overlay": {"kind": "pattern"}}, "overlay"),
     ]:
         (tmp_path / "a").write_text(json.dumps(json.loads(flicker.read_text()) | change))
