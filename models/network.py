@@ -117,7 +117,11 @@ class Network(ClipModel):
 
 
 def load_network(description: ModelDescription) -> Network:
-    """Build the PyTorch model that a `model.yaml` names."""
+    return Network(load_module(description), description)
+
+
+def load_module(description: ModelDescription) -> nn.Module:
+    """Build the PyTorch model that a `model.yaml` names, with its weights."""
     source = description.source
     if source.factory:
         module = build_module(description, source.factory)
@@ -126,7 +130,7 @@ def load_network(description: ModelDescription) -> Network:
         load_weights(module, source.weights, key=source.weights_key)
     else:
         raise InputError(f"{description.path} has no PyTorch source")
-    return Network(module, description)
+    return module
 
 
 def copy_network(module: nn.Module, description: ModelDescription) -> Network:
