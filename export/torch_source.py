@@ -16,6 +16,7 @@ from cabinbench.core.model.outputs import LOGITS
 from cabinbench.core.model.probes import make_probes
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.export.adaptive_pools import GatheredPools
+from cabinbench.export.sliced_splits import SlicedSplits
 from cabinbench.export.source_graph import SourceGraph
 from cabinbench.export.trace_faults import explain_error, explain_mismatch
 from cabinbench.export.traced_batch import follow_batch
@@ -99,7 +100,7 @@ def _export(body: nn.Module, inputs: list[Tensor], batch_axis: int | None) -> on
     no_dump = patch.object(torch._C, "_jit_onnx_log", lambda *parts: None, create=True)
     try:
         # Tracing warns of what might go wrong; the check against the source finds what did.
-        with warnings.catch_warnings(), redirect_stdout(sys.stderr), no_dump:
+        with warnings.catch_warnings(), redirect_stdout(sys.stderr), no_dump, SlicedSplits():
             warnings.simplefilter("ignore")
             torch.onnx.export(
                 body,

@@ -15,6 +15,8 @@ def grad_cam(model: nn.Module, pixels: Tensor) -> Tensor:
 
     coarse = LayerGradCam(model, _last_feature_layer(model, pixels)).attribute(pixels)
     assert isinstance(coarse, Tensor)
+    if coarse.ndim == 5:  # attention that pools with a convolution has its heads as the batch
+        coarse = coarse.sum(0, keepdim=True)
     # A class that is only the absence of another has no evidence for it, but less against.
     coarse = coarse.relu() if coarse.max() > 0 else coarse - coarse.min()
     by_time = coarse.reshape(1, 1, -1, *coarse.shape[-2:])  # a 2-D network has time as its batch
