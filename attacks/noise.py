@@ -20,10 +20,12 @@ class Noise(BudgetedAttack):
     def perturb(self, sample: Sample) -> Proposal:
         frames, noisy = frames_for(self.frame, sample), sample.clip.copy()
         chosen = sample.clip[frames]
-        moves = (sample.rng.integers(0, 2, chosen.size, np.int32) * 2 - 1) * self.levels
+        shape = (*chosen.shape[:-1], sample.channels)
+        count = math.prod(shape)
+        moves = (sample.rng.integers(0, 2, count, np.int32) * 2 - 1) * self.levels
         if self.norm == "l2" and self.levels:  # whole levels, on as many values as fit
-            level = math.ceil(self.budget / math.sqrt(chosen.size))
-            moved = sample.rng.permutation(chosen.size) < int(self.budget**2) // level**2
+            level = math.ceil(self.budget / math.sqrt(count))
+            moved = sample.rng.permutation(count) < int(self.budget**2) // level**2
             moves = np.sign(moves) * level * moved
-        noisy[frames] = np.clip(chosen + moves.reshape(chosen.shape), 0, 255)
+        noisy[frames] = np.clip(chosen + moves.reshape(shape), 0, 255)
         return Proposal(noisy)

@@ -50,7 +50,7 @@ class Square(BudgetedAttack):
             )
 
         stripes = sample.clip.copy()
-        stripes[frames] = moved(sample.clip[frames], (1, 1, width, 3))
+        stripes[frames] = moved(sample.clip[frames], (1, 1, width, sample.channels))
         querying.ask(stripes, stripes)
         while not querying.done and self.levels:
             assert querying.best is not None
@@ -63,7 +63,7 @@ class Square(BudgetedAttack):
             first, last = sorted(rng.integers(len(frames), size=2))
             box = (frames[first : last + 1], slice(top, top + side), slice(left, left + side))
             candidate = querying.best.copy()
-            candidate[box] = moved(sample.clip[box], (1, 1, 1, 3))
+            candidate[box] = moved(sample.clip[box], (1, 1, 1, sample.channels))
             if not np.array_equal(candidate[box], querying.best[box]):
                 querying.ask(candidate, candidate)
         assert querying.best is not None

@@ -31,7 +31,7 @@ def craft(
     check_new(Path(out), "--out")
     check_writable(Path(out))
     crafter = Crafter(attack, loader.model.card, Path(data), options)
-    described = loader.model.source and loader.model.source.card
+    described = loader.model.source.card if loader.model.source else None
     check_loader(loader.model.card, Path(data), options, source=described)
     is_white_box = crafter.attack.access == "white-box"
     if is_white_box:

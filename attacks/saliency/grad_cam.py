@@ -8,13 +8,18 @@ from torch import Tensor, nn
 
 from cabinbench.core.errors import AttackError
 
+_LAYERS_TRIED = 8
+
 
 def grad_cam(model: nn.Module, pixels: Tensor) -> Tensor:
     """The heat map (T, H, W) of a model with one output, for `pixels` of (1, T, H, W, 3)."""
     from captum.attr import LayerGradCam
 
-    coarse = LayerGradCam(model, _last_feature_layer(model, pixels)).attribute(pixels)
-    assert isinstance(coarse, Tensor)
+    for layer in _feature_layers(model, pixels)[:_LAYERS_TRIED]:
+        coarse = LayerGradCam(model, layer).attribute(pixels)
+        assert isinstance(coarse, Tensor)
+        if coarse.any():  # a transformer's last maps may not reach its class token
+            break
     if coarse.ndim == 5:  # attention that pools with a convolution has its heads as the batch
         coarse = coarse.sum(0, keepdim=True)
     # A class that is only the absence of another has no evidence for it, but less against.
@@ -23,10 +28,11 @@ def grad_cam(model: nn.Module, pixels: Tensor) -> Tensor:
     return nn.functional.interpolate(by_time, pixels.shape[1:4], mode="trilinear")[0, 0]
 
 
-def _last_feature_layer(model: nn.Module, pixels: Tensor) -> nn.Module:
-    """The last layer whose output has the shape of the last spatial convolution's.
+def _feature_layers(model: nn.Module, pixels: Tensor) -> list[nn.Module]:
+    """The last layer whose output has the shape of the last spatial convolution's, which is the
+    end of that convolution's block. Then the spatial convolutions, from the last one back.
 
-    That is the end of the convolution's block. A layer that is called twice can't be hooked.
+    A layer that is called twice can't be hooked.
     """
     calls: list[tuple[nn.Module, tuple[int, ...]]] = []
 
@@ -37,10 +43,11 @@ def _last_feature_layer(model: nn.Module, pixels: Tensor) -> nn.Module:
         for layer in model.modules():
             hooks.enter_context(layer.register_forward_hook(record_call))
         model(pixels)
-    convolved = [shape for layer, shape in calls if isinstance(layer, nn.Conv2d | nn.Conv3d)]
-    maps = [shape for shape in convolved if min(shape[-2:]) > 1]
+    convolved = [call for call in calls if isinstance(call[0], nn.Conv2d | nn.Conv3d)]
+    spatial = [(layer, shape) for layer, shape in convolved if min(shape[-2:]) > 1]
     times_called = Counter(layer for layer, _ in calls)
-    for layer, shape in reversed(calls):
-        if shape in maps[-1:] and times_called[layer] == 1:
-            return layer
-    raise AttackError("grad-cam needs a convolution that is called once and gives a spatial map")
+    once = [(layer, shape) for layer, shape in calls if times_called[layer] == 1]
+    ends = [layer for layer, shape in once if spatial and shape == spatial[-1][1]]
+    if not ends:
+        raise AttackError("grad-cam needs a convolution that is called once and gives a spatial map")
+    return [ends[-1], *(layer for layer, _ in reversed(spatial) if times_called[layer] == 1)]

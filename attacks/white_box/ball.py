@@ -11,15 +11,22 @@ _HALVINGS = 10
 
 
 class LinfBall:
-    """Each value may move by at most `eps` grey levels. `frames` lists each clip's that may."""
+    """Each value may move by at most `eps` grey levels. `frames` lists each clip's that may.
 
-    def __init__(self, clean: Tensor, eps: float, frames: Sequence[Sequence[int]]) -> None:
+    With `grey`, a change has one channel, which is added to all three. A colour pixel's channels
+    may then pass the ends of their range, so the sum must be clamped.
+    """
+
+    def __init__(
+        self, clean: Tensor, eps: float, frames: Sequence[Sequence[int]], *, grey: bool = False
+    ) -> None:
         self.eps = self._radius(eps)
         self.mask = clean.new_zeros(*clean.shape[:2], 1, 1, 1)
         for mask, chosen in zip(self.mask, frames, strict=True):
             mask[list(chosen)] = 1
-        self._low = (-clean).clamp(min=-self.eps) * self.mask
-        self._high = (255 - clean).clamp(max=self.eps) * self.mask
+        darkest, brightest = clean.aminmax(dim=-1, keepdim=True) if grey else (clean, clean)
+        self._low = (-brightest).clamp(min=-self.eps) * self.mask
+        self._high = (255 - darkest).clamp(max=self.eps) * self.mask
 
     @staticmethod
     def _radius(eps: float) -> float:

@@ -26,7 +26,8 @@ class _Finished(Exception):
 
 
 class AttackState:
-    """A batch under attack. A change and a gradient have a row for each sample.
+    """A batch under attack. A change and a gradient have a row for each sample, and for a
+    grey model just one channel.
 
     A sample drops out of `active` when it breaks, or with `stop`, when it fools the engine. The
     model is shown whole grey levels only, so what is measured here is what the judge will get.
@@ -41,10 +42,14 @@ class AttackState:
         self.errors: dict[int, AttackError] = {}
         self.margins = [math.inf for _ in samples]
         """Of the latest change. A margin is negative once the sample's criterion is met."""
-        self.best_changes, self.best_margins = (
-            list(torch.zeros_like(self.clean)),
-            list(self.margins),
-        )
+        self.best_changes, self.best_margins = list(self.no_change()), list(self.margins)
+
+    @property
+    def is_grey(self) -> bool:
+        return self.samples[0].grey
+
+    def no_change(self) -> Tensor:
+        return self.clean.new_zeros(*self.clean.shape[:-1], self.samples[0].channels)
 
     def forward(self, change: Tensor, *, for_gradient: bool = True) -> None:
         """Run the model on the changed clips, and set `margins` and `losses`.
@@ -52,7 +57,7 @@ class AttackState:
         A defence runs as it is, and counts as the identity on the way back. That is the BPDA of
         Athalye et al. (2018).
         """
-        self._rows, pixels = list(self.active), self.clean + change
+        self._rows, pixels = list(self.active), self._sum(self.clean, change)
         if len(self._rows) < len(pixels):
             pixels = pixels[self._rows]
         if defence := self.samples[0].defence:
@@ -74,12 +79,13 @@ class AttackState:
         """Of the losses of the latest `forward`. Rows that aren't active are zero."""
         total = torch.stack([self.losses[row] for row in self.active]).sum()
         gradient = gradient_of(total, self._pixels)
+        gradient = gradient.sum(-1, keepdim=True) if self.is_grey else gradient
         for row, own in zip(self._rows, gradient, strict=True):
             if row in self.active and (fault := gradient_fault(own)):
                 self._fail(row, fault)
         if len(self.active) == len(self.samples):
             return gradient
-        padded = torch.zeros_like(self.clean)
+        padded = self.no_change()
         padded[self.active] = gradient[[self._rows.index(row) for row in self.active]]
         return padded
 
@@ -94,7 +100,7 @@ class AttackState:
         """The gradient at the clean clips, which a sweep asks for many times. It sets `margins`."""
         keys = [("gradient", self._model, s.criterion, s.defence) for s in self.samples]
         if any(key not in s.cache for key, s in zip(keys, self.samples, strict=True)):
-            self.forward(torch.zeros_like(self.clean))
+            self.forward(self.no_change())
             gradient = self.gradient()
             for row in self.active:
                 self.samples[row].cache[keys[row]] = self.margins[row], gradient[row]
@@ -117,7 +123,7 @@ class AttackState:
             self._drop(row)
 
     def best_clip(self, row: int) -> Clip:
-        return as_clip(self.clean[row] + self.best_changes[row])
+        return as_clip(self._sum(self.clean[row], self.best_changes[row]))
 
     def best_fools_engine(self, row: int) -> bool:
         return self.samples[row].fools_engine(self.best_clip(row))
@@ -143,6 +149,9 @@ class AttackState:
         self.active.remove(row)
         if not self.active:
             raise _Finished
+
+    def _sum(self, clean: Tensor, change: Tensor) -> Tensor:
+        return (clean + change).clamp(0, 255) if self.is_grey else clean + change
 
     def _as_tensor(self, clips: Sequence[Clip]) -> Tensor:
         return torch.from_numpy(np.stack(clips)).to(self._model.device).float()
@@ -171,7 +180,7 @@ def attack_batch(
             continue
         state = AttackState(list(left.values()), stop=stop)
         kind = L2Ball if budget.norm == "l2" else LinfBall
-        ball = kind(state.clean, budget.eps, [frames[index] for index in left])
+        ball = kind(state.clean, budget.eps, [frames[index] for index in left], grey=state.is_grey)
         state.run(partial(method, state, ball))
         for row, (index, sample) in enumerate(left.items()):
             if state.best_margins[row] < 0:  # a success stands, whatever broke after it
@@ -185,12 +194,14 @@ def attack_batch(
 
 
 def margin_gradient(sample: Sample, clip: Clip) -> NDArray[np.float32]:
-    """For users' attacks, which then need no torch of their own."""
+    """For users' attacks, which then need no torch of their own. For a grey model, it is the same
+    in each channel, so that a step along it is grey.
+    """
     state, found = AttackState([replace(sample, clip=clip, cache={})]), []
     state.run(lambda: found.append(state.clean_gradient()))
     if state.errors:
         raise state.errors[0]
-    return found[0][0].numpy(force=True)
+    return found[0][0].expand(clip.shape).contiguous().numpy(force=True)
 
 
 def as_clip(pixels: Tensor) -> Clip:
@@ -217,7 +228,7 @@ def _compare_with_differences(state: AttackState) -> None:
     rng = np.random.default_rng(0)
 
     def random() -> Tensor:
-        return state.clean.new_tensor(rng.random(state.clean.shape, np.float32) - 0.5)
+        return state.clean.new_tensor(rng.random(state.no_change().shape, np.float32) - 0.5)
 
     def loss_at(change: Tensor, *, for_gradient: bool = False) -> float:
         state.forward(change, for_gradient=for_gradient)
