@@ -1,0 +1,6 @@
+name: timesformer
+labels: [calm, fight]
+alarm: fight
+clip: {frames: 4, height: 32, width: 32, seconds: 1}
+input: {layout: NTCHW, mean: 0.45, std: 0.225}
+source: {factory: public.py:timesformer}

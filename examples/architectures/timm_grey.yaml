@@ -1,0 +1,6 @@
+name: timm_grey
+labels: [calm, fight]
+alarm: fight
+clip: {frames: 4, height: 32, width: 32, seconds: 1}
+input: {layout: (NT)CHW, channels: grey, mean: 0.45, std: 0.225}
+source: {factory: public.py:timm_grey}

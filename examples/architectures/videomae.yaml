@@ -1,0 +1,6 @@
+name: videomae
+labels: [calm, fight]
+alarm: fight
+clip: {frames: 4, height: 32, width: 32, seconds: 1}
+input: {layout: NTCHW, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
+source: {factory: public.py:videomae}
