@@ -5,8 +5,8 @@ from pathlib import Path
 from typing_extensions import Unpack
 
 from cabinbench.bench.streams.attack_file import AttackFile
-from cabinbench.bench.streams.craft_splits import CraftOptions
 from cabinbench.bench.streams.crafting import Crafter
+from cabinbench.core.data.craft_splits import CraftOptions
 from cabinbench.core.extras import require
 from cabinbench.core.loader import check_loader
 from cabinbench.core.writing import check_new, check_writable, write_text

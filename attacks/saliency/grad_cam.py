@@ -49,5 +49,7 @@ def _feature_layers(model: nn.Module, pixels: Tensor) -> list[nn.Module]:
     once = [(layer, shape) for layer, shape in calls if times_called[layer] == 1]
     ends = [layer for layer, shape in once if spatial and shape == spatial[-1][1]]
     if not ends:
-        raise AttackError("grad-cam needs a convolution that is called once and gives a spatial map")
+        raise AttackError(
+            "grad-cam needs a convolution that is called once and gives a spatial map"
+        )
     return [ends[-1], *(layer for layer, _ in reversed(spatial) if times_called[layer] == 1)]

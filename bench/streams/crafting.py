@@ -17,8 +17,8 @@ from cabinbench.attacks.stream.pattern import Pattern
 from cabinbench.bench.stats.intervals import FEW_GROUPS
 from cabinbench.bench.stats.metrics import rate_of
 from cabinbench.bench.streams.attack_file import FORMAT, AttackFile, HeldOut, StoredOverlay
-from cabinbench.bench.streams.craft_splits import CraftOptions, divide_clips
 from cabinbench.core.data.clip_sets import ClipEntry, sample
+from cabinbench.core.data.craft_splits import CraftOptions, divide_clips
 from cabinbench.core.errors import (
     AttackError,
     EngineError,
