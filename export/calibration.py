@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -48,13 +49,16 @@ class CalibrationData:
             raise InputError("--calibration-split needs --calibration DATA")
         return None if data is None else cls(Path(data), split, options)
 
-    def read(self, shape: ClipShape, progress: Progress) -> Calibration:
+    def read(self, card: Any, progress: Progress) -> Calibration:
+        shape, card = (card, None) if isinstance(card, ClipShape) else (card.clip, card)
         split = self.split
         if split is None and (present := splits_in(self.path)):
             if "train" not in present:
                 raise InputError(f"{self.path} has no train split; name one: --calibration-split")
             split = "train"
-        listed = load_clip_set(self.path, None, self.options, split=split, multi_label=True)
+        listed = load_clip_set(
+            self.path, None, self.options, split=split, multi_label=True, card=card
+        )
         entries, clips = read_sample(listed, shape, progress)
         hashes = sorted(entry.file_hash for entry in with_hashes(entries))
         by_class = sorted(range(len(entries)), key=lambda i: (entries[i].label, entries[i].id))
