@@ -25,6 +25,7 @@ for _name in (
     "run_command",
     "stream_commands",
     "timing_commands",
+    "layers_command",
 ):
     import_module(f"cabinbench.cli.{_name}")
 

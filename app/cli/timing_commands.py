@@ -84,6 +84,8 @@ def compare(
     options |= {"margins": _margins(options.pop("margin", ())), "progress": show_progress}
     compared = workflows.compare(baseline, candidate, **options)
     _print_gates(compared.gates)
+    for line in compared.slowdowns:
+        print(printable(f"  {line}"))
     print(printable(f"{compared.outcome.capitalize()}. {compared.method}"))
     return _STATUS[compared.outcome]
 

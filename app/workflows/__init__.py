@@ -13,6 +13,7 @@ from cabinbench.workflows.evaluation import evaluate
 from cabinbench.workflows.exporting import export
 from cabinbench.workflows.inspection import inspect
 from cabinbench.workflows.prediction import predict
+from cabinbench.workflows.profiling import layers
 from cabinbench.workflows.replaying import replay
 from cabinbench.workflows.reporting import report
 from cabinbench.workflows.running import run
@@ -33,6 +34,7 @@ __all__ = [
     "export",
     "history",
     "inspect",
+    "layers",
     "open_run",
     "predict",
     "replay",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
+from cabinbench.bench.layers.slowdowns import layer_times
 from cabinbench.bench.report.page import render_bench
 from cabinbench.bench.timing.budgets import leave_unjudged
 from cabinbench.bench.timing.results import BenchResult
@@ -37,17 +38,13 @@ def bench(
     chosen = None if scenarios is None else parse_scenarios(scenarios)
     path, seconds = Path(out), options.get("seconds")
     check_seconds(seconds)
-    if path.suffix.lower() == ".html":
-        raise InputError(
-            f"--out {path}: name the result, such as bench.json; its report goes beside it"
-        )
-    for file in (path, page_beside(path)):
-        check_new(file, "--out")
-    check_writable(path)
+    check_result_file(path, "bench.json")
     recording = with_track(Path(video), options.get("track")) if video else None
     if recording:
         check_playable(recording, None)
-    result = run_scenarios(prepare_target(model, options), chosen, seconds, rate, recording)
+    target = prepare_target(model, options)
+    result = run_scenarios(target, chosen, seconds, rate, recording)
+    result.layer_ms = layer_times(target) if result.single else None
     if chosen and "camera" not in chosen:
         leave_unjudged(result)
     folder = Path(model).absolute().parent if isinstance(model, str | Path) else Path()
@@ -55,6 +52,17 @@ def bench(
     write_text(path, result.model_dump_json() + "\n")
     write_text(page_beside(path), render_bench(result))
     return result
+
+
+def check_result_file(path: Path, example: str) -> None:
+    """Raise now unless the result and its page can both be written as new files."""
+    if path.suffix.lower() == ".html":
+        raise InputError(
+            f"--out {path}: name the result, such as {example}; its report goes beside it"
+        )
+    for file in (path, page_beside(path)):
+        check_new(file, "--out")
+    check_writable(path)
 
 
 def page_beside(result: Path) -> Path:

@@ -1,18 +1,20 @@
 """`cabinbench compare`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from typing_extensions import Unpack
 
 from cabinbench.bench.evaluation.regression import gates_for_runs
+from cabinbench.bench.layers.slowdowns import got_slower, layer_times, name_slowdowns
 from cabinbench.bench.runs.folder import CLAIM, open_run
 from cabinbench.bench.timing import stored
 from cabinbench.bench.timing.ci_files import as_junit, as_markdown, check_ci_file
 from cabinbench.bench.timing.interleaving import compare_targets
 from cabinbench.bench.timing.regression import Margins
-from cabinbench.bench.timing.results import CompareResult, Gate
-from cabinbench.bench.timing.target import TimingOptions, prepare_target
+from cabinbench.bench.timing.results import BenchResult, CompareResult, Gate
+from cabinbench.bench.timing.scenarios import run_scenarios
+from cabinbench.bench.timing.target import TimingOptions, TimingTarget, prepare_target
 from cabinbench.core.errors import InputError
 from cabinbench.core.settings import validate
 from cabinbench.core.writing import write_text
@@ -39,10 +41,13 @@ def compare(
     for kind, file in (("junit", junit), ("markdown", markdown)):
         if file:
             check_ci_file(kind, Path(file))
-    gates, method = _compare_by_kind(Path(baseline), Path(candidate), allowed, options)
+    gates, method, sides = _compare_by_kind(Path(baseline), Path(candidate), allowed, options)
     compared = CompareResult(
         baseline=str(baseline), candidate=str(candidate), method=method, gates=gates
     )
+    if got_slower(gates):
+        times = (s.layer_ms if isinstance(s, BenchResult) else layer_times(s) for s in sides)
+        compared.slowdowns = name_slowdowns(*times)
     for file, render in ((junit, as_junit), (markdown, as_markdown)):
         if file:
             write_text(Path(file), render(compared))
@@ -51,8 +56,8 @@ def compare(
 
 def _compare_by_kind(
     baseline: Path, candidate: Path, margins: Margins, options: TimingOptions
-) -> tuple[list[Gate], str]:
-    """Return the gates, and a sentence on how they were measured."""
+) -> tuple[list[Gate], str, Sequence[BenchResult | TimingTarget]]:
+    """Return the gates, a sentence on how they were measured, and the two that were timed."""
     kinds = _kind_of(baseline), _kind_of(candidate)
     given = {key for key, value in options.items() if value not in (None, (), [])}
     if kinds[1] != "model" and given - {"progress"}:
@@ -61,18 +66,19 @@ def _compare_by_kind(
         )
     if kinds == ("run", "run"):
         runs = open_run(baseline), open_run(candidate)
-        return gates_for_runs(*runs, margins.accuracy / 100), "Robustness, clip by clip."
+        return gates_for_runs(*runs, margins.accuracy / 100), "Robustness, clip by clip.", ()
     if kinds == ("model", "model"):
         targets = prepare_target(baseline, options), prepare_target(candidate, options)
-        return compare_targets(*targets, margins, options.get("seconds"))
+        return *compare_targets(*targets, margins, options.get("seconds")), targets
     if kinds == ("result", "result"):
         old, new = stored.read_bench_result(baseline), stored.read_bench_result(candidate)
-        return stored.gates_for_stored(old, new, margins), stored.METHOD
+        return stored.gates_for_stored(old, new, margins), stored.METHOD, (old, new)
     if kinds == ("result", "model"):
         old = stored.read_bench_result(baseline)
-        new = stored.bench_like(old, candidate, options)
+        target = stored.target_like(old, candidate, options)
+        new = run_scenarios(target, ["single"], options.get("seconds"))
         method = f"{new.engine.name} against {old.engine.name}. {stored.METHOD}"
-        return stored.gates_for_stored(old, new, margins), method
+        return stored.gates_for_stored(old, new, margins), method, (old, target)
     raise InputError(
         f"a {kinds[0]} can't be the baseline of a {kinds[1]}; give two models, two runs, or a "
         "bench result and then another or a model"

@@ -43,7 +43,9 @@ def layers(
     source = loader.model
     source.set_up_export(options, data, loader.profile.tensorrt)
     if data is not None:
-        listed = load_clip_set(Path(data), None, options, split=split, multi_label=True, card=source.card)
+        listed = load_clip_set(
+            Path(data), None, options, split=split, multi_label=True, card=source.card
+        )
         check_loader(source.card, listed, options)
         _, clips = read_sample(listed, source.card.clip, source.progress)
     result = time_layers(loader)

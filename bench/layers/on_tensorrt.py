@@ -81,7 +81,9 @@ def profile_tensorrt(engine: Engine, known_nodes: Collection[str], clips: Clips)
     return Profile(layers, unprofiled.stages["compute"], profiled.stages["compute"], cautions)
 
 
-def read_layer(details: dict[str, Any], ms: list[float], known_nodes: Collection[str]) -> ProfiledLayer:
+def read_layer(
+    details: dict[str, Any], ms: list[float], known_nodes: Collection[str]
+) -> ProfiledLayer:
     """From the inspector's JSON. Without metadata, a name such as `a + PWN(b, c)` has the nodes."""
     name: str = details["Name"]
     is_reformat = name.startswith("Reformatting CopyNode")

@@ -33,6 +33,9 @@ def as_junit(compared: CompareResult) -> str:
             kind = "failure" if gate.outcome == "fail" else "error"
             ElementTree.SubElement(case, kind, type=gate.outcome, message=safe_text(gate.detail))
         ElementTree.SubElement(case, "system-out").text = safe_text(gate.detail)
+    if compared.slowdowns:
+        text = "\n".join(map(safe_text, compared.slowdowns))
+        ElementTree.SubElement(suite, "system-out").text = text
     ElementTree.indent(suite)
     return ElementTree.tostring(suite, "unicode") + "\n"
 
@@ -44,6 +47,8 @@ def as_markdown(compared: CompareResult) -> str:
     lines += [
         f"| {_escaped(g.name)} | {g.outcome} | {_escaped(g.detail)} |" for g in compared.gates
     ]
+    if compared.slowdowns:
+        lines += ["", *(f"- {_escaped(line)}" for line in compared.slowdowns)]
     return "\n".join(lines) + "\n"
 
 

@@ -149,6 +149,8 @@ class BenchResult(BaseModel):
     single: SingleClipFigures | None
     camera: CameraFigures | None
     throughput: list[BatchFigures]
+    layer_ms: dict[str, float] | None = None
+    """Each layer's time, so that `compare` can name those that got slower."""
     budgets: list[Gate]
     not_judged: list[str] = []
     """The budgets that need the camera scenario, where it was left out on purpose."""
@@ -175,6 +177,8 @@ class CompareResult(BaseModel):
     candidate: str
     method: str
     gates: list[Gate]
+    slowdowns: list[str] = []
+    """If it failed on time, a sentence for each layer that got slower."""
 
     @property
     def outcome(self) -> GateOutcome:

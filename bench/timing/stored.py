@@ -9,8 +9,7 @@ from cabinbench.bench.timing.camera_figures import steady_latencies
 from cabinbench.bench.timing.percentiles import SEGMENTS
 from cabinbench.bench.timing.regression import Margins, deadline_gate, gates_between
 from cabinbench.bench.timing.results import FORMAT, BenchResult, CameraFigures, Gate, call_times
-from cabinbench.bench.timing.scenarios import run_scenarios
-from cabinbench.bench.timing.target import TimingOptions, prepare_target
+from cabinbench.bench.timing.target import TimingOptions, TimingTarget, prepare_target
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.bundle import Bundle
 from cabinbench.core.reading import read_stored
@@ -25,8 +24,8 @@ def read_bench_result(path: Path) -> BenchResult:
     return read_stored(path, BenchResult, newest_format=FORMAT)
 
 
-def bench_like(stored: BenchResult, model: Path, options: TimingOptions) -> BenchResult:
-    """Time a model as a stored result was timed, except where the options say otherwise."""
+def target_like(stored: BenchResult, model: Path, options: TimingOptions) -> TimingTarget:
+    """Set a model up as a stored result was timed, except where the options say otherwise."""
     _check_same_machine(stored.host, describe_host())
     engine, options = stored.engine, options.copy()
     options["backend"] = options.get("backend") or engine.backend
@@ -35,7 +34,7 @@ def bench_like(stored: BenchResult, model: Path, options: TimingOptions) -> Benc
     target = prepare_target(model, options)
     if options.get("profile") is None:
         target = replace(target, profile=stored.profile)
-    return run_scenarios(target, ["single"], options.get("seconds"))
+    return target
 
 
 def _if_offered(precision: str, model: Path) -> str | None:

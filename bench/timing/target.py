@@ -51,6 +51,8 @@ class TimingTarget:
 
     metered: MeteredEngine
     """It is sent to each fresh process, and opens this very engine there."""
+    loader: EngineLoader
+    """It opens this very engine too."""
     card: ModelCard
     engine: EngineInfo
     variant: str | None
@@ -93,9 +95,11 @@ def prepare_target(model: ModelLike, options: TimingOptions) -> TimingTarget:
     loader, defence = EngineLoader.from_options(model, options), options.get("defence")
     clips, clips_in_words = _clips_to_time(loader.model.card, options)
     with loader.open(defence=defence) as engine:
-        open_again = partial(loader.for_worker([engine]).open, defence=defence)
+        pinned = loader.for_worker([engine])
+        open_again = partial(pinned.open, defence=defence)
         return TimingTarget(
             metered=MeteredEngine(open_again, describe_host().is_jetson_gpu(engine.info.device)),
+            loader=pinned,
             card=engine.card,
             engine=engine.info,
             variant=engine.variant,
