@@ -37,9 +37,10 @@ def labelled_as_seen(engine: Engine, data: Path, count: int) -> list[CleanClip]:
     return [replace(clip, label=_verdict(engine, clip)) for clip in clips]
 
 
-def as_pending(clip: CleanClip) -> PendingVideo:
+def as_pending(clip: CleanClip, engine: Engine) -> PendingVideo:
     """Decoded already, so that only the attack and the engine are timed."""
-    entry = ClipEntry(clip.id, clip.id, Path(), clip.label, clip.id, "")
+    labels = (engine.card.labels[clip.label],)
+    entry = ClipEntry(clip.id, clip.id, Path(), clip.label, clip.id, "", labels=labels)
     return PendingVideo(entry, decoded=WindowedVideo([Window(clip.frames)]))
 
 

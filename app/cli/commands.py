@@ -32,6 +32,7 @@ _ATTACK_HELP = (
     "low-light; with settings as in pgd:eps=8, or your own as FILE.py:FUNCTION. May be repeated."
 )
 _DEFENCE_HELP = "Also judge behind lgs, h264, text-removal or FILE.py:FUNCTION. May be repeated."
+_BY_HELP = "Also give the figures for each value in this column of the clip list. May be repeated."
 _SUITE_HELP = (
     "Attacks and requirements: clean, quick, standard, cabin, in-vehicle-paper, bsc-paper or a "
     "YAML file.  [default: quick, if no attack is named]"
@@ -80,8 +81,10 @@ def predict(model: Model, videos: Videos, as_json: Json = False, **options: Any)
     failures: list[CabinbenchError] = []
     options |= {"on_error": failures.append, "progress": show_progress}
     for prediction in workflows.predict(model, videos, **options):
-        line = f"{prediction.path}: {prediction.label}"
-        if prediction.alarm_probability is not None:
+        line = f"{prediction.path}: {' + '.join(prediction.raised) or prediction.label}"
+        if len(chances := prediction.alarm_probabilities) > 1:
+            line += f" ({', '.join(f'{alarm} {chance:.3f}' for alarm, chance in chances.items())})"
+        elif prediction.alarm_probability is not None:
             line += f" (alarm probability {prediction.alarm_probability:.3f})"
         if prediction.start is not None:
             line += f", by the window from {prediction.start:g} s of {prediction.windows} windows"
@@ -97,6 +100,7 @@ def predict(model: Model, videos: Videos, as_json: Json = False, **options: Any)
     defences=option(list[str], _DEFENCE_HELP, "--defence", metavar="SPEC"),
     from_run=option(Path, "Judge this run's saved clips, in place of DATA.", metavar="RUN"),
     split=SPLIT,
+    by=option(list[str], _BY_HELP, "--by", metavar="COLUMN"),
     limit=option(int, "Use this many clips, from every class."),
     seed=option(int, "Seeds the attacks and --limit.  [default: 0]"),
     save_clips=option(bool, "Keep each attacked clip as lossless video.", "--save-clips"),

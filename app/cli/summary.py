@@ -7,6 +7,8 @@ from rich.cells import cell_len
 
 from cabinbench.bench.report.comparison import Comparison
 from cabinbench.bench.report.findings import cautions_of, conclusion_of
+from cabinbench.bench.report.flips import flips_in_words
+from cabinbench.bench.report.slices import slice_tables, weakest_slice
 from cabinbench.bench.report.tables import ReportTable
 from cabinbench.bench.runs.folder import REPORT
 from cabinbench.bench.runs.results import Results
@@ -20,6 +22,9 @@ def print_results(results: Results, out: Path) -> None:
         print(printable(f"{results.model.name}: {clean.setup} on {devices[clean.engine]}"))
         print_table(results.summary_rows(clean.setup))
         print()
+    print_tables(slice_tables(results))
+    for line in filter(None, [weakest_slice(results), *flips_in_words(results)]):
+        print(printable(line))
     for check in results.fired_checks:
         print(printable(f"Self-check fired on {check.setup}: {check.claim}. {check.detail}"))
     for judged in results.requirements:
@@ -39,7 +44,7 @@ def print_comparison(comparison: Comparison, page: Path) -> None:
 
 def print_tables(tables: Sequence[ReportTable]) -> None:
     for table in tables:
-        print(table.title)
+        print(printable(table.title))
         print_table([table.header, *table.rows])
         print()
 

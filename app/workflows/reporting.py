@@ -1,7 +1,6 @@
 """`cabinbench report`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +43,7 @@ def report(
     page = Path(out or ("comparison.html" if folders[1:] else folders[0] / REPORT))
     _check_replaceable(page, folders)
     opened = [(str(folder), open_run(folder)) for folder in folders]
-    opened = [(name, run if frames else replace(run, examples={})) for name, run in opened]
+    opened = [(name, run if frames else run.without_frames()) for name, run in opened]
     engines = engines_of(opened)
     comparison = compare_engines(engines)
     if folders[1:]:

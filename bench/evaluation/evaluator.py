@@ -13,13 +13,15 @@ from cabinbench.attacks.base import Attack, Attempt, Batch, Gradients, Proposal,
 from cabinbench.attacks.grey import clip_to_attack
 from cabinbench.bench.evaluation import judge
 from cabinbench.bench.evaluation.outcomes import CleanClip, JudgedVideo, Outcome, PendingVideo
+from cabinbench.bench.evaluation.setups import Setup, setups_of
 from cabinbench.bench.evaluation.sweeping import run_sweep
 from cabinbench.bench.evaluation.window_verdicts import WindowOutcomes
-from cabinbench.bench.runs.results import CLEAN, ClipRecord, ConditionKey, Verdict
+from cabinbench.bench.runs.results import CLEAN, ConditionKey, Verdict
 from cabinbench.bench.runs.saved_clips import SavedClips
 from cabinbench.bench.suites.plan import Plan
 from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import AttackError, EngineError, InputError, MissingPartError
+from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.user_code import running_user_code
 from cabinbench.engines.batching import BatchedEngine
 from cabinbench.engines.engine import Engine
@@ -27,27 +29,10 @@ from cabinbench.engines.lockstep import Lockstep
 from cabinbench.engines.model_source import ModelSource
 from cabinbench.engines.queries import QueryCounter
 
+__all__ = ["Evaluator", "Setup", "gradients_for"]
+
 if TYPE_CHECKING:
     from cabinbench.models.network import Network
-
-
-@dataclass(frozen=True)
-class Setup:
-    """An engine, alone or behind a defence, and the attacks that it meets."""
-
-    engine: Engine
-    attacks: Mapping[str, Attack]
-
-    def key(self, condition: str) -> ConditionKey:
-        return ConditionKey(condition, self.engine.info.name, self.engine.info.defence)
-
-    def by_condition(self, records: Sequence[ClipRecord]) -> dict[str, list[ClipRecord]]:
-        """Those of the records that are this setup's."""
-        found: dict[str, list[ClipRecord]] = {name: [] for name in (CLEAN, *self.attacks)}
-        for record in records:
-            if record.key == self.key(record.condition):
-                found[record.condition].append(record)
-        return found
 
 
 @dataclass(frozen=True)
@@ -78,14 +63,7 @@ class Evaluator:
 
     @cached_property
     def setups(self) -> list[Setup]:
-        """Each engine alone, and then behind each defence."""
-        setups = []
-        for engine in self.engines:
-            setups.append(Setup(engine, self.plan.attacks))
-            for spec, defended in self.plan.defences.items():
-                attacks = {name: self.plan.attacks[name] for name in defended.attacks}
-                setups.append(Setup(engine.behind(spec, defended.defence), attacks))
-        return setups
+        return [setup for engine in self.engines for setup in setups_of(engine, self.plan)]
 
     @property
     def keys(self) -> list[ConditionKey]:
@@ -120,11 +98,14 @@ class Evaluator:
     def is_saved(self, spec: str) -> bool:
         return self.saved is not None and spec in self.saved.attacks
 
-    def read_clip(self, entry: ClipEntry, start: float | None = None) -> CleanClip:
-        """The video's clip, or its window that begins at `start`."""
-        windows = PendingVideo(entry).read(self.engines[0].card, self.saved).windows
-        frames = next(window.clip for window in windows if window.start == start)
-        return CleanClip(entry.id, entry.label, frames, start)
+    def read_clip(
+        self, entry: ClipEntry, start: float | None = None, alarm: str | None = None
+    ) -> CleanClip:
+        """The video's clip, or its window that begins at `start`. `alarm` is one of several."""
+        card = self.engines[0].card
+        windows = PendingVideo(entry).read(card, self.saved).windows
+        window = next(window for window in windows if window.start == start)
+        return CleanClip.of(entry, window).under(DecisionRule.of(card, alarm))
 
     def map(self, groups: Iterable[Sequence[PendingVideo]]) -> Iterator[list[JudgedVideo]]:
         return map(self.judge, groups)
@@ -142,23 +123,34 @@ class Evaluator:
         self, clips: Sequence[CleanClip]
     ) -> dict[CleanClip, dict[ConditionKey, Outcome]]:
         found: dict[CleanClip, dict[ConditionKey, Outcome]] = {clip: {} for clip in clips}
+        answers: dict[object, Verdict] = {}
         for setup in self.setups:
-            engine, clean = setup.engine, {}
-            for clip in clips:
-                clean[clip] = judge.judge_clean(engine, clip.frames, clip.label)
-                found[clip][setup.key(CLEAN)] = Outcome(clean[clip])
-            for spec, attack in setup.attacks.items():
-                due = [clip for clip in clips if spec not in clip.done]
-                outcomes = {clip: _passed_over(clean[clip], attack) for clip in due}
-                to_attack = [clip for clip in due if outcomes[clip] is None]
-                attacked = dict(zip(to_attack, self._attack(engine, to_attack, spec), strict=True))
-                for clip in due:
-                    outcome = outcomes[clip] or attacked[clip]
-                    if engine.defence:
-                        undefended = found[clip][ConditionKey(spec, engine.info.name, None)]
-                        outcome = _with_replay(engine, clip, attack, outcome, undefended.proposal)
-                    found[clip][setup.key(spec)] = outcome
+            engine = setup.engine
+            own = {clip.under(engine.rule): found[clip] for clip in clips}
+            for listed, clip in zip(clips, own, strict=True):
+                # One run of the engine serves all its alarms.
+                key = (listed, engine.info.name, engine.info.defence)
+                answers[key] = judge.judge_clean(engine, clip.frames, clip.label, answers.get(key))
+                own[clip][setup.key(CLEAN)] = Outcome(answers[key])
+            for spec in setup.attacks:
+                self._judge_attack(setup, spec, {c: own[c] for c in own if spec not in c.done})
         return found
+
+    def _judge_attack(
+        self, setup: Setup, spec: str, found: Mapping[CleanClip, dict[ConditionKey, Outcome]]
+    ) -> None:
+        """Add each clip's outcome to those that it has so far."""
+        engine, attack, key = setup.engine, setup.attacks[spec], setup.key(spec)
+        clean = {clip: found[clip][setup.key(CLEAN)].verdict for clip in found}
+        outcomes = {clip: _passed_over(engine, clean[clip], attack) for clip in found}
+        to_attack = [clip for clip in found if outcomes[clip] is None]
+        attacked = dict(zip(to_attack, self._attack(setup, to_attack, spec), strict=True))
+        for clip in found:
+            outcome = outcomes[clip] or attacked[clip]
+            if engine.defence:
+                undefended = found[clip][key._replace(defence=None)]
+                outcome = _with_replay(engine, clip, attack, outcome, undefended.proposal)
+            found[clip][key] = outcome
 
     def attempt(self, engine: Engine, clip: CleanClip, attack: Attack, draw: int = 0) -> Outcome:
         """One attack with no sweep, on one clip. Another `draw` has other random numbers.
@@ -199,12 +191,13 @@ class Evaluator:
         searches = attack.access == "black-box" and not self.is_saved(spec)
         return engine.batching.size if searches and not attack.sweep(engine.card.clip) else 1
 
-    def _attack(self, engine: Engine, clips: Sequence[CleanClip], spec: str) -> Iterator[Outcome]:
+    def _attack(self, setup: Setup, clips: Sequence[CleanClip], spec: str) -> Iterator[Outcome]:
+        engine = setup.engine
         attack, size = self.plan.attacks[spec], self._batch_size(engine, spec)
         for batch in (clips[start : start + size] for start in range(0, len(clips), size)):
             clip = batch[0]
             if self.saved and self.is_saved(spec):
-                saved = self.saved.proposal(clip.id, clip.start, spec, engine.info)
+                saved = self.saved.proposal(clip.id, clip.start, spec, engine.info, setup.alarm)
                 if isinstance(saved, Verdict):
                     yield Outcome(saved)
                 else:
@@ -293,11 +286,12 @@ def gradients_for(attack: Attack, network: "Network") -> Gradients:
     return quick_copy(network) if attack.is_iterative else network
 
 
-def _passed_over(clean: Verdict, attack: Attack) -> Outcome | None:
+def _passed_over(engine: Engine, clean: Verdict, attack: Attack) -> Outcome | None:
     """The outcome for a clip that isn't to be attacked, or None for one that is."""
     if clean.status != "correct":
         return Outcome(clean).noting(status="already_wrong" if clean.predicted else clean.status)
-    return Outcome(clean).noting(status="is_target") if clean.predicted == attack.aim else None
+    target = attack.aim and engine.rule.name_of(engine.rule.aimed_at(attack.aim))
+    return Outcome(clean).noting(status="is_target") if clean.predicted == target else None
 
 
 def _judged(engine: Engine, clip: CleanClip, attack: Attack, attempt: Attempt) -> Outcome:

@@ -40,7 +40,7 @@ class _Candidate:
 
 
 class Gallery:
-    """For each attack, a clip from each of two labels: fooled ones first, then the list's order."""
+    """For each attack and alarm, a clip of each of two labels: fooled first, then in order."""
 
     def __init__(
         self,
@@ -68,8 +68,9 @@ class Gallery:
             return record.status != "fooled", self._places[record.id]
 
         shown = examples.get(record.condition, [])
-        rivals = [example for example in shown if example.attacked.label == record.label]
-        rivals = rivals or shown[EXAMPLES_PER_ATTACK - 1 :]
+        own = [example for example in shown if example.attacked.alarm == record.alarm]
+        rivals = [example for example in own if example.attacked.label == record.label]
+        rivals = rivals or own[EXAMPLES_PER_ATTACK - 1 :]
         if (
             record.defence
             or not outcome.proposal
@@ -128,7 +129,7 @@ class Gallery:
             return {}
         from cabinbench.attacks.saliency.maps import heat_map
 
-        maps, rule = {}, DecisionRule.of(self._card)
+        maps, rule = {}, DecisionRule.of(self._card, kept.clean.alarm)
         with suppress(AttackError):  # it has no gradient or no feature map, so nothing to show
             for name, clip, record in (
                 ("clean", kept.before, kept.clean),

@@ -1,12 +1,13 @@
 """Deciding whether each requirement passes, fails or is inconclusive."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from cabinbench.bench.evaluation.evaluator import Evaluator, Setup
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.real_attempt import AttemptCheck
+from cabinbench.bench.evaluation.window_rule import count_unconfirmed, windows_in_a_row
 from cabinbench.bench.runs.results import (
     CLEAN,
     WORST_CASE,
@@ -17,13 +18,18 @@ from cabinbench.bench.runs.results import (
     SelfCheck,
 )
 from cabinbench.bench.stats.intervals import sources_needed
-from cabinbench.bench.stats.metrics import rate_of, worst_for_each_clip
+from cabinbench.bench.stats.metrics import figures_of, rate_of, worst_for_each_clip
+from cabinbench.bench.stats.slices import clips_where
 from cabinbench.bench.suites.plan import Plan
 from cabinbench.bench.suites.requirements import Requirement
 from cabinbench.core.text import counted
 
 Records = Sequence[ClipRecord]
 Decision = tuple[Literal["pass", "fail", "inconclusive"], str]
+_NO_CLIP: Decision = ("inconclusive", "No clip measures it.")
+_PREPROCESSING = "preprocessing"
+"""The one self-check that isn't about the attacks. A requirement can still fail when it fires."""
+_FED_WRONGLY = "Another preprocessing does clearly better, so the model may be fed wrongly."
 _NO_GROUPS = (
     "The data doesn't say which clips share a camera or a drive, so the interval may be too "
     "narrow. Add a 'group' column, or if no clips do, add 'independent: true' to the suite."
@@ -46,24 +52,49 @@ class RequirementGate:
         return self.evaluator.plan
 
     def judge_all(self) -> Iterator[JudgedRequirement]:
+        setup = self.setup
+        for requirement in (
+            self.plan.requirements if self.plan.is_gated(setup.engine.info.defence) else ()
+        ):
+            is_run = requirement.under == CLEAN or self._attacks_behind(requirement)
+            if requirement.is_on(setup.alarm) and is_run:
+                yield self._on_slice(requirement)._judge(requirement)
+
+    def _on_slice(self, requirement: Requirement) -> "RequirementGate":
+        """The gate as it would be if the run had only the clips of the requirement's slice."""
+        if not requirement.where:
+            return self
+        records = {name: clips_where(own, requirement.where) for name, own in self.records.items()}
+        sliced, figures = replace(self, records=records), {}
+        if own := sliced._records_behind(requirement):
+            found = figures_of(own, self.setup.engine.card)
+            figures = {requirement.under: Condition(name=requirement.under, **found)}
+        return replace(sliced, figures=figures)
+
+    def _judge(self, requirement: Requirement) -> JudgedRequirement:
         info, card = self.setup.engine.info, self.setup.engine.card
-        for requirement in self.plan.requirements if self.plan.is_gated(info.defence) else ():
-            attacks = self._attacks_behind(requirement)
-            records = [r for own in attacks.values() for r in own] or self.records[CLEAN]
-            if requirement.under == WORST_CASE:
-                records = worst_for_each_clip(records, card)
-            clips = [record for record in records if requirement.counts(record, card)]
-            value, interval = requirement.measure(self.figures[requirement.under], clips)
+        clips = [r for r in self._records_behind(requirement) if requirement.counts(r, card)]
+        value, interval, (outcome, reason) = None, None, _NO_CLIP
+        if figures := self.figures.get(requirement.under):
+            value, interval = requirement.measure(figures, clips)
             outcome, reason = self._decide(requirement, clips, value, interval)
-            yield JudgedRequirement(
-                text=requirement.text,
-                engine=info.name,
-                defence=info.defence,
-                outcome=outcome,
-                value=value,
-                interval=interval,
-                reason=reason,
-            )
+        return JudgedRequirement(
+            text=requirement.text,
+            engine=info.name,
+            defence=info.defence,
+            alarm=self.setup.alarm,
+            outcome=outcome,
+            value=value,
+            interval=interval,
+            reason=reason,
+        )
+
+    def _records_behind(self, requirement: Requirement) -> Records:
+        """One for each clip."""
+        if requirement.under != WORST_CASE:
+            return self.records[requirement.under]
+        attacked = [r for own in self._attacks_behind(requirement).values() for r in own]
+        return worst_for_each_clip(attacked, self.setup.engine.card)
 
     def _attacks_behind(self, requirement: Requirement) -> dict[str, Records]:
         return {
@@ -76,18 +107,20 @@ class RequirementGate:
         self, requirement: Requirement, clips: Records, value: float | None, ends: Interval | None
     ) -> Decision:
         figures = self.figures[requirement.under]
-        own = ((figures.engine, None), (figures.engine, figures.defence))
+        fired = {check.name for check in self.self_checks if self._fired_here(check)}
         if figures.unscored:
             unscored = counted(sum(figures.unscored.values()), "clip")
             return "inconclusive", f"{unscored} went unscored."
-        if any(c.outcome == "fired" and (c.engine, c.defence) in own for c in self.self_checks):
+        if fired - {_PREPROCESSING}:
             return "inconclusive", "A self-check fired, so the attacks may be too weak."
         if value is None or ends is None:
-            return "inconclusive", "No clip measures it."
+            return _NO_CLIP
         if not any(map(requirement.meets, ends)):
             return "fail", "None of the interval meets it."
         objections = [self._hidden_class(requirement), self._weak_attack(requirement, clips)]
-        objections.append(self._seen_before(clips))
+        objections += [self._seen_before(clips), self._too_short(requirement)]
+        if fired:
+            objections.append(_FED_WRONGLY)
         if not all(map(requirement.meets, ends)) and not any(objections):
             objections.append(_too_few_sources(requirement, clips, value, ends))
         if not (self.plan.independent or all(record.grouped for record in clips)):
@@ -95,6 +128,15 @@ class RequirementGate:
         if any(objections):
             return "inconclusive", " ".join(filter(None, objections))
         return "pass", "The whole interval meets it."
+
+    def _fired_here(self, check: SelfCheck) -> bool:
+        """One with no defence holds behind each, and one with no alarm holds for each."""
+        here = self.setup.key(CLEAN)
+        return (
+            (check.outcome, check.engine) == ("fired", here.engine)
+            and check.defence in (None, here.defence)
+            and check.alarm in (None, here.alarm)
+        )
 
     def _seen_before(self, clips: Records) -> str | None:
         """A model does better on the clips that it was made from than it will in the car."""
@@ -104,6 +146,18 @@ class RequirementGate:
             )
         if seen := sum(record.file_hash in self.setup.engine.calibrated_on for record in clips):
             return f"It counts {counted(seen, 'clip')} that calibrated this engine; use others."
+        return None
+
+    def _too_short(self, requirement: Requirement) -> str | None:
+        card = self.setup.engine.card
+        is_other_recall = requirement.metric == "recall" and requirement.label != card.alarm
+        counts_misses = requirement.metric != "false alarms" and not is_other_recall
+        short = count_unconfirmed(self.records[CLEAN], card)
+        if short and counts_misses and requirement.asks_for_strength:
+            return (
+                f"It counts {counted(short, 'clip')} too short for {windows_in_a_row(card)} "
+                "windows in a row, which run needs for an alarm; use longer videos."
+            )
         return None
 
     def _weak_attack(self, requirement: Requirement, clips: Records) -> str | None:
@@ -119,12 +173,14 @@ class RequirementGate:
         """
         if requirement.metric != "false alarms":
             return None
+        label = self.setup.engine.card.alarm
         wrong = {
             record.id
             for record in self.records[CLEAN]
-            if any(part.status == "wrong" for part in record.windows or [record])
+            for part in record.windows or [record]
+            if part.status == "wrong" and part.predicted != label
         }
-        alarms = [record.predicted == self.setup.engine.card.alarm for record in clips]
+        alarms = [record.predicted == label for record in clips]
         might = [alarm or record.id in wrong for alarm, record in zip(alarms, clips, strict=True)]
         rate = rate_of(might, [record.group for record in clips])
         if might == alarms or rate is None or requirement.meets(rate.interval[1]):
@@ -139,10 +195,13 @@ class RequirementGate:
         if requirement.metric not in ("accuracy", "f1") or not requirement.at_least:
             return None
         figures, alarm = self.figures[requirement.under], self.setup.engine.card.alarm
+        if self.setup.alarm and not figures.missed_alarms and not requirement.where:
+            return f"No clip is of {alarm}, so a model that never raised it would meet this too."
         gated = {
             "missed alarms" if other.metric == "recall" and other.label == alarm else other.metric
             for other in self.plan.requirements
-            if other.under == requirement.under
+            if (other.under, other.where) == (requirement.under, requirement.where)
+            and other.is_on(self.setup.alarm)
         }
         errors = {"missed alarms": figures.missed_alarms, "false alarms": figures.false_alarms}
         for name, rate in errors.items():

@@ -15,9 +15,12 @@ from cabinbench.core.protocols import Clip, Logits
 from cabinbench.engines.engine import Engine
 
 
-def judge_clean(engine: Engine, clip: Clip, label: int) -> Verdict:
+def judge_clean(engine: Engine, clip: Clip, label: int, known: Verdict | None = None) -> Verdict:
+    """`known` is this engine's verdict on the clip for another alarm, whose logits are reused."""
+    if known and known.logits is None:
+        return known
     try:
-        logits = engine.logits(clip)
+        logits = np.array(known.logits, np.float32) if known else engine.logits(clip)
     except EngineError as error:
         return Verdict(status="engine_failed", reason=str(error))
     return _verdict(engine, logits, "correct" if engine.rule.verdict(logits) == label else "wrong")

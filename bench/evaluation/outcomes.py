@@ -9,10 +9,11 @@ from cabinbench.bench.runs.results import ConditionKey, Verdict
 from cabinbench.bench.runs.saved_clips import SavedClips
 from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import UnreadableVideoError
+from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Clip
 from cabinbench.core.text import safe_text
-from cabinbench.core.video.windows import WindowedVideo
+from cabinbench.core.video.windows import Window, WindowedVideo
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,20 @@ class CleanClip:
     """For a window of a long video: where it begins, in seconds."""
     done: frozenset[str] = frozenset()
     cache: dict[object, Any] = field(default_factory=dict)
+    labels: tuple[str, ...] | None = None
+    """All its labels, from which each rule has its own right verdict. With None, it is `label`."""
+
+    @classmethod
+    def of(
+        cls, entry: ClipEntry, window: Window, done: frozenset[str] = frozenset()
+    ) -> "CleanClip":
+        return cls(entry.id, entry.label, window.clip, window.start, done, labels=entry.labels)
+
+    def under(self, rule: DecisionRule) -> "CleanClip":
+        """With the rule's right verdict, and a cache that no other alarm's attacks share."""
+        if self.labels is None:
+            return self
+        return replace(self, label=rule.truth(self.labels), cache=self.cache.setdefault(rule, {}))
 
 
 @dataclass(frozen=True)
@@ -80,3 +95,4 @@ class JudgedVideo:
     seconds: float | None
     outcomes: dict[ConditionKey, Outcome]
     """Each engine's clean condition comes before its attacks."""
+    clip_seconds: float | None = None

@@ -73,7 +73,7 @@ class AttemptCheck:
         aims = {self._attack(member).aim for member in family}
         if (
             self.requirement.metric == "false alarms"
-            and engine.rule.names[2:]
+            and engine.rule.has_third_verdict
             and alarm not in aims
         ):
             if None not in aims:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from cabinbench.bench.evaluation.window_rule import windows_in_a_row
 from cabinbench.bench.runs.folder import FinishedRun
 from cabinbench.bench.runs.results import ClipRecord, Condition, Results
 from cabinbench.bench.stats.intervals import difference_interval
@@ -27,33 +28,48 @@ def gates_for_runs(baseline: FinishedRun, candidate: FinishedRun, margin: float)
     `margin` is the share of a gate's clips that the candidate may lose.
     """
     _check_comparable(baseline, candidate)
+    theirs, gates = candidate.by_alarm(), list[Gate]()
+    for alarm, ours in baseline.by_alarm().items():
+        if alarm in theirs:
+            gates += _gates_for_alarm(ours, theirs[alarm], margin, f" for {alarm}" if alarm else "")
+        else:
+            detail = "The candidate has no such alarm."
+            gates.append(Gate(name=str(alarm), outcome="inconclusive", detail=detail))
+    return gates
+
+
+def _gates_for_alarm(
+    baseline: FinishedRun, candidate: FinishedRun, margin: float, suffix: str
+) -> Iterator[Gate]:
+    """For two runs that have one alarm, or none."""
     independent = baseline.results.independent or candidate.results.independent
-    gates = []
     for old in baseline.results.conditions:
-        name = old.name + (f" on {old.setup}" if baseline.results.setups[1:] else "")
+        name = old.name + (f" on {old.setup}" if baseline.results.setups[1:] else "") + suffix
         new = _find_counterpart(old, baseline.results, candidate.results)
         clips = _pair_records(baseline, old, candidate, new) if new else []
         if not (new and clips):
             detail = "No clip was scored in both." if new else "The candidate's run lacks it."
-            gates.append(Gate(name=name, outcome="inconclusive", detail=detail))
+            yield Gate(name=name, outcome="inconclusive", detail=detail)
             continue
-        doubt = _reason_to_doubt(old, new, candidate.results)
-        subsets = _split_by_class(
-            name, clips, next(iter(baseline.results.model.alarms), None), margin
-        )
-        gates += _gate_subsets(subsets, margin, independent, doubt)
-    return gates
+        doubt = _reason_to_doubt(old, new, baseline.results, candidate.results)
+        subsets = _split_by_class(name, clips, baseline.results.model.alarm, margin)
+        yield from _gate_subsets(subsets, margin, independent, doubt)
 
 
-def _reason_to_doubt(old: Condition, new: Condition, candidate: Results) -> str | None:
+def _reason_to_doubt(
+    old: Condition, new: Condition, baseline: Results, candidate: Results
+) -> str | None:
     """Why none of this condition's gates may pass, if there is a reason."""
     if any(check.setup == new.setup for check in candidate.fired_checks):
         return "A self-check fired."
+    needs_more = windows_in_a_row(candidate.model) > windows_in_a_row(baseline.model)
+    if needs_more and any(clean.unconfirmed for clean in candidate.setups):
+        return "The candidate needs more windows in a row, which some clips are too short to show."
     return "Some clips went unscored." if old.unscored or new.unscored else new.too_weak
 
 
 def _split_by_class(
-    name: str, clips: list[_ClipChange], alarm: str | None, margin: float
+    name: str, clips: list[_ClipChange], alarm: object, margin: float
 ) -> dict[str, list[_ClipChange]]:
     """The clips that each gate counts, by the gate's name.
 
@@ -158,9 +174,13 @@ def _find_counterpart(old: Condition, baseline: Results, candidate: Results) -> 
 
 
 def _check_comparable(*runs: FinishedRun) -> None:
-    first, second = ({(r.id, r.file_hash, r.label) for r in run.records} for run in runs)
+    first, second = (
+        {(r.id, r.file_hash, frozenset(r.all_labels)) for r in run.records} for run in runs
+    )
     if first != second:
         raise InputError("these runs judged different clips or labels; evaluate both on the same")
+    if len({run.results.model.has_several_alarms for run in runs}) > 1:
+        raise InputError("only one of these runs has several alarms; evaluate both with the same")
     old, new = (run.results.user_code for run in runs)
     for spec in {attack.name for attack in runs[0].results.attacks} & old.keys() & new.keys():
         if old[spec].hash != new[spec].hash:

@@ -2,18 +2,20 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.executors.job import describe_device
 from cabinbench.bench.evaluation.gallery import Gallery
 from cabinbench.bench.evaluation.outcomes import JudgedVideo, Outcome, PendingVideo
+from cabinbench.bench.evaluation.pictures import lossless_frame
+from cabinbench.bench.runs.notable_clips import WorstClips
 from cabinbench.bench.runs.results import CLEAN, ClipRecord, ConditionKey, Hashes, Verdict
 from cabinbench.bench.runs.writer import RunWriter
 from cabinbench.core.data.clip_sets import ClipEntry
-from cabinbench.core.errors import EngineError
+from cabinbench.core.errors import EngineError, UnreadableVideoError
 from cabinbench.core.hashes import hash_json
 from cabinbench.core.protocols import Backend, Clip
 from cabinbench.engines.loader import EngineLoader
@@ -49,9 +51,13 @@ class Run(ExitStack):
             return evaluator.network if evaluator.has_gradients else None
 
         self._gallery, self._warned = Gallery(self._card, entries, explained), set[str]()
-        clips = {entry.id: (self._card.labels[entry.label], entry.file_hash) for entry in entries}
+        self._rules = {setup.alarm: setup.engine.rule for setup in evaluator.setups}
         folder.claim(
-            self._hashes(code_hash), evaluator.plan.hashes(), clips, can_mend=not evaluator.saved
+            self._hashes(code_hash),
+            evaluator.plan.hashes(),
+            {entry.id: (entry.labels, entry.file_hash) for entry in entries},
+            format=evaluator.plan.format_for(self._card, entries),
+            can_mend=not evaluator.saved,
         )
         self._source_model: Backend | None = None
         if model.has_network and not loader.runs_pytorch:
@@ -79,7 +85,7 @@ class Run(ExitStack):
         clean_clips = {
             outcome.verdict.start: outcome.original
             for key, outcome in video.outcomes.items()
-            if key.condition == CLEAN and outcome.verdict.predicted
+            if key.condition == CLEAN and outcome.verdict.predicted and outcome.original is not None
         }
         source_logits = {start: self._source_logits(clip) for start, clip in clean_clips.items()}
         records = {key: self._record(video, key, paths, source_logits) for key in video.outcomes}
@@ -96,14 +102,23 @@ class Run(ExitStack):
         self._folder.keep(list(records.values()))
 
     def records(self) -> list[ClipRecord]:
-        """In the list's order, and with what the list says now, as groups may have been added."""
+        """In the list's order, and with what the list says now, as columns may have been added."""
         keys = self._evaluator.keys
         return [
-            record.model_copy(update={"group": e.group, "grouped": e.grouped, "split": e.split})
-            for e in self._entries
+            record.model_copy(update=_from_the_list(entry))
+            for entry in self._entries
             for key in keys
-            if (record := self._folder.get(e.id, key))
+            if (record := self._folder.get(entry.id, key))
         ]
+
+    def keep_stills(self, worst: WorstClips) -> None:
+        """The middle frame of each, as the model sees it."""
+        entries, stills = {entry.id: entry for entry in self._entries}, self._folder.stills
+        for clip in (*worst.wrong, *worst.fooled) if self._folder.keeps_frames else ():
+            if clip.key not in stills:
+                with suppress(UnreadableVideoError):  # since it was judged; its verdict stands
+                    frames = self._evaluator.read_clip(entries[clip.id], clip.start).frames
+                    stills[clip.key] = lossless_frame(frames[len(frames) // 2])
 
     def _record(
         self,
@@ -132,23 +147,24 @@ class Run(ExitStack):
                 windows=[with_paths(window) for window in part.windows] or None,
             ).verdict
 
+        rule = self._rules[key.alarm]
         return ClipRecord(
             id=entry.id,
             path=entry.path,
-            label=self._card.labels[entry.label],
-            group=entry.group,
-            grouped=entry.grouped,
-            split=entry.split,
+            label=rule.name_of(rule.truth(entry.labels)),
+            labels=entry.labels if key.alarm or len(entry.labels) != 1 else None,
+            **_from_the_list(entry),
             file_hash=entry.file_hash,
             seconds=video.seconds,
+            clip_seconds=video.clip_seconds,
             source_logits=source_logits.get(outcome.verdict.start) if is_clean else None,
             **key._asdict(),
             **dict(with_paths(outcome)),
         )
 
-    def _source_logits(self, clip: Clip | None) -> list[float] | None:
+    def _source_logits(self, clip: Clip) -> list[float] | None:
         """The PyTorch model's answer on the clean clip, to compare the engine's with."""
-        if self._source_model is None or clip is None:
+        if self._source_model is None:
             return None
         try:
             return list(map(float, self._source_model.run(clip[None])[0]))
@@ -169,7 +185,7 @@ class Run(ExitStack):
     def _hashes(self, code_hash: str | None) -> Hashes:
         evaluator, saved = self._evaluator, self._evaluator.saved
         engines = {engine.info.name: engine.info.hash for engine in evaluator.engines}
-        clips = {entry.id: [entry.label, entry.group, entry.file_hash] for entry in self._entries}
+        clips = {e.id: [e.label, e.group, e.file_hash, *e.labels[1:]] for e in self._entries}
         defences, fps = sorted(evaluator.plan.shipped_defences), self._entries[0].fps
         return Hashes(
             model=hash_json([self._card.model_dump(), engines, *filter(None, [code_hash])]),
@@ -177,3 +193,13 @@ class Run(ExitStack):
             settings=hash_json([defences, evaluator.seed, fps, self._folder.is_for_reuse]),
             device=hash_json(describe_device(evaluator.engines)),
         )
+
+
+def _from_the_list(entry: ClipEntry) -> dict[str, Any]:
+    """The fields of a record that no verdict depends on."""
+    return {
+        "group": entry.group,
+        "grouped": entry.grouped,
+        "split": entry.split,
+        "columns": dict(entry.columns),
+    }

@@ -9,19 +9,26 @@ from importlib.metadata import version
 import numpy as np
 
 from cabinbench.bench.evaluation.evaluator import Evaluator, Setup
+from cabinbench.bench.evaluation.flips import precision_flips
 from cabinbench.bench.evaluation.gate import RequirementGate
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.real_attempt import why_too_weak
 from cabinbench.bench.evaluation.selection import Selection
 from cabinbench.bench.evaluation.self_checks import run_self_checks
+from cabinbench.bench.evaluation.slicing import sliced, weak_slices
+from cabinbench.bench.evaluation.window_rule import count_unconfirmed
+from cabinbench.bench.evaluation.worst_clips import worst_clips
 from cabinbench.bench.runs import results as stored
 from cabinbench.bench.runs.results import CLEAN, WORST_CASE, ClipRecord, Condition, Results
 from cabinbench.bench.stats import metrics
 from cabinbench.bench.timing.latency import measure_latency
 from cabinbench.core.errors import InputError
+from cabinbench.core.model.decision import NO_LABEL
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.model.probes import make_probes
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clip
+from cabinbench.core.text import safe_text
 from cabinbench.device_profiles import sampling
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.engines.engine import Engine
@@ -44,40 +51,36 @@ def summarise_run(
     selection: Selection,
     records: Sequence[ClipRecord],
     hashes: stored.Hashes,
+    more_checks: Sequence[stored.SelfCheck] = (),
 ) -> Results:
     """It also runs the self-checks, times each engine and judges the requirements."""
     plan, progress, saved = evaluator.plan, loader.model.progress, evaluator.saved
     entries = {entry.id: entry for entry in selection.entries}
 
     def read(record: ClipRecord) -> CleanClip:
-        return evaluator.read_clip(entries[record.id], record.start)
+        return evaluator.read_clip(entries[record.id], record.start, record.alarm)
 
     clips = [read(record).frames for record in _scored_everywhere(records)[:_CLIPS_TIMED]]
-    checks = list(run_self_checks(evaluator, records, read, progress))
-    engines, conditions, worst_case = [], [], []
+    checks = [*run_self_checks(evaluator, records, read, progress), *more_checks]
+    setups = [(setup, setup.by_condition(records)) for setup in evaluator.setups]
+    engines = [_engine_result(engine, setups, clips, progress) for engine in evaluator.engines]
+    conditions, worst_case = [], []
     requirements: list[stored.JudgedRequirement] = []
-    for setup in evaluator.setups:
-        engine, own = setup.engine, setup.by_condition(records)
-        if engine.defence is None:
-            engines.append(_engine_result(engine, own[CLEAN], clips, progress))
-        else:
-            cost = stored.DefenceCost(
-                name=str(engine.info.defence),
-                description=engine.defence.describe(),
-                latency_ms=measure_latency(engine.backend, clips, progress=progress),
-            )
-            engines[-1].defences.append(cost)
+    for setup, own in setups:
         figures = _figures(evaluator, setup, own)
         conditions += [figures[name] for name in own]
         worst_case += [figures[WORST_CASE]] if len(setup.attacks) > 1 else []
         requirements += RequirementGate(evaluator, setup, own, figures, checks, read).judge_all()
+    shipped = [(setup, own) for setup, own in setups if plan.is_gated(setup.engine.info.defence)]
+    card = evaluator.engines[0].card
     crafted_earlier_on = saved.results.crafted_on if saved else None
     libraries = ["cabinbench", "numpy", "av", *(["torch"] if evaluator.uses_gradients else [])]
     return Results(
-        format=stored.FORMAT,
+        format=plan.format_for(card, selection.entries),
         finished=stored.timestamp(),
-        model=engine.card,
-        data=_data_summary(own[CLEAN], selection, engine.card.clip.seconds, bool(saved)),
+        model=card,
+        model_path=safe_text(str(loader.model.path)) if loader.model.path.exists() else None,
+        data=_data_summary(setups[-1][1][CLEAN], selection, card, bool(saved)),
         seed=evaluator.seed,
         hashes=hashes,
         host=describe_host(),
@@ -96,6 +99,10 @@ def summarise_run(
         user_code=plan.user_code(),
         self_checks=checks,
         requirements=requirements,
+        by=plan.by,
+        weak_slices=weak_slices(shipped, plan.by),
+        worst_clips=worst_clips(shipped),
+        flips=precision_flips(setups),
     )
 
 
@@ -119,14 +126,28 @@ def _figures(
             spec, attack, records[spec], card, crafted_earlier=evaluator.is_saved(spec)
         )
         figures[spec].too_weak = why_too_weak(spec, attack, card, records[spec])
+    figures[CLEAN].unconfirmed = count_unconfirmed(records[CLEAN], card)
     if attacked := [record for spec in setup.attacks for record in records[spec]]:
         figures[WORST_CASE] = metrics.worst_case(attacked, card)
+        records = records | {WORST_CASE: metrics.worst_for_each_clip(attacked, card)}
+    for name, condition in figures.items():
+        condition.slices = sliced(setup, name, records[name], evaluator.plan.by)
     return figures
 
 
 def _engine_result(
-    engine: Engine, clean: Sequence[ClipRecord], clips: Sequence[Clip], progress: Progress
+    engine: Engine,
+    setups: Sequence[tuple[Setup, dict[str, list[ClipRecord]]]],
+    clips: Sequence[Clip],
+    progress: Progress,
 ) -> stored.EngineResult:
+    """An engine's alarms share their logits and their time, so one of them stands for all."""
+    own = {
+        s.engine.info.defence: (s.engine, r[CLEAN])
+        for s, r in setups
+        if s.engine.info.name == engine.info.name
+    }
+    _, clean = own.pop(None)
     with sampling.sampling() as readings:
         latency = measure_latency(engine.backend, clips, progress=progress)
     compared = [record for record in clean if record.source_logits]
@@ -140,28 +161,38 @@ def _engine_result(
         against_source=measure_agreement(ours, theirs, engine.rule) if compared else None,
         calibration_clips_evaluated=sum(r.file_hash in engine.calibrated_on for r in clean),
         cautions=list(engine.cautions),
-        defences=[],
+        defences=[
+            stored.DefenceCost(
+                name=str(spec),
+                description=defended.defence.describe(),
+                latency_ms=measure_latency(defended.backend, clips, progress=progress),
+            )
+            for spec, (defended, _) in own.items()
+            if defended.defence
+        ],
         **asdict(engine.info),
     )
 
 
 def _data_summary(
-    clean: Sequence[ClipRecord], selection: Selection, clip_seconds: float | None, from_run: bool
+    clean: Sequence[ClipRecord], selection: Selection, card: ModelCard, from_run: bool
 ) -> stored.DataSummary:
-    timed = [
-        (record.seconds, record.windows) for record in clean if record.predicted and record.seconds
-    ]
-    judged = sum(own if windows else min(own, clip_seconds or own) for own, windows in timed)
+    timed = [(record.seconds, record) for record in clean if record.predicted and record.seconds]
+    judged = sum(
+        own if r.windows else min(own, r.clip_seconds or card.clip.seconds or own)
+        for own, r in timed
+    )
     return stored.DataSummary(
         path=selection.name,
         split=selection.split,
         clips=len(clean),
         groups=len({record.group for record in clean}),
-        labels=Counter(record.label for record in clean),
+        labels=Counter(label for record in clean for label in record.all_labels or [NO_LABEL]),
         splits=Counter(record.split for record in clean if record.split),
         generated=selection.generated,
         from_run=from_run,
         missing=selection.missing,
         ungrouped=sum(not record.grouped for record in clean),
+        several_alarms=sum(len(card.alarms.keys() & r.all_labels) > 1 for r in clean),
         footage_judged=judged / sum(own for own, _ in timed) if timed else None,
     )

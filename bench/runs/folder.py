@@ -4,12 +4,19 @@ import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from cabinbench.bench.runs.results import FORMAT, ClipRecord, Condition, Results
+from cabinbench.bench.runs.results import (
+    FORMAT,
+    PLAIN_FORMAT,
+    ClipRecord,
+    Condition,
+    Results,
+    of_alarm,
+)
 from cabinbench.core.errors import InputError
 from cabinbench.core.reading import read_stored
 from cabinbench.core.writing import (
@@ -64,18 +71,39 @@ class FinishedRun:
     results: Results
     records: Sequence[ClipRecord]
     examples: Examples
+    stills: dict[str, str] = field(default_factory=dict)
+    """A frame of each of the worst clips, by the clip's `key`."""
 
     def _repr_html_(self) -> str:
         return self.results._repr_html_()
 
     def records_of(self, condition: Condition) -> list[ClipRecord]:
-        key = (condition.name, condition.engine, condition.defence)
+        key = condition.key
         return [record for record in self.records if record.key == key]
+
+    def without_frames(self) -> "FinishedRun":
+        return replace(self, examples={}, stills={})
+
+    def by_alarm(self) -> "dict[str | None, FinishedRun]":
+        """As `Results.by_alarm`, with the records and the examples of each alarm."""
+        return {
+            alarm: self._for_alarm(alarm, results) if alarm else self
+            for alarm, results in self.results.by_alarm().items()
+        }
+
+    def _for_alarm(self, alarm: str, results: Results) -> "FinishedRun":
+        examples = {
+            spec: own
+            for spec, shown in self.examples.items()
+            if (own := [example for example in shown if example.attacked.alarm == alarm])
+        }
+        return FinishedRun(results, of_alarm(self.records, alarm), examples, self.stills)
 
 
 class StoredExamples(BaseModel):
-    format: int
-    examples: Examples
+    format: int = PLAIN_FORMAT
+    examples: Examples = {}
+    stills: dict[str, str] = {}
 
 
 def read_records(folder: Path) -> Iterator[ClipRecord]:
@@ -102,13 +130,13 @@ def keeps_frames(folder: Path) -> bool:
     # Format 1 had no marker, but only `--no-frames` left its attacks with no example.
     results = read_stored(folder / RESULTS, Results, newest_format=FORMAT)
     attacked = any(attack.attacked and not attack.defence for attack in results.attacks)
-    return results.format > 1 or not attacked or bool(read_examples(folder))
+    return results.format > 1 or not attacked or bool(read_pictures(folder).examples)
 
 
 def remove_footage(folder: Path) -> None:
     """The examples, the thumbnails, the saved clips, and any of our pages that show frames."""
     write_text(folder / NO_FRAMES, "cabinbench keeps no footage here while this file exists.\n")
-    write_text(folder / EXAMPLES, StoredExamples(format=FORMAT, examples={}).model_dump_json())
+    write_text(folder / EXAMPLES, StoredExamples().model_dump_json())
     for thumbnails in (folder / THUMBNAILS).glob("*.json"):
         thumbnails.unlink()
     for page in folder.rglob("*.html"):
@@ -144,13 +172,15 @@ def read_finished(folder: Path) -> tuple[Results, list[ClipRecord]]:
     return results, records
 
 
-def read_examples(folder: Path) -> Examples:
+def read_pictures(folder: Path) -> StoredExamples:
     if (folder / NO_FRAMES).exists() or not (folder / EXAMPLES).is_file():
-        return {}
-    return read_stored(folder / EXAMPLES, StoredExamples, newest_format=FORMAT).examples
+        return StoredExamples()
+    return read_stored(folder / EXAMPLES, StoredExamples, newest_format=FORMAT)
 
 
 def open_run(run: str | Path) -> FinishedRun:
     """Read the folder that `evaluate` wrote. It runs no code, and needs no model or video."""
     folder = Path(run)
-    return FinishedRun(*read_finished(folder), read_examples(folder))
+    results, records = read_finished(folder)
+    pictures = read_pictures(folder)
+    return FinishedRun(results, records, pictures.examples, pictures.stills)

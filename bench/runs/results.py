@@ -1,21 +1,29 @@
 """What a run stores: the lines of `clips.jsonl`, and `results.json`."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from posixpath import normpath
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, field_serializer, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_validator
 from typing_extensions import Self
 
 from cabinbench.attacks.configurable import UserCode
+from cabinbench.bench.runs.notable_clips import Flip, WorstClips
 from cabinbench.bench.runs.notebook import html_table
 from cabinbench.core.model.bundle import Agreement
+from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.text import number, percent, span
 from cabinbench.device_profiles.host import Host
 from cabinbench.device_profiles.sampling import DeviceLoad
 
-FORMAT = 2
+FORMAT = 3
+"""From 3 on, the model may have several alarms or other new keys, a clip may have no label or
+several, and a requirement may be on a slice.
+"""
+PLAIN_FORMAT = 2
+"""A run with none of those is still written in this one."""
 CLEAN, WORST_CASE = "clean", "worst case"
 
 Status = Literal[
@@ -38,8 +46,13 @@ def timestamp() -> str:
     return datetime.now().astimezone().isoformat(timespec="seconds")
 
 
-def setup_name(engine: str, defence: str | None) -> str:
-    return engine if defence is None else f"{engine} behind {defence}"
+def setup_name(engine: str, defence: str | None, alarm: str | None = None) -> str:
+    return engine + (f" behind {defence}" if defence else "") + (f" for {alarm}" if alarm else "")
+
+
+def _unless_empty(default: Any = None) -> Any:
+    """A key that is left out where it says nothing, so that most runs are stored without it."""
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 class ConditionKey(NamedTuple):
@@ -48,10 +61,12 @@ class ConditionKey(NamedTuple):
     condition: str
     engine: str
     defence: str | None
+    alarm: str | None = None
+    """Where the model has several: which one. Each is judged as a detector of its own."""
 
     @property
     def setup(self) -> str:
-        return setup_name(self.engine, self.defence)
+        return setup_name(self.engine, self.defence, self.alarm)
 
 
 class Trial(BaseModel):
@@ -125,6 +140,9 @@ class _ClipAndCondition(BaseModel):
     id: str
     path: str
     label: str
+    """The right verdict. For one of several alarms it is `fight` or `no fight`."""
+    labels: tuple[str, ...] | None = _unless_empty()
+    """All the clip's labels, if `label` doesn't tell them."""
     group: str
     grouped: bool = False
     """Whether the clip list said which source the clip is from."""
@@ -132,9 +150,14 @@ class _ClipAndCondition(BaseModel):
     file_hash: str
     seconds: float | None = None
     """The length of the video, or of the part that the clip list names."""
+    clip_seconds: float | None = _unless_empty()
+    """The length of one clip of it, if the model has a stride."""
+    columns: dict[str, str] = _unless_empty({})
+    """The other cells of its row in the clip list."""
     condition: str
     defence: str | None = None
     engine: str
+    alarm: str | None = _unless_empty()
 
 
 class ClipRecord(Verdict, _ClipAndCondition):
@@ -154,7 +177,11 @@ class ClipRecord(Verdict, _ClipAndCondition):
 
     @property
     def key(self) -> ConditionKey:
-        return ConditionKey(self.condition, self.engine, self.defence)
+        return ConditionKey(self.condition, self.engine, self.defence, self.alarm)
+
+    @property
+    def all_labels(self) -> tuple[str, ...]:
+        return (self.label,) if self.labels is None else self.labels
 
 
 class Rate(BaseModel):
@@ -196,6 +223,7 @@ class Condition(BaseModel):
     name: str
     defence: str | None = None
     engine: str
+    alarm: str | None = _unless_empty()
     clips: int
     unscored: dict[str, int]
     correct: int
@@ -206,6 +234,8 @@ class Condition(BaseModel):
     missed_alarms: Rate | None
     false_alarms: Rate | None
     thresholds: Thresholds | None = None
+    unconfirmed: int = _unless_empty(0)
+    """Clean clips that count as caught, but have fewer windows than `windows_in_a_row`."""
 
     access: str | None = None
     description: str | None = None
@@ -231,6 +261,12 @@ class Condition(BaseModel):
     occluded_area: float | None = None
     salient_area: float | None = None
 
+    slices: list["Slice"] = _unless_empty([])
+
+    @property
+    def key(self) -> ConditionKey:
+        return ConditionKey(self.name, self.engine, self.defence, self.alarm)
+
     def setting(self, key: str) -> Any:
         return (self.settings or {}).get(key)
 
@@ -248,34 +284,54 @@ class Condition(BaseModel):
 
     @property
     def setup(self) -> str:
-        return setup_name(self.engine, self.defence)
+        return self.key.setup
 
 
-class SelfCheck(BaseModel):
-    name: str
-    claim: str
+class Slice(Condition):
+    """A condition's figures on the clips that have one value in a column of the clip list."""
+
+    column: str
+    value: str
+
+
+Condition.model_rebuild()
+
+
+class _OnASetup(BaseModel):
     engine: str
     defence: str | None
-    outcome: Literal["passed", "fired", "not_needed"]
-    detail: str
+    alarm: str | None = _unless_empty()
 
     @property
     def setup(self) -> str:
-        return setup_name(self.engine, self.defence)
+        return setup_name(self.engine, self.defence, self.alarm)
 
 
-class JudgedRequirement(BaseModel):
+class WeakSlice(_OnASetup):
+    """A slice that is worse than the other clips by more than chance explains."""
+
+    column: str
+    value: str
+    condition: str
+    figure: str
+    """`missed alarms` or `false alarms`, or for a model with no alarm, `errors`."""
+    rate: Rate
+    rest: Rate
+
+
+class SelfCheck(_OnASetup):
+    name: str
+    claim: str
+    outcome: Literal["passed", "fired", "not_needed"]
+    detail: str
+
+
+class JudgedRequirement(_OnASetup):
     text: str
-    engine: str
-    defence: str | None
     outcome: Literal["pass", "fail", "inconclusive"]
     value: float | None
     interval: Interval | None
     reason: str
-
-    @property
-    def setup(self) -> str:
-        return setup_name(self.engine, self.defence)
 
 
 class Latency(BaseModel):
@@ -318,6 +374,7 @@ class DataSummary(BaseModel):
     clips: int
     groups: int
     labels: dict[str, int]
+    """The clips with each label. One that has several counts for each."""
     splits: dict[str, int]
     generated: bool
     from_run: bool
@@ -325,6 +382,8 @@ class DataSummary(BaseModel):
     """Listed videos that weren't there, and were left out on request."""
     ungrouped: int = 0
     """Clips whose source the list doesn't name."""
+    several_alarms: int = _unless_empty(0)
+    """Clips that are labelled with more than one alarm."""
     footage_judged: float | None = None
     """The share of the scored videos' time that lies in a judged clip."""
 
@@ -342,6 +401,8 @@ class Results(BaseModel):
     format: int
     finished: str
     model: ModelCard
+    model_path: str | None = None
+    """As the user gave it. None for a model in memory."""
     data: DataSummary
     seed: int
     hashes: Hashes
@@ -365,6 +426,32 @@ class Results(BaseModel):
     """The code behind each attack that isn't ours, by SPEC. A defence's key is `defence SPEC`."""
     self_checks: list[SelfCheck] = []
     requirements: list[JudgedRequirement] = []
+    by: list[str] = []
+    """The columns that each condition is sliced by."""
+    weak_slices: list[WeakSlice] = []
+    """The weakest first."""
+    worst_clips: WorstClips = WorstClips()
+    flips: list[Flip] = []
+
+    def by_alarm(self) -> "dict[str | None, Results]":
+        """For each of several alarms, the results as those of a model that has it alone.
+
+        Any other model's results are under None, as they are.
+        """
+        if not self.model.has_several_alarms:
+            return {None: self}
+        return {alarm: self._for_alarm(alarm) for alarm in self.model.alarms}
+
+    def _for_alarm(self, alarm: str) -> "Results":
+        count, quiet = self.data.labels.get(alarm, 0), DecisionRule.of(self.model, alarm).names[-1]
+        labels = {name: n for name, n in ((alarm, count), (quiet, self.data.clips - count)) if n}
+        lists = ("conditions", "worst_case", "self_checks", "requirements", "weak_slices", "flips")
+        worst = WorstClips(**{kind: of_alarm(clips, alarm) for kind, clips in self.worst_clips})
+        return self.model_copy(
+            update={name: of_alarm(getattr(self, name), alarm) for name in lists}
+            | {"model": self.model.for_alarm(alarm), "worst_clips": worst}
+            | {"data": self.data.model_copy(update={"labels": labels})}
+        )
 
     @property
     def attacks(self) -> list[Condition]:
@@ -372,11 +459,16 @@ class Results(BaseModel):
 
     @property
     def setups(self) -> list[Condition]:
-        """The clean condition of each engine, alone and behind each defence."""
+        """The clean condition of each engine, alone and behind each defence, for each alarm."""
         return [condition for condition in self.conditions if condition.name == CLEAN]
 
     def under(self, setup: str) -> list[Condition]:
         return [c for c in (*self.conditions, *self.worst_case) if c.setup == setup]
+
+    def clean_and_worst(self, setup: str) -> list[Condition]:
+        """The clean condition, and then the worst case or the only attack, if there is one."""
+        clean, *attacked = self.under(setup)
+        return [clean, *attacked[-1:]]
 
     def summary_rows(self, setup: str) -> list[list[str]]:
         """A header, and a row for each condition. Columns with nothing in them are left out."""
@@ -384,7 +476,7 @@ class Results(BaseModel):
         timed |= {
             setup_name(e.name, d.name): d.latency_ms for e in self.engines for d in e.defences
         }
-        rows = [_summary_row(condition, timed[setup]) for condition in self.under(setup)]
+        rows = [_summary_row(c, timed[setup_name(c.engine, c.defence)]) for c in self.under(setup)]
         header = [title for title in rows[0] if any(row[title] for row in rows)]
         return [header, *([row[title] for title in header] for row in rows)]
 
@@ -416,6 +508,12 @@ class Results(BaseModel):
             or bool(self.fired_checks)
             or any(condition.accuracy is None for condition in self.conditions)
         )
+
+
+def of_alarm(parts: Iterable[Any], alarm: str) -> list[Any]:
+    """The records or figures that are of this alarm, as they would be if it were the only one."""
+    own = (part for part in parts if part.alarm in (alarm, None))
+    return [part.model_copy(update={"alarm": None}) for part in own]
 
 
 def _summary_row(condition: Condition, latency: Latency) -> dict[str, str]:

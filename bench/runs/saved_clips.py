@@ -12,7 +12,7 @@ from cabinbench.attacks.configurable import UserCode
 from cabinbench.attacks.specs import look_up_attack
 from cabinbench.bench.runs.folder import RECORDS, RESULTS, read_finished
 from cabinbench.bench.runs.results import CLEAN, ClipRecord, Condition, Verdict
-from cabinbench.core.data.clip_sets import ClipEntry
+from cabinbench.core.data.clip_sets import ClipEntry, label_fields
 from cabinbench.core.errors import InputError, UnreadableVideoError, some_of
 from cabinbench.core.hashes import hash_json, hash_path
 from cabinbench.core.model.clip_shape import ClipShape
@@ -61,6 +61,18 @@ def restore_attack(condition: Condition, where: object, code: UserCode | None = 
     return attack
 
 
+def _check_same_alarms(folder: Path, earlier: ModelCard, card: ModelCard) -> None:
+    """Clips are crafted against one alarm, and a row of windows needs the live loop's windows."""
+    has_several = earlier.has_several_alarms or card.has_several_alarms
+    if has_several and earlier.alarms.keys() != card.alarms.keys():
+        raise InputError(f"{folder} was made for a model with another 'alarm'")
+    earlier_rows, rows = (
+        any(c.windows_to_confirm(a) > 1 for a in c.alarms) for c in (earlier, card)
+    )
+    if earlier_rows != rows:
+        raise InputError(f"{folder} was made for a model with another 'windows_in_a_row'")
+
+
 class SavedClips:
     """`--from-run`: the clean and attacked frames that a run kept with `--save-clips`."""
 
@@ -70,6 +82,8 @@ class SavedClips:
         for key in ("labels", "clip"):
             if card and getattr(self.results.model, key) != getattr(card, key):
                 raise InputError(f"{folder} was made for a model with another '{key}'")
+        if card:
+            _check_same_alarms(folder, self.results.model, card)
         self.name, user_code = safe_text(str(folder)), self.results.user_code
         self.attacks = {
             condition.name: restore_attack(
@@ -83,7 +97,9 @@ class SavedClips:
         self._clean = [same[0] for (_, name), same in self._records.items() if name == CLEAN]
         if not any(record.original for record in self._clean):
             raise InputError(f"{folder} kept no clips; make it again with --save-clips")
-        if card and any(needs_windows(card, r.seconds) and not r.windows for r in self._clean):
+        if card and any(
+            needs_windows(card, r.seconds, r.clip_seconds) and not r.windows for r in self._clean
+        ):
             raise InputError(
                 f"{folder} kept only the middle of each long video, as its model had no 'alarm'; "
                 "make it again with this model"
@@ -111,27 +127,33 @@ class SavedClips:
     def entries(self) -> list[ClipEntry]:
         """Each with the saved clean frames as its file."""
         labels = self.results.model.labels
-        if unknown := {record.label for record in self._clean} - set(labels):
+        if unknown := {label for r in self._clean for label in r.all_labels} - set(labels):
             raise InputError(f"{self.folder / RECORDS} is damaged: no label {some_of(unknown)}")
         return [
             ClipEntry(
-                r.id,
-                r.path,
-                self.folder / (r.original or ""),
-                labels.index(r.label),
-                r.group,
-                r.split,
-                r.file_hash,
+                id=r.id,
+                path=r.path,
+                file=self.folder / (r.original or ""),
+                group=r.group,
+                split=r.split,
+                file_hash=r.file_hash,
                 grouped=r.grouped,
+                columns=r.columns,
+                **label_fields(r.all_labels, labels),
             )
             for r in self._clean
         ]
 
-    def saved_under(self, condition: str) -> list[tuple[ClipRecord, Path]]:
-        """Each clip that has frames for it, from the first engine that kept any."""
+    def saved_under(
+        self, condition: str, alarm: str | None = None
+    ) -> list[tuple[ClipRecord, Path]]:
+        """Each clip that has frames for it, from the first engine that kept any. Where the run has
+        several alarms, `alarm` says whose; without it, any will do.
+        """
         kept = "original" if condition == CLEAN else "saved"
         each = (
-            [r for r in self._records[c.id, condition] if getattr(r, kept)] for c in self._clean
+            [r for r in self._records_of(c.id, condition, alarm) if getattr(r, kept)]
+            for c in self._clean
         )
         return [(same[0], self.folder / getattr(same[0], kept)) for same in each if same]
 
@@ -144,17 +166,21 @@ class SavedClips:
             Window(read_clip(self.folder / str(part.original), shape), part.start)
             for part in record.windows or [record]
         )
-        return WindowedVideo(windows, record.seconds)
+        return WindowedVideo(windows, record.seconds, record.clip_seconds)
 
     def proposal(
-        self, clip_id: str, start: float | None, spec: str, engine: EngineInfo
+        self, clip_id: str, start: float | None, spec: str, engine: EngineInfo, alarm: str | None
     ) -> Proposal | Verdict:
         """The clip that was made against the same defence and precision, or else the nearest.
         If there is none, the verdict says why.
         """
         precisions = {engine.name: engine.precision for engine in self.results.engines}
         records = sorted(
-            (r for r in self._records[clip_id, spec] if r.defence in (None, engine.defence)),
+            (
+                r
+                for r in self._records_of(clip_id, spec, alarm)
+                if r.defence in (None, engine.defence)
+            ),
             key=lambda r: (
                 r.defence != engine.defence,
                 precisions.get(r.engine) != engine.precision,
@@ -179,6 +205,11 @@ class SavedClips:
 
     def content_hash(self) -> str:
         return hash_json({path: hash_path(self.folder / path) for path in self._files})
+
+    def _records_of(self, clip_id: str, condition: str, alarm: str | None) -> list[ClipRecord]:
+        return [
+            r for r in self._records[clip_id, condition] if not alarm or r.alarm in (alarm, None)
+        ]
 
     def _check_files(self) -> None:
         root = self.folder.resolve()

@@ -30,6 +30,7 @@ from cabinbench.core.writing import check_free, only_writer, safe_name, write_te
 JOURNAL = "unfinished.jsonl"
 Publish = Callable[[Path, FinishedRun], None]
 """Writes the pages for readers into a run's folder."""
+_Clips = Mapping[str, tuple[tuple[str, ...], str]]
 _log = logging.getLogger(__name__)
 _LINE = TypeAdapter(list[ClipRecord])
 
@@ -47,6 +48,7 @@ class RunWriter(ExitStack):
     """Writes only to a folder that is new, empty, or holds this same run."""
 
     hashes: Hashes
+    _format: int
 
     def __init__(self, path: Path, frames: bool = True, save_clips: bool = False) -> None:
         super().__init__()
@@ -54,6 +56,7 @@ class RunWriter(ExitStack):
         self.path, self._is_locked = path, False
         self._records: dict[tuple[str, ConditionKey], ClipRecord] = {}
         self.examples: Examples = {}
+        self.stills: dict[str, str] = {}
         self.keeps_frames = frames and run_folder.keeps_frames(path)
         self.saves_clips = save_clips and self.keeps_frames
         self.is_for_reuse = save_clips
@@ -83,21 +86,22 @@ class RunWriter(ExitStack):
         self,
         hashes: Hashes,
         attacks: Mapping[str, str],
-        clips: Mapping[str, tuple[str, str]],
+        clips: _Clips,
         *,
+        format: int,
         can_mend: bool,
     ) -> None:
-        """Take the folder, and read what was done before. `clips` has each one's label and file
+        """Take the folder, and read what was done before. `clips` has each one's labels and file
         hash. With `can_mend`, those that have no verdict yet may have been changed or dropped.
         """
         if not self._is_locked:
             self._lock()
             if (self.path / RESULTS).exists():
                 raise InputError(f"another command has just written {self.path}; run this again")
-        self.hashes, known = hashes, {}
+        self.hashes, self._format, known = hashes, format, {}
         if self._holds_verdicts:
             held = self._read_claim()
-            known, self.examples = held.attacks, run_folder.read_examples(self.path)
+            known, self.examples = held.attacks, run_folder.read_pictures(self.path).examples
             if (self.path / RECORDS).exists():
                 self._remember(run_folder.read_records(self.path))
             self._remember(self._journalled())
@@ -108,7 +112,7 @@ class RunWriter(ExitStack):
         else:  # it has no verdict, so any settings may take it
             (self.path / EXAMPLES).unlink(missing_ok=True)
         claim = _Claim(
-            format=FORMAT,
+            format=format,
             hashes=hashes,
             attacks={**known, **attacks},
             clips=len(clips),
@@ -132,7 +136,7 @@ class RunWriter(ExitStack):
     def keep_examples(self, examples: Examples) -> None:
         if examples is not self.examples:
             self.examples = examples
-            stored = StoredExamples(format=FORMAT, examples=examples)
+            stored = StoredExamples(format=self._format, examples=examples, stills=self.stills)
             write_text(self.path / EXAMPLES, stored.model_dump_json())
 
     def save_clip(self, clip: Clip, shape: ClipShape, clip_id: str, under: Sequence[str]) -> str:
@@ -146,7 +150,7 @@ class RunWriter(ExitStack):
         """`results.json` comes last, so a folder that has it is whole."""
         run_folder.write_records(self.path, records)
         self.keep_examples(dict(self.examples))
-        publish(self.path, FinishedRun(results, records, self.examples))
+        publish(self.path, FinishedRun(results, records, self.examples, self.stills))
         stored = results.model_dump(mode="json", exclude_unset=True)
         write_text(self.path / RESULTS, json.dumps(stored, indent=2, ensure_ascii=False) + "\n")
         if len(records) == len(self._records):  # or it holds part of an attack that was left out
@@ -159,11 +163,13 @@ class RunWriter(ExitStack):
         self.enter_context(only_writer(self.path))
         self._is_locked = True
 
-    def _verdicts_hold_for(self, clips: Mapping[str, tuple[str, str]], held: _Claim) -> bool:
+    def _verdicts_hold_for(self, clips: _Clips, held: _Claim) -> bool:
         """Every clip that has a verdict is as it was, and the list hasn't grown."""
         scored = (record for record in self._records.values() if record.predicted)
         size = held.clips or len({record.id for record in self._records.values()})
-        return len(clips) <= size and all(clips.get(r.id) == (r.label, r.file_hash) for r in scored)
+        return len(clips) <= size and all(
+            clips.get(r.id) == (r.all_labels, r.file_hash) for r in scored
+        )
 
     def _check_same(self, held: _Claim, attacks: Mapping[str, str]) -> None:
         changed = [name for name, value in self.hashes if value != getattr(held.hashes, name)]

@@ -18,7 +18,6 @@ from cabinbench.bench.runs.results import (
 )
 from cabinbench.bench.stats.intervals import f1_interval, rate_interval, weighted_f1
 from cabinbench.bench.stats.thresholds import over_thresholds
-from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ModelCard
 
 Records = Sequence[ClipRecord]
@@ -26,18 +25,34 @@ _ATTACK_BROKE = ("attack_failed", "rejected", "engine_failed", "not_crafted")
 
 
 def clean_condition(records: Records, card: ModelCard) -> Condition:
-    figures = _accuracy(records, _scored(records), card)
-    return Condition(name=CLEAN, thresholds=over_thresholds(_scored(records), card), **figures)
+    thresholds = over_thresholds(_scored(records), card)
+    return Condition(name=CLEAN, thresholds=thresholds, **figures_of(records, card))
 
 
 def attack_condition(
     spec: str, attack: Attack, records: Records, card: ModelCard, *, crafted_earlier: bool = False
 ) -> Condition:
-    figures = _under_attack(records, card) | {"crafted_earlier": crafted_earlier}
+    figures = figures_of(records, card, attack) | {"crafted_earlier": crafted_earlier}
     if figures["clips"] and (sweep := attack.sweep(card.clip)):
-        figures["curve"] = None if crafted_earlier else _curve(sweep, _scored(records), card)
+        figures["curve"] = None if crafted_earlier else _curve(sweep, _scored(records))
     elif figures["clips"] and not attack.stops_early:
         figures["thresholds"] = over_thresholds(_scored(records), card)
+    settings = attack.model_dump(mode="json")
+    return Condition(
+        name=spec, access=attack.access, description=attack.describe(), settings=settings, **figures
+    )
+
+
+def figures_of(records: Records, card: ModelCard, attack: Attack | None = None) -> dict[str, Any]:
+    """A condition's figures without its curves, on all its clips or on a slice of them.
+
+    With no `attack`, the records are the clean ones, or each clip's worst.
+    """
+    if records[0].condition == CLEAN:
+        return _accuracy(records, _scored(records), card)
+    figures = _under_attack(records, card)
+    if attack is None:
+        return figures
     if replayed := [record for record in records if record.fooled_by_replay is not None]:
         figures["replayed"] = _rate(replayed, [bool(r.fooled_by_replay) for r in replayed])
     if lengths := [r.l2_change or 0 for r in records if r.status == "fooled"]:
@@ -47,10 +62,7 @@ def attack_condition(
         figures["transfer"] = _rate(adversarial, [r.status == "fooled" for r in adversarial])
     if attack.access == "black-box":
         figures |= _query_cost(records)
-    settings = attack.model_dump(mode="json")
-    return Condition(
-        name=spec, access=attack.access, description=attack.describe(), settings=settings, **figures
-    )
+    return figures
 
 
 def worst_for_each_clip(records: Records, card: ModelCard) -> list[ClipRecord]:
@@ -92,11 +104,11 @@ def _under_attack(records: Records, card: ModelCard) -> dict[str, Any]:
     }
 
 
-def _curve(sweep: Sweep, scored: Records, card: ModelCard) -> Curve:
+def _curve(sweep: Sweep, scored: Records) -> Curve:
     points = []
     for value in sweep.values:
         records = [record.at(value) for record in scored]
-        attacked, (f1, interval) = _attacked(records), _f1(records, card)
+        attacked, (f1, interval) = _attacked(records), _f1(records)
         accuracy = _rate(records, [record.predicted == record.label for record in records])
         fooling = _rate(attacked, [record.status == "fooled" for record in attacked])
         assert accuracy is not None
@@ -112,8 +124,9 @@ def _curve(sweep: Sweep, scored: Records, card: ModelCard) -> Curve:
     return Curve(setting=sweep.setting, points=points)
 
 
-def _f1(scored: Records, card: ModelCard) -> tuple[float, Interval]:
-    index = {label: number for number, label in enumerate(DecisionRule.of(card).names)}
+def _f1(scored: Records) -> tuple[float, Interval]:
+    names = sorted({str(name) for record in scored for name in (record.label, record.predicted)})
+    index = {name: number for number, name in enumerate(names)}
     truth = [index[record.label] for record in scored]
     predicted = [index[str(record.predicted)] for record in scored]
     groups = [record.group for record in scored]
@@ -122,12 +135,13 @@ def _f1(scored: Records, card: ModelCard) -> tuple[float, Interval]:
 
 def _accuracy(records: Records, scored: Records, card: ModelCard) -> dict[str, Any]:
     right = _rate(scored, [record.predicted == record.label for record in scored])
-    f1, interval = _f1(scored, card) if scored else (None, None)
+    f1, interval = _f1(scored) if scored else (None, None)
     alarming = [record for record in scored if record.label == card.alarm]
     quiet = [record for record in scored if card.alarm and record.label != card.alarm]
     return {
         "engine": records[0].engine,
         "defence": records[0].defence,
+        "alarm": records[0].alarm,
         "clips": len(scored),
         "unscored": Counter(record.status for record in records if record.predicted is None),
         "correct": right.count if right else 0,

@@ -1,7 +1,8 @@
 """From the options and a suite to what an evaluation will run, all checked before any work."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,14 +17,25 @@ from cabinbench.attacks.specs import (
     parse_defence,
     prepare_attack,
 )
-from cabinbench.bench.runs.results import CLEAN, WORST_CASE, Condition, Results
+from cabinbench.bench.runs.results import (
+    CLEAN,
+    FORMAT,
+    PLAIN_FORMAT,
+    WORST_CASE,
+    Condition,
+    Results,
+)
 from cabinbench.bench.runs.saved_clips import SavedClips, restore_attack
+from cabinbench.bench.stats.slices import check_slices, check_where
 from cabinbench.bench.suites.files import DEFAULT_SUITE, Suite, load_suite, suite_file
 from cabinbench.bench.suites.requirements import Requirement, parse_requirement
+from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import InputError, MissingPartError
 from cabinbench.core.hashes import hash_json
 from cabinbench.core.model.description import ModelCard
+from cabinbench.core.model.first_format import fits_first_format
 from cabinbench.core.registry import Kind, all_names, canonical
+from cabinbench.core.text import letters_of, safe_text
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,30 @@ class Plan:
     suite: str | None = None
     independent: bool = False
     left_out: dict[str, str] = field(default_factory=dict)
+    by: list[str] = field(default_factory=list)
+    """The columns of the clip list to slice the figures by."""
+
+    def attacks_on(self, alarm: str, card: ModelCard) -> dict[str, Attack]:
+        """For one of several alarms: all but the attacks whose target is another alarm."""
+        others = card.alarms.keys() - {alarm}
+        return {spec: attack for spec, attack in self.attacks.items() if attack.aim not in others}
+
+    def format_for(self, card: ModelCard, entries: Sequence[ClipEntry]) -> int:
+        """The oldest format whose readers get the run right. They pass over columns and slices."""
+        is_plain = fits_first_format(card) and all(len(entry.labels) == 1 for entry in entries)
+        has_new_form = any(requirement.is_new_form for requirement in self.requirements)
+        return PLAIN_FORMAT if is_plain and not has_new_form else FORMAT
+
+    def check_columns(self, entries: Sequence[ClipEntry]) -> None:
+        """Refuse a slice that these clips don't have, before any of them is judged."""
+        for requirement in self.requirements:
+            with _about(requirement.text):
+                check_where(entries, requirement.where)
+        for column in self.by:
+            try:
+                check_slices(entries, column)
+            except InputError as error:
+                raise InputError(f"--by: {error}") from None
 
     def is_gated(self, defence: str | None) -> bool:
         """Requirements are on what would ship: the defended engine, if there is a defence."""
@@ -83,9 +119,10 @@ class Planner:
         suite: str | Path | None,
         defences: Sequence[Spec],
         earlier: Results | None = None,
+        by: Sequence[str] = (),
     ) -> Plan:
         """`earlier` is the finished run that this one adds to. It keeps its attacks, and unless
-        others are given, its requirements.
+        others are given, its requirements and the columns to slice by.
         """
         plan, replayed = self._plan, set(self._plan.attacks)
         by_default = attacks is None and suite is None and self._saved is None
@@ -119,7 +156,27 @@ class Planner:
         for name, met in self._behind.items():
             in_order = tuple(spec for spec in plan.attacks if spec in met)
             plan.defences[name] = DefencePlan(self._defences[name], in_order)
+        self._check_each_alarm_is_attacked()
+        columns = by or (earlier.by if earlier else ())
+        plan.by = list({letters_of(column): safe_text(column) for column in columns}.values())
         return plan
+
+    def _check_each_alarm_is_attacked(self) -> None:
+        plan, card = self._plan, self._card
+        for requirement in (r for r in plan.requirements if r.under != CLEAN):
+            is_for_each = requirement.label is None and requirement.under == WORST_CASE
+            for alarm in card.alarms if card.has_several_alarms else ():
+                attacks = plan.attacks_on(alarm, card)
+                is_attacked = (
+                    bool(attacks)
+                    if requirement.under == WORST_CASE
+                    else requirement.under in attacks
+                )
+                if (is_for_each or requirement.label == alarm) and not is_attacked:
+                    with _about(requirement.text):
+                        raise InputError(
+                            f"its attack's target is another alarm than {alarm}; leave out target"
+                        )
 
     def _add_suite(self, suite: Suite, path: Path, *, by_default: bool) -> None:
         self._plan.suite, self._plan.independent = suite.name or path.stem, suite.independent
@@ -165,15 +222,13 @@ class Planner:
     def _add_requirements(self, sentences: Iterable[str], folder: Path | None) -> None:
         """`folder` is the suite's, or None for the requirements of an earlier run."""
         for sentence in sentences:
-            try:
+            with _about(sentence):
                 requirement = parse_requirement(sentence, self._card)
                 if requirement.under not in (CLEAN, WORST_CASE):
                     if folder is None and requirement.under not in self._plan.attacks:
                         _check_is_installed(requirement.under, "attack", "condition")
                     name = self._add_attack(requirement.under, folder)
                     requirement = replace(requirement, under=name)
-            except InputError as error:
-                raise InputError(f"requirement '{sentence[:100]}': {error}") from None
             self._plan.requirements.append(requirement)
         if not self._plan.attacks and any(r.under == WORST_CASE for r in self._plan.requirements):
             raise InputError("a requirement is on the worst case, but there is no attack")
@@ -208,6 +263,14 @@ class Planner:
         if attack.needs_gradients:
             self._require_gradients(spec)
         return attack
+
+
+@contextmanager
+def _about(sentence: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"requirement '{sentence[:100]}': {error}") from None
 
 
 def _check_is_installed(stored_spec: str, *kinds: Kind) -> None:

@@ -1,7 +1,7 @@
 """Requirements, such as `recall of fight under pgd:eps=2 is at least 0.5`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,13 +13,15 @@ from cabinbench.bench.runs.results import (
     Interval,
 )
 from cabinbench.bench.stats.metrics import rate_of
+from cabinbench.bench.stats.slices import Where
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.model.description import ModelCard, find_label
 
 _METRICS = ("accuracy", "f1", "recall", "fooling rate", "missed alarms", "false alarms")
 DRIVE_METRICS = ("false alarms an hour", "missed alarms", "seconds to alarm")
 _SENTENCE = re.compile(
-    r"(?:the )?(?:weighted )?(?P<metric>.+?)(?: of (?P<label>.+?))?(?: under (?P<under>.+))? "
+    r"(?:the )?(?:weighted )?(?P<metric>.+?)(?: (?:of|for) (?P<label>.+?))?"
+    r"(?: where (?P<where>.+?))?(?: under (?P<under>.+?))?(?: where (?P<late_where>[^=,]+=.+))? "
     r"(?:is|are) at (?P<side>least|most) (?P<bound>\d+(?:[.,]\d+)?|\.\d+) ?(?P<percent>%)?\.?",
     re.IGNORECASE,
 )
@@ -36,6 +38,12 @@ class Requirement:
     """`clean`, `worst case` or a SPEC."""
     at_least: bool
     bound: float
+    where: Where = ()
+    """The slice that it is on."""
+
+    def is_on(self, alarm: str | None) -> bool:
+        """Whether it is judged for this one of several alarms. Naming none, it is for each."""
+        return alarm is None or self.label in (None, alarm)
 
     @property
     def asks_for_strength(self) -> bool:
@@ -50,6 +58,11 @@ class Requirement:
             "false alarms": record.label != card.alarm,
             "fooling rate": record.status in ("held", "fooled"),
         }.get(self.metric, True)
+
+    @property
+    def is_new_form(self) -> bool:
+        """Whether the readers of a run's earlier formats can't parse it."""
+        return bool(self.where or (self.label and self.metric != "recall"))
 
     def meets(self, value: float) -> bool:
         return value >= self.bound if self.at_least else value <= self.bound
@@ -83,6 +96,7 @@ class Sentence(NamedTuple):
     under: str
     at_least: bool
     bound: float
+    where: Where = ()
 
 
 def parse_sentence(sentence: str) -> Sentence:
@@ -95,11 +109,21 @@ def parse_sentence(sentence: str) -> Sentence:
         under = name
     bound = float(match["bound"].replace(",", ".")) / (100 if match["percent"] else 1)
     label = match["label"] and match["label"].strip(_QUOTES)
-    return Sentence(text, metric, label, under, match["side"].lower() == "least", bound)
+    where = tuple(pair for key in ("where", "late_where") for pair in _slice_in(match[key]))
+    return Sentence(text, metric, label, under, match["side"].lower() == "least", bound, where)
+
+
+def _slice_in(written: str | None) -> Iterator[tuple[str, str]]:
+    """From `light=night and camera=rear`."""
+    for part in re.split(r"(?i) and (?=[^=]+=)", written.strip(_QUOTES)) if written else ():
+        column, _, value = (side.strip(" " + _QUOTES) for side in part.partition("="))
+        if not (column and value) or column[-1] in "!<>" or value[0] == "=":
+            raise InputError("write the slice like 'where light=night'")
+        yield column, value
 
 
 def parse_requirement(sentence: str, card: ModelCard) -> Requirement:
-    text, metric, written, under, at_least, bound = parse_sentence(sentence)
+    text, metric, written, under, at_least, bound, where = parse_sentence(sentence)
     if metric not in _METRICS:
         if metric in DRIVE_METRICS:
             raise InputError("that is a figure of whole drives; give this suite to round-trip")
@@ -112,10 +136,19 @@ def parse_requirement(sentence: str, card: ModelCard) -> Requirement:
         raise InputError("the model has no 'alarm'; ask for the recall of a label")
     if metric == "fooling rate" and under == CLEAN:
         raise InputError("a fooling rate needs an attack; add 'under' and its SPEC")
-    if (metric == "recall") != bool(written):
-        raise InputError("recall, and only recall, is 'of' a label")
+    if metric == "recall" and not written:
+        raise InputError("recall is 'of' a label; add one")
     label = _label_in(card, written) if written else None
-    return Requirement(text, metric, label, under, at_least, bound)
+    if label and card.has_several_alarms and label not in card.alarms:
+        raise InputError(
+            f"each alarm is judged apart, and {label} is none; {suggest(label, card.alarms)}"
+        )
+    names_the_alarm = label in card.alarms and (
+        card.has_several_alarms or metric.endswith("alarms")
+    )
+    if label and metric != "recall" and not names_the_alarm:
+        raise InputError("only recall is 'of' any label; missed and false alarms are 'of' an alarm")
+    return Requirement(text, metric, label, under, at_least, bound, where)
 
 
 def _label_in(card: ModelCard, name: str) -> str:

@@ -80,7 +80,7 @@ def _race(
 
     def ours(name: str, executor: Executor, passes: int = 1) -> None:
         for _ in range(passes):
-            judged = executor.map([as_pending(sample)] for sample in samples)
+            judged = executor.map([as_pending(sample, engine)] for sample in samples)
             found[name] = sum(
                 [*one.outcomes.values()][1].verdict.status == "held" for (one,) in judged
             )

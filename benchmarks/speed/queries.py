@@ -47,7 +47,7 @@ def beside_the_bare_engine(
     with loader.open() as engine, ExitStack() as held:
         samples = labelled_as_seen(engine, data, _CLIPS_A_CORE * cores)
         groups, total = (
-            [[as_pending(b)] for b in samples],
+            [[as_pending(b, engine)] for b in samples],
             queries * len(samples),
         )
         attacks = {
@@ -100,7 +100,7 @@ def on_cuda(model: Path, data: Path, scratch: Path) -> Iterator[str]:
                     network(clips.expand(batch, *clips.shape).float()).cpu()
 
         here = Evaluator([engine], Plan(attacks))
-        group = [as_pending(b) for b in samples]
+        group = [as_pending(b, engine) for b in samples]
         count = max(2, describe_host().cores // 2)
         shared = f"ours with --workers {count}"
         with Workers(count).open(here, loader, scratch) as workers:

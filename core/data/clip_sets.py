@@ -92,6 +92,10 @@ class ClipEntry:
     """The other cells of its row in the clip list, as safe text."""
 
     @property
+    def all_labels(self) -> tuple[str, ...]:
+        return self.labels
+
+    @property
     def video(self) -> Video:
         """What the functions of `core.video` read."""
         return self.frames or self.file

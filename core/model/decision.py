@@ -32,12 +32,15 @@ class DecisionRule:
     """Each class has a sigmoid of its own, so the probabilities needn't add up to 1."""
 
     @staticmethod
-    def of(card: ModelCard) -> "DecisionRule":
+    def of(card: ModelCard, alarm: str | None = None) -> "DecisionRule":
+        """The model's rule. With `alarm`, the rule of that one as a detector of its own."""
+        if alarm is not None:
+            return AlarmRule.for_alarm(card, alarm)
         if card.has_several_alarms:
-            each = tuple(AlarmRule.for_alarm(card, alarm) for alarm in card.alarms)
+            each = tuple(AlarmRule.for_alarm(card, label) for label in card.alarms)
             return SeveralAlarmsRule(card.labels, independent=card.has_sigmoids, each=each)
-        alarm = next(map(card.labels.index, card.alarms), None)
-        return DecisionRule(card.labels, alarm, card.threshold, card.has_sigmoids)
+        index = next(map(card.labels.index, card.alarms), None)
+        return DecisionRule(card.labels, index, card.threshold, card.has_sigmoids)
 
     @classmethod
     def for_each_alarm(cls, card: ModelCard) -> dict[str, "DecisionRule"]:
@@ -194,12 +197,14 @@ class SeveralAlarmsRule(DecisionRule):
         return tuple(label for rule in self.each for label in rule.raised(logits))
 
     def verdict(self, logits: Logits) -> int:
-        raised, alarms = self.raised(logits), {rule.alarm for rule in self.each}
-        quiet = [index for index in range(len(self.names)) if index not in alarms]
-        return max(
-            [self.labels.index(label) for label in raised] or quiet,
-            key=self._scores(logits).tolist().__getitem__,
-        )
+        raised = map(self.labels.index, self.raised(logits))
+        return max(raised, key=self._scores(logits).item, default=self.quiet_verdict(logits))
+
+    def quiet_verdict(self, logits: Logits) -> int:
+        """The verdict if no alarm is raised."""
+        alarms = {rule.alarm for rule in self.each}
+        others = (index for index in range(len(self.names)) if index not in alarms)
+        return max(others, key=self._scores(logits).item)
 
     def alarm_margins(self, logits: Logits) -> list[float]:
         return [rule.margin(logits, rule.alarm) for rule in self.each]

@@ -76,7 +76,8 @@ class ModelCard(Settings):
         if isinstance(value, dict):
             names = [_label_named(name, labels) for name in value]
             _check_once_each(names)
-            return dict(zip(names, value.values(), strict=True))
+            by_name = dict(zip(names, value.values(), strict=True))
+            return {label: by_name[label] for label in labels if label in by_name}
         return _label_named(value, labels) if isinstance(value, str) else value
 
     @model_validator(mode="before")

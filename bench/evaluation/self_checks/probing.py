@@ -43,7 +43,7 @@ def nearest_held(setup: Setup, spec: str, records: Sequence[ClipRecord]) -> list
     attack, rule = setup.attacks[spec], setup.engine.rule
 
     def nearness(record: ClipRecord) -> tuple[float, str]:
-        return margin_of(record, attack.criterion(rule, rule.labels.index(record.label))), record.id
+        return margin_of(record, attack.criterion(rule, rule.names.index(record.label))), record.id
 
     return sorted((r for r in records if r.status == "held"), key=nearness)[:CLIPS_PROBED]
 
