@@ -7,8 +7,6 @@ from cabinbench.core.errors import AttackError
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.protocols import Backend, Logits
 
-_CERTAIN = 100
-
 
 class QueryCounter:
     """All that a black-box attack gets of the engine: counted, capped answers."""
@@ -43,5 +41,4 @@ class QueryCounter:
         logits = self._ask(clip)
         if self._label_by is None:
             return logits
-        is_told = np.arange(len(logits)) == self._label_by.verdict(logits)
-        return np.where(is_told, _CERTAIN, -_CERTAIN).astype(logits.dtype)
+        return self._label_by.verdict_alone(logits)

@@ -51,7 +51,9 @@ class EventPrinter:
     def _status_line(self, source: str, latest: dict[str, Any]) -> str:
         faults = ", ".join(self._faults[source]).upper()
         if latest.get("alarm"):
-            colour, state = _RED, f"ALARM {faults}"
+            on = [label for label, alarm in latest["alarms"].items() if alarm["on"]]
+            names = on if len(latest["alarms"]) > 1 else []
+            colour, state = _RED, " ".join(["ALARM", *names, faults])
         elif faults or not latest.get("label"):
             colour, state = _YELLOW, faults or "waiting"
         else:

@@ -109,7 +109,11 @@ def _why_not_its_device(result: BenchResult) -> str | None:
 def _why_no_pass(result: BenchResult) -> str | None:
     camera = result.camera
     if camera is None:
-        mend = "" if result.model.clip.seconds else " It needs clip.seconds in model.yaml."
+        mend = (
+            ""
+            if result.model.clip.has_length
+            else " It needs clip.seconds or clip.stride in model.yaml."
+        )
         return f"Only the camera scenario, which runs the real loop, can pass.{mend}"
     if camera.peak_celsius is None and result.host.jetson:
         return "The Jetson told no temperature, so it may still be warming."

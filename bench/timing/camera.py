@@ -14,7 +14,7 @@ import numpy as np
 
 from cabinbench.bench.timing.child import MeteredEngine
 from cabinbench.bench.timing.results import CameraSamples, SensorReading, TimedWindow
-from cabinbench.core.errors import EngineError
+from cabinbench.core.errors import EngineError, InputError
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Clips, Image
 from cabinbench.core.video.encoding import write_h264
@@ -41,7 +41,9 @@ def record_camera(path: Path, clips: Clips, shape: ClipShape, camera: Camera) ->
 
     frames, rng = np.concatenate(list(clips[:_CLIPS_RECORDED])), np.random.default_rng(0)
     size = (camera.width + camera.width % 2, camera.height + camera.height % 2)
-    shown = max(1, round((shape.seconds or 1) * camera.fps * len(frames) / shape.frames))
+    shown = max(
+        1, round(float(shape.seconds_at(camera.fps) or 1) * camera.fps * len(frames) / shape.frames)
+    )
 
     def pictures() -> Iterator[Image]:
         for index in range(shown):
@@ -66,7 +68,7 @@ def watch_camera(metered: MeteredEngine, recording: Path, settings: LoopSettings
     began = time.time()
     with opencv_on_one_thread():
         with _reading_sensors(metered.memory) as readings:
-            loop.run(threading.Event(), lambda _: None)
+            totals = loop.run(threading.Event(), lambda _: None)
         busy = surroundings.others_since(others, time.time() - began)
         stages = _time_frame_stages(recording, settings.card.clip)
     for event in events:
@@ -78,11 +80,19 @@ def watch_camera(metered: MeteredEngine, recording: Path, settings: LoopSettings
         overcurrent = (surroundings.overcurrent_events() or 0) - overcurrent
     first = next(play(recording))
     height, width, _ = first.picture().shape
+    fps = 1 / (first.length or Fraction(1))
+    first_end, step = _schedule(settings, fps)
+    # With a stride, windows follow the recording's frames, which needn't come evenly.
+    due = totals.windows + totals.windows_dropped
+    if settings.window:
+        due = (Fraction(str(settings.seconds)) - first_end) // step + 1
+    if due < 1:
+        raise InputError(f"--seconds {settings.seconds:g} is shorter than the model's clip")
     peak = metered.memory.peak_alone()
     return CameraSamples(
-        camera=Camera(width=width, height=height, fps=float(1 / (first.length or 1))),
-        rate=settings.rate,
-        windows=windows_in(events, settings),
+        camera=Camera(width=width, height=height, fps=float(fps)),
+        rate=float(1 / step),
+        windows=windows_in(events, due, first_end, step),
         stages=stages,
         readings=sorted((r for r in readings if r.time >= 0), key=lambda r: r.time),
         overcurrent_events=overcurrent,
@@ -114,16 +124,18 @@ def _reading_sensors(memory: MemoryMeter) -> Iterator[list[SensorReading]]:
         readings.append(SensorReading(time=moment, watts=line.watts, celsius=line.hottest))
 
 
-def windows_in(events: list[Event], settings: LoopSettings) -> list[TimedWindow]:
+def windows_in(events: list[Event], due: int, first: Fraction, step: Fraction) -> list[TimedWindow]:
     """Every window that was due, whether or not the loop got to it."""
-    first, step = settings.window, settings.step
-    latencies = {
-        round((event["time"] - first) / step): event["latency_ms"]
-        for event in events
-        if event["event"] == "verdict"
-    }
-    due = (Fraction(str(settings.seconds)) - first) // step + 1
+    latencies = {e["window"]: e["latency_ms"] for e in events if e["event"] == "verdict"}
     return [TimedWindow(time=float(first + n * step), latency=latencies.get(n)) for n in range(due)]
+
+
+def _schedule(settings: LoopSettings, fps: Fraction) -> tuple[Fraction, Fraction]:
+    """When the first window ends, and the time from one to the next."""
+    clip = settings.card.clip
+    first = clip.seconds_at(fps)
+    assert first is not None, "the loop's settings have checked it"
+    return first, settings.step or first * settings.new_frames / clip.frames
 
 
 def _play_for_ever(recording: Path) -> Iterator[Frame]:

@@ -21,9 +21,10 @@ from cabinbench.bench.timing.target import AS_IN_RUN, TimingProcess, TimingTarge
 from cabinbench.core.children import ChildProcess
 from cabinbench.core.cleanup import scratch_folder
 from cabinbench.core.errors import InputError, suggest
+from cabinbench.core.model.first_format import fits_first_format
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.runtime.backends.timing import Calls
-from cabinbench.runtime.live.settings import RATE, LoopSettings
+from cabinbench.runtime.live.settings import LoopSettings
 
 SCENARIOS = ("single", "camera", "throughput")
 SECONDS, SECONDS_ON_A_JETSON = 120, 600
@@ -44,12 +45,12 @@ def run_scenarios(
     target: TimingTarget,
     scenarios: Sequence[str] | None,
     seconds: float | None,
-    rate: float = RATE,
+    rate: float | None = None,
     video: Path | None = None,
 ) -> BenchResult:
     """Run these scenarios, or else all that the model can run, and judge the profile's budgets."""
     if scenarios is None:
-        scenarios = SCENARIOS if target.card.clip.seconds else ("single", "throughput")
+        scenarios = SCENARIOS if target.card.clip.has_length else ("single", "throughput")
     host, camera = describe_host(), None
     seconds = seconds or (SECONDS_ON_A_JETSON if host.jetson else SECONDS)
     if "camera" in scenarios:  # first, so that the others meet a warm device
@@ -58,7 +59,7 @@ def run_scenarios(
         camera = _time_camera(target, settings, video)
     brief = _SHARE_OF_SECONDS * seconds
     result = BenchResult(
-        format=FORMAT if host.jetson else 1,
+        format=FORMAT if camera or not fits_first_format(target.card) else 2 if host.jetson else 1,
         single=_time_single_clips(target, brief) if "single" in scenarios else None,
         throughput=_time_batches(target, brief / 4) if "throughput" in scenarios else [],
         camera=camera,
@@ -109,7 +110,7 @@ def _time_batches(target: TimingTarget, seconds: float) -> list[BatchFigures]:
 
 def _time_camera(target: TimingTarget, settings: LoopSettings, video: Path | None) -> CameraFigures:
     seconds = settings.seconds or 0
-    if seconds < settings.window:
+    if seconds < (settings.window or 0):
         raise InputError(f"--seconds {seconds:g} is shorter than the model's clip")
     with scratch_folder() as scratch, ChildProcess(preload=AS_IN_RUN) as child:
         if video is None:

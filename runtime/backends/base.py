@@ -4,9 +4,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cabinbench.core.errors import EngineError
 from cabinbench.core.model.description import ModelCard
@@ -67,7 +68,11 @@ class CheckedBackend(ABC):
             return np.empty((0, self._classes), np.float32)
         return self._checked(self.unchecked(clips), len(clips))
 
-    def unchecked(self, clips: Clips) -> Logits:
+    def run_unrounded(self, clips: NDArray[np.float32]) -> Logits:
+        """Run grey levels that may lie outside 0-255. Only a back end with float input can."""
+        return self._checked(self.unchecked(clips), len(clips))
+
+    def unchecked(self, clips: NDArray[Any]) -> Logits:
         """As `run`, but the answer may hold NaN or infinity."""
         return self._compute(np.ascontiguousarray(clips))
 

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 
@@ -10,11 +10,12 @@ from cabinbench.core.errors import CabinbenchError, StreamError
 from cabinbench.core.text import safe_text
 from cabinbench.core.video.playback import Frame
 from cabinbench.runtime.live.clock import FrameCadence, SourceClock
-from cabinbench.runtime.live.health import FrameChecker, ScaledFrame, mark_frozen
+from cabinbench.runtime.live.health import FROZEN_AFTER, FrameChecker, ScaledFrame, mark_frozen
 from cabinbench.runtime.live.monitor import ClosedWindow, SourceMonitor
+from cabinbench.runtime.live.pacing import PacedFile
 from cabinbench.runtime.live.queues import POLL, Emit
 from cabinbench.runtime.live.settings import LoopSettings
-from cabinbench.runtime.live.windows import Windower
+from cabinbench.runtime.live.windows import CountingWindower, TimedWindower
 from cabinbench.runtime.sources.base import Source, TimeMark
 from cabinbench.runtime.sources.registered import BrokenSourceError
 from cabinbench.runtime.threads import SupervisedThread
@@ -96,7 +97,9 @@ class SourceReader:
         while not stop.is_set():
             try:
                 items = self.source.connect()
-                self._read(items if self.source.live else self._paced(items, stop), stop)
+                self._read(
+                    items if self.source.live else PacedFile(items, self._settings, stop), stop
+                )
                 reason = None
             except BrokenSourceError:
                 raise
@@ -114,28 +117,7 @@ class SourceReader:
             self._last_arrival = time.monotonic()
             self.monitor.count("reconnects", not stop.is_set())
 
-    def _paced(
-        self, frames: Iterator[Frame | TimeMark], stop: threading.Event
-    ) -> Iterator[Frame | TimeMark]:
-        """Yield each of a file's frames when it is due, and then a mark for the file's end."""
-        began, end = None, Fraction(0)
-        limit = self._settings.seconds and Fraction(str(self._settings.seconds))
-
-        def arrival(due: Fraction) -> float:
-            if self._settings.real_time and began is not None:
-                stop.wait(began + due - time.monotonic())
-            return time.monotonic()
-
-        for frame in frames:
-            if limit and frame.time >= limit:
-                break
-            if isinstance(frame, Frame):
-                began, end = began or time.monotonic(), frame.time + frame.length
-                yield replace(frame, arrived=arrival(frame.time))
-        end = min(end, limit or end)
-        yield TimeMark(end, arrival(end))
-
-    def _read(self, items: Iterator[Frame | TimeMark], stop: threading.Event) -> None:
+    def _read(self, items: Iterable[Frame | TimeMark], stop: threading.Event) -> None:
         segment: Segment | None = None
         for item in items:
             if stop.is_set():
@@ -147,10 +129,9 @@ class SourceReader:
             if segment is None:
                 segment = Segment(self._settings, self.monitor, self._origin(item.time, arrived))
             self._last_arrival, self._flowing = arrived, True
-            for window in segment.close_windows(item.time, arrived):
+            lasts_until = items.lasts_until if isinstance(items, PacedFile) else None
+            for window in segment.take(item, arrived, lasts_until):
                 self._submit(window, stop)
-            if isinstance(item, Frame):
-                segment.add_frame(item, live=self.source.live)
             if self.source.live and arrived - segment.clock.due(item.time) > MAX_LAG:
                 raise StreamError(f"its frames are over {MAX_LAG:g} s late")
 
@@ -173,7 +154,7 @@ class SourceReader:
         if not self._settings.real_time:
             self._queue.wait_for_room(self.monitor, stop)
             now = time.monotonic()  # out of real time, nothing is due before there is room for it
-            window = ClosedWindow(window.frames, window.time, now, now, now, now)
+            window = replace(window, newest_due=now, newest_arrived=now, closed=now)
         if not stop.is_set():
             self._queue.put(self.monitor, window)
 
@@ -186,32 +167,68 @@ class Segment:
     ) -> None:
         self.clock, self.cadence = SourceClock(), FrameCadence()
         self._monitor, self._origin, clip = monitor, origin, settings.card.clip
-        checker = FrameChecker(clip)
+        self._number, checker = monitor.begin_segment(), FrameChecker(clip)
 
         def scale(frame: Frame) -> ScaledFrame:
             monitor.count("frames_scaled")
             return checker(frame)
 
-        self._windower = Windower(settings.window, clip.frames, settings.step, scale)
+        self._windower: TimedWindower[ScaledFrame] | CountingWindower[ScaledFrame]
+        if clip.stride:
+            step = settings.step or settings.new_frames * clip.stride
+            self._windower = CountingWindower(clip, step, scale)
+        else:
+            assert settings.window and settings.step
+            self._windower = TimedWindower(settings.window, clip.frames, settings.step, scale)
+
+    def take(
+        self, item: Frame | TimeMark, arrived: float, lasts_until: Fraction | None
+    ) -> Iterator[ClosedWindow]:
+        """Yield each window as soon as its newest frame is there.
+
+        `lasts_until` is how far a file is known to go, and None for a live source.
+        """
+        self.clock.note(item.time, arrived)
+        yield from self._close(item.time, lasts_until, arrived)
+        if isinstance(item, Frame):
+            live = lasts_until is None
+            self.add_frame(replace(item, arrived=arrived), live=live)
+            next_frame = self.cadence.soonest_next() if live else item.time + item.length
+            yield from self._close(next_frame, lasts_until, arrived)
+            self._windower.scale_ahead(next_frame)
 
     def close_windows(self, stamp: Fraction, arrived: float) -> Iterator[ClosedWindow]:
-        """Yield the windows that are complete, now that the source has reached `stamp`."""
+        """For playing out of real time: yield the windows that have ended by `stamp`."""
         self.clock.note(stamp, arrived)
-        due = self.clock.due
-        for window in self._windower.close_until(stamp):
-            end, newest = window.end, window.frames[-1].time
-            seconds = float(end - self._origin)
-            instants = (window.start + offset for offset in self._windower.offsets)
-            frames = mark_frozen(window.frames, instants)
-            yield ClosedWindow(frames, seconds, due(end), due(newest), due(stamp), arrived)
+        return self._close(stamp, stamp, arrived)
 
     def add_frame(self, frame: Frame, *, live: bool) -> None:
         self._monitor.count("frames_read")
-        if live:
-            if self.cadence.last is not None and frame.time < self.cadence.last:
-                self._monitor.count("frames_dropped")  # its moment has passed
-                return
-            self._monitor.count("frames_dropped", self.cadence.missing_before(frame.time))
-            self.cadence.note(frame.time)
+        last, missing = self.cadence.last, 0
+        if live and last is not None and frame.time < last:
+            self._monitor.count("frames_dropped")  # its moment has passed
+            return
+        # A file's frames may come unevenly, so only a dropout counts as missing ones there.
+        if live or (last is not None and frame.time - last > FROZEN_AFTER):
+            missing = self.cadence.missing_before(frame.time)
+            self._monitor.count("frames_dropped", missing * live)
+        self.cadence.note(frame.time)
         self._monitor.time = float(frame.time - self._origin)
-        self._windower.add_frame(frame)
+        self._windower.add_frame(frame, missing)
+
+    def _close(
+        self, next_frame: Fraction, latest_end: Fraction | None, arrived: float
+    ) -> Iterator[ClosedWindow]:
+        for window in self._windower.close_until(next_frame, latest_end):
+            newest = window.frames[-1]
+            yield ClosedWindow(
+                mark_frozen(window.frames, window.instants),
+                time=float(window.end - self._origin),
+                frame_time=float(newest.time - self._origin),
+                seconds=float(window.end - window.start),
+                segment=self._number,
+                number=window.number,
+                newest_due=self.clock.due(newest.time),
+                newest_arrived=newest.arrived or arrived,
+                closed=arrived,
+            )

@@ -7,6 +7,7 @@ from statistics import fmean, median
 
 _DRIFT = 200e-6  # how much slower than ours a camera's clock may run
 _LONGEST_GAP = 0.5  # seconds, or three frames if that is more
+_ROUNDING = 0.001  # seconds; many containers count in milliseconds
 
 
 class SourceClock:
@@ -47,6 +48,18 @@ class FrameCadence:
         usual = fmean(gap for gap in self._gaps if gap < 1.7 * middle)
         # Not at a half, so that jitter in the timestamps isn't taken for a lost frame.
         return max(0, int(float(time - self.last) / usual + 0.3) - 1)
+
+    def soonest_next(self) -> Fraction:
+        """The earliest timestamp that the next frame can have, going by the last few.
+
+        Where timestamps jitter by more than their rounding, it allows for twice as much again.
+        """
+        assert self.last is not None
+        if len(self._gaps) < 3:
+            return self.last
+        shortest = min(self._gaps)
+        jitter = max(0, median(self._gaps) - shortest - _ROUNDING)
+        return self.last + Fraction(max(0, int((shortest - 2 * jitter) * 1e6) - 1), 10**6)
 
     def note(self, time: Fraction) -> None:
         if self.last is not None and time > self.last:

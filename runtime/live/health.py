@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.placement import Placement, place
 from cabinbench.core.protocols import Image
-from cabinbench.core.video.clips import fit_picture, size_before_crop
+from cabinbench.core.video.clips import fit_picture
 from cabinbench.core.video.playback import Frame
 from cabinbench.runtime.live.cover import Grey, is_mostly_covered, percentile
 
@@ -37,6 +38,7 @@ class ScaledFrame:
     faults: frozenset[str]
     has_moved: bool
     """Whether the picture has changed at all since the stream began."""
+    arrived: float | None = None
 
 
 def mark_frozen(frames: Sequence[ScaledFrame], times: Iterable[Fraction]) -> list[ScaledFrame]:
@@ -69,8 +71,9 @@ class FrameChecker:
 
         original = frame.picture()
         picture = fit_picture(original, self._shape, aspect=frame.aspect)
+        placement = place(self._shape, frame.aspect)
         # Scaling averages noise away, so some tiles are looked at as the camera gave them.
-        tiles, small = _tiles(original), _grey(picture)
+        tiles, small = _tiles(original), _grey(picture[placement.filled(self._shape)])
         coarse = np.asarray(cv2.resize(small, (32, 32), interpolation=cv2.INTER_AREA), np.float32)
         brightest = _near_maximum(coarse)
         blank = _near_maximum(np.abs(_curvature(coarse))) < np.clip(0.03 * brightest, *_DETAIL)
@@ -78,22 +81,22 @@ class FrameChecker:
         found = {
             "jammed": self._noisy[-1] and sum(self._noisy) > 1,  # once may be a cut
             "black": brightest < _BRIGHTEST,
-            "covered": blank or self._is_mostly_covered(original, frame.aspect, tiles),
+            "covered": blank or self._is_mostly_covered(original, placement, tiles),
             "frozen": frame.time - self._last_change(frame.time, tiles, small) >= FROZEN_AFTER,
         }
         faults = frozenset(name for name in found if found[name])
-        return ScaledFrame(frame.time, picture, faults, self._has_moved)
+        return ScaledFrame(frame.time, picture, faults, self._has_moved, frame.arrived)
 
-    def _is_mostly_covered(self, original: Image, aspect: float, tiles: Grey) -> bool:
-        width, height = size_before_crop(self._shape, aspect)
-        crop = self._shape.height / height, self._shape.width / width
+    def _is_mostly_covered(self, original: Image, placement: Placement, tiles: Grey) -> bool:
+        shape = self._shape
+        crop = min(1, shape.height / placement.height), min(1, shape.width / placement.width)
         noise = percentile(np.abs(_curvature(tiles[::2, ::2])), 0.5)
         return is_mostly_covered(original, noise, crop)
 
     def _is_noisy(self, tiles: Grey, small: Grey) -> bool:
         """Whether the change since the previous frame is rough over half of the picture."""
         before, self._previous = self._previous, (tiles, small)
-        if before is None or before[0].shape != tiles.shape:
+        if before is None or before[1].shape != small.shape:
             return False
         changes = (tiles - before[0], _CAMERA_NOISE), (small - before[1], _SCALED_NOISE)
         return any(np.mean(np.abs(_curvature(change)) > limit) > 0.5 for change, limit in changes)
@@ -101,8 +104,8 @@ class FrameChecker:
     def _last_change(self, time: Fraction, tiles: Grey, small: Grey) -> Fraction:
         if self._last_changed is not None:
             then, old_tiles, old_small = self._last_changed
-            still = np.abs(small - old_small).max() <= _CHANGE
-            if still and old_tiles.shape == tiles.shape and np.mean(tiles != old_tiles) < 0.02:
+            still = small.shape == old_small.shape and np.abs(small - old_small).max() <= _CHANGE
+            if still and np.mean(tiles != old_tiles) < 0.02:
                 return then
             self._has_moved = True
         self._last_changed = time, tiles, small

@@ -198,9 +198,13 @@ def start_event(
         "engine": asdict(engine),
         "sources": names,
         "live": live,
-        "alarm_label": card.alarm,
+        "alarm_label": None if card.has_several_alarms else card.alarm,
+        "alarms": {
+            label: {"threshold": threshold, "windows_in_a_row": card.windows_to_confirm(label)}
+            for label, threshold in card.alarms.items()
+        },
         "hold_seconds": card.hold_seconds or 0,
         "window_seconds": card.clip.seconds,
         "window_frames": card.clip.frames,
-        "rate": settings.rate,
+        "rate": settings.rate if settings.step else None,
     }

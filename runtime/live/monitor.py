@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from cabinbench.core.errors import EngineError
-from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.model.alarm_state import AlarmState
+from cabinbench.core.model.decision import DecisionRule, SeveralAlarmsRule
 from cabinbench.core.protocols import Backend, Logits
+from cabinbench.runtime.live.carried_state import CarriedState
 from cabinbench.runtime.live.health import PICTURE_FAULTS, ScaledFrame
 from cabinbench.runtime.live.queues import Emit, Event
 from cabinbench.runtime.live.settings import LoopSettings
@@ -18,17 +20,21 @@ from cabinbench.runtime.live.statistics import SourceCounts
 
 @dataclass(frozen=True)
 class ClosedWindow:
-    """A complete window on its way to the engine. The last four times are by `time.monotonic`."""
+    """A complete window on its way to the engine. The last three times are by `time.monotonic`."""
 
     frames: list[ScaledFrame]
     time: float
     """Its end, in seconds since the source's first frame."""
-    end_due: float
-    newest_due: float
-    """When its newest frame was due."""
-    closing_due: float
-    """When the first frame at or after its end, which closed it, was due."""
-    closing_arrived: float
+    frame_time: float = 0
+    """The time of its newest frame, which is before its end."""
+    seconds: float = 0
+    segment: int = 0
+    number: int = 0
+    """How many windows came before it in its segment."""
+    newest_due: float = 0
+    newest_arrived: float = 0
+    closed: float = 0
+    """When the frame arrived that showed it to be complete."""
 
 
 class SourceMonitor:
@@ -43,7 +49,16 @@ class SourceMonitor:
         """How far the source has got, in seconds since its first frame."""
         self._settings, self._emit = settings, emit
         self._faults: dict[str, float] = {}
-        self._last_alarm: float | None = None
+        card = settings.card
+        self._alarms = {label: AlarmState.of(card, label) for label in card.alarms}
+        self._carried = CarriedState(card, settings.new_frames) if card.state else None
+        self._segments = self._judged_segment = 0
+
+    def begin_segment(self) -> int:
+        """A number for the next run of frames with no gap in it."""
+        with self.lock:
+            self._segments += 1
+            return self._segments
 
     def count(self, name: str, number: int = 1) -> None:
         with self.lock:
@@ -59,15 +74,19 @@ class SourceMonitor:
             if kind not in self._faults:
                 self.counts.faults[kind] += 1
                 self._emit_event("fault", window, fault=kind, reason=reason)
-            self._faults[kind] = window.closing_arrived if window else time.monotonic()
+            self._faults[kind] = window.closed if window else time.monotonic()
 
     def judge(self, window: ClosedWindow, engine: Backend, rule: DecisionRule) -> None:
         """Run the engine on a window, and report its verdict, its fault and any change of alarm."""
         fault, reason = self._picture_fault(window)
-        clips = np.stack([frame.picture for frame in window.frames])[None]
+        self._start_afresh_if_due(window, has_fault=bool(fault))
+        clip = np.stack([frame.picture for frame in window.frames])
         began = time.monotonic()
         try:
-            logits = engine.run(clips)[0]
+            if self._carried:
+                logits = self._carried.logits(engine, clip, window.number)
+            else:
+                logits = engine.run(clip[None])[0]
         except EngineError as error:
             logits, fault, reason = None, "engine_failed", str(error)
         engine_ms = 1000 * (time.monotonic() - began)
@@ -78,16 +97,35 @@ class SourceMonitor:
                 self.report_fault(fault, reason, window)
             else:
                 self._recover(window)
-            was_on = self._alarm_is_on
+            were_on = {label: alarm.is_on for label, alarm in self._alarms.items()}
             answer = self._answer(window, logits, rule, has_fault=bool(fault))
-            self._emit_event("verdict", window, status=fault or "ok", **answer, **timings)
-            if self._alarm_is_on != was_on:
-                self.count("alarms", self._alarm_is_on)
-                self._emit_event("alarm_end" if was_on else "alarm_start", window)
+            place = self._place_of(window)
+            self._emit_event("verdict", window, status=fault or "ok", **answer, **place, **timings)
+            for label, alarm in self._alarms.items():
+                if alarm.is_on != were_on[label]:
+                    self.count("alarms", alarm.is_on)
+                    event = "alarm_start" if alarm.is_on else "alarm_end"
+                    self._emit_event(event, window, label=label, frame_time=place["frame_time"])
 
-    @property
-    def _alarm_is_on(self) -> bool:
-        return self._last_alarm is not None
+    def _start_afresh_if_due(self, window: ClosedWindow, *, has_fault: bool) -> None:
+        """No row of windows spans a gap, and no state outlives a gap or a fault."""
+        after_gap, self._judged_segment = window.segment != self._judged_segment, window.segment
+        if after_gap:
+            for alarm in self._alarms.values():
+                alarm.update(window.time, None)
+        if self._carried and (after_gap or (self._faults and not has_fault)):
+            self._carried.forget()
+
+    def _place_of(self, window: ClosedWindow) -> Event:
+        settings = self._settings
+        place = {"window": window.number, "frame_time": round(window.frame_time, 6)}
+        if settings.window is None:  # the start event couldn't state these
+            step = settings.step or window.seconds * settings.new_frames / len(window.frames)
+            place |= {
+                "window_seconds": round(window.seconds, 6),
+                "step_seconds": round(float(step), 6),
+            }
+        return place
 
     def _picture_fault(self, window: ClosedWindow) -> tuple[str | None, str]:
         """The first of `PICTURE_FAULTS` that any of the frames has, and its reason."""
@@ -98,38 +136,41 @@ class SourceMonitor:
         self, window: ClosedWindow, logits: Logits | None, rule: DecisionRule, *, has_fault: bool
     ) -> Event:
         """A window with a fault gets no label. But an alarm stands, in case the fault is false."""
-        if logits is None or (has_fault and rule.verdict(logits) != rule.alarm):
+        raised = () if logits is None else rule.raised(logits)
+        chances = {} if logits is None else _alarm_probabilities(rule, logits)
+        alarms = {}
+        for label, alarm in self._alarms.items():
+            is_raised = True if label in raised else None if has_fault else False
+            alarm.update(window.time, is_raised)
+            alarms[label] = {
+                "on": alarm.is_on,
+                "raised": is_raised,
+                "probability": chances.get(label),
+            }
+        is_on = any(alarm.is_on for alarm in self._alarms.values())
+        if logits is None or (has_fault and not raised):
             self.count("windows_blind")
-            alarm = self._alarm_is_on or None
-            return {"label": None, "alarm": alarm, "alarm_probability": None, "logits": None}
-        verdict = rule.verdict(logits)
-        self._update_alarm(window, raised=verdict == rule.alarm)
+            blind = {"label": None, "alarm": is_on or None, "alarm_probability": None}
+            return {**blind, "alarms": alarms, "logits": None}
         return {
-            "label": rule.name_of(verdict),
-            "alarm": None if rule.alarm is None else self._alarm_is_on,
-            "alarm_probability": rule.alarm_probability(logits),
+            "label": rule.name_of(rule.verdict(logits)),
+            "alarm": is_on if alarms else None,
+            "alarm_probability": max(chances.values(), default=None),
+            "alarms": alarms,
             "logits": logits.tolist(),
         }
 
-    def _update_alarm(self, window: ClosedWindow, *, raised: bool) -> None:
-        if raised:
-            self._last_alarm = window.time
-        elif self._last_alarm is not None:
-            quiet_for = round(window.time - self._last_alarm, 6)
-            if quiet_for >= (self._settings.card.hold_seconds or 0):
-                self._last_alarm = None
-
     def _recover(self, window: ClosedWindow) -> None:
         for kind, since in list(self._faults.items()):
-            if window.closing_arrived > since:
+            if window.closed > since:
                 del self._faults[kind]
                 self._emit_event("recovered", window, fault=kind)
 
     def _record_timings(self, window: ClosedWindow, engine_ms: float) -> dict[str, float]:
         now = time.monotonic()
         timings = {
-            "latency_ms": 1000 * (now - window.closing_due),
-            "processing_ms": 1000 * (now - window.closing_arrived),
+            "latency_ms": 1000 * (now - window.newest_due),
+            "processing_ms": 1000 * (now - window.newest_arrived),
             "engine_ms": engine_ms,
             "age_ms": 1000 * (now - window.newest_due),
         }
@@ -140,9 +181,20 @@ class SourceMonitor:
         return {name: round(milliseconds, 2) for name, milliseconds in timings.items()}
 
     def _emit_event(self, event: str, window: ClosedWindow | None, **details: Any) -> None:
-        clock = time.time() - (time.monotonic() - window.end_due if window else 0)
+        clock = time.time()
+        if window:
+            clock += window.newest_due + window.time - window.frame_time - time.monotonic()
         when = {
             "time": round(window.time if window else self.time, 6),
             "clock": round(clock, 4) if self._settings.real_time else None,
         }
         self._emit({"event": event, "source": self.name, **when, **details})
+
+
+def _alarm_probabilities(rule: DecisionRule, logits: Logits) -> dict[str, float]:
+    rules = rule.each if isinstance(rule, SeveralAlarmsRule) else (rule,)
+    return {
+        own.labels[own.alarm]: own.alarm_probability(logits) or 0.0
+        for own in rules
+        if own.alarm is not None
+    }

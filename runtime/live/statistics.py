@@ -15,7 +15,8 @@ from cabinbench.core.reading import read_stored
 from cabinbench.core.writing import check_writable
 from cabinbench.device_profiles.host import Host
 
-FORMAT = 1
+FORMAT = 2
+"""Of the events and the summary. From 2 on, timings start at the newest frame that was used."""
 SAMPLES_FOR_P99 = 100
 _BIN = math.log(1.01)
 _TIMINGS = ("latency_ms", "processing_ms", "engine_ms", "age_ms")

@@ -1,5 +1,6 @@
 """Back ends that run a TensorRT engine: one that was built from a bundle, or the user's own."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -43,12 +44,17 @@ class TensorRtBackend(CheckedBackend):
         plan_hash = hash_bytes(self._plan)
         self.info = EngineInfo("tensorrt", self._precision, gpu.name, plan_hash, versions)
         self.runner = PipelinedRunner(self._plan, self._input_dims)
+        self._spare_states: list[GpuState] = []
 
     def _input_dims(self, tensor: Tensor) -> tuple[int, ...]:
         return (self.step_frames or self._dims[0], *self._dims[1:])
 
     def _new_stepper(self) -> _Stepper:
-        return _Stepper(self._run, self.runner.new_state())
+        state = self._spare_states.pop() if self._spare_states else self.runner.new_state()
+        stepper = _Stepper(self._run, state)
+        stepper.reset()
+        weakref.finalize(stepper, self._spare_states.append, state)  # for the next source
+        return stepper
 
     def _compute(self, clips: NDArray[Any]) -> Logits:
         return self._in_steps(clips) if self.step_frames else self._run(clips)
@@ -81,19 +87,26 @@ class OwnEngineBackend(TensorRtBackend):
         super().__init__(plan, description, precision=description.source.precision or "unstated")
         self._description = description
 
+    @property
+    def takes_floats(self) -> bool:
+        return self.runner.input.dtype.kind == "f"
+
     def _open(self) -> None:
         super()._open()
         try:
-            inputs: list[NDArray[Any]] = probing_inputs(self._description)
+            description = self._description
+            if self.has_our_front:  # its graph has pooled any steps
+                description = description.model_copy(update={"class_axis": None})
             if self.runner.input.dtype == np.uint8:
-                inputs = [
-                    self._feed(moving_scene(self._description.clip, i)[None]) for i in range(8)
-                ]
+                inputs = [self._feed(moving_scene(description.clip, i)[None]) for i in range(8)]
+            else:
+                inputs = [one for (one,) in probing_inputs(description)]
             values = self.runner.run(np.concatenate(inputs))
             if self.has_our_front and self._description.output == "sigmoid":
                 self.head = Head("sigmoid", single=False, cut=True)  # our graphs give logits
             else:
-                self.head = identify_head(values, None, self._description)
+                outputs = values.reshape(len(values), *self.runner.engine.output_shape)
+                self.head = identify_head(outputs, None, description)
         except BaseException:
             self._close()
             raise
@@ -102,9 +115,14 @@ class OwnEngineBackend(TensorRtBackend):
     def _input_dims(self, tensor: Tensor) -> tuple[int, ...]:
         description = self._description
         self.has_our_front = tensor.name == INPUT_NAME and tensor.dtype == np.uint8
-        axes = range(5) if self.has_our_front else description.input.axes
-        dims = tuple(self._dims[axis - 1] for axis in axes[1:])
-        if len(tensor.shape) != 5 or any(
+        form = description.input
+        if not self.has_our_front and (form.pathways or form.groups[0] != "N"):
+            raise InputError(
+                f"{description.path}: an engine of your own must take one input, with N alone as "
+                "its first axis; name the ONNX file under 'source', and cabinbench builds it"
+            )
+        dims = self._dims if self.has_our_front else form.shapes(description.clip)[0][1:]
+        if len(tensor.shape) != len(dims) + 1 or any(
             have not in (-1, want) for have, want in zip(tensor.shape[1:], dims, strict=True)
         ):
             raise InputError(
@@ -125,6 +143,6 @@ class OwnEngineBackend(TensorRtBackend):
         form = self._description.input
         if self.has_our_front:
             return clips
-        return (
-            form.arrange(clips) if self.runner.input.dtype == np.uint8 else model_input(clips, form)
-        )
+        if self.runner.input.dtype != np.uint8:
+            return model_input(clips, form)
+        return np.rint(form.arrange(clips)) if form.is_grey else form.arrange(clips)

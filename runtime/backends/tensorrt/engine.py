@@ -1,7 +1,7 @@
 """A deserialised engine: its tensors, and an execution context for each range of batch sizes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -43,20 +43,55 @@ class OptimisationProfile:
     reserved_bytes: int = 0
 
 
+def read_tensors(plan: bytes) -> tuple[list[Tensor], list[Tensor]]:
+    """An engine's inputs and outputs. A free size of an input, other than its first, is the one
+    that it was tuned for. The GPU's context must be current.
+    """
+    runtime, engine = _deserialise(plan)
+    try:
+        inputs, outputs = (
+            [_read_tensor(engine, name) for name in names] for names in _inputs_and_outputs(engine)
+        )
+        for index, tensor in enumerate(inputs):
+            if -1 in tensor.shape[1:]:
+                tuned = sizes(engine.get_tensor_profile_shape(tensor.name, 0)[1])
+                inputs[index] = replace(tensor, shape=(tensor.shape[0], *tuned[1:]))
+        return inputs, outputs
+    finally:
+        del engine, runtime  # in this order
+
+
+def _deserialise(plan: bytes) -> tuple["trt.Runtime", "trt.ICudaEngine"]:
+    trt.init_libnvinfer_plugins(cast(Any, LOG), "")  # declared as a bare pointer
+    runtime = trt.Runtime(LOG)
+    engine = runtime.deserialize_cuda_engine(plan)
+    if engine is None:
+        raise failure("load the engine, which works only with the GPU and version that built it")
+    return runtime, engine
+
+
+def _inputs_and_outputs(engine: "trt.ICudaEngine") -> tuple[list[str], list[str]]:
+    names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+    inputs = [name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
+    return inputs, [name for name in names if name not in inputs]
+
+
+def _read_tensor(engine: "trt.ICudaEngine", name: str) -> Tensor:
+    kind = engine.get_tensor_dtype(name).name
+    if kind not in _DTYPES or engine.get_tensor_format(name) != trt.TensorFormat.LINEAR:
+        raise EngineError(f"the engine's '{name}' isn't a plain array; rebuild it with one")
+    return Tensor(name, np.dtype(_DTYPES[kind]), sizes(engine.get_tensor_shape(name)))
+
+
 class LoadedEngine:
     """Use it, and close it, with the GPU's context current."""
 
+    output_shape: tuple[int, ...]
+    """Of the scores for one input, flattened unless the batch is their first axis."""
+
     def __init__(self, plan: bytes) -> None:
-        trt.init_libnvinfer_plugins(cast(Any, LOG), "")  # declared as a bare pointer
-        self._runtime = trt.Runtime(LOG)
-        self._engine = self._runtime.deserialize_cuda_engine(plan)
-        if self._engine is None:
-            raise failure(
-                "load the engine, which works only with the GPU and version that built it"
-            )
-        names = [self._engine.get_tensor_name(i) for i in range(self._engine.num_io_tensors)]
-        inputs = [n for n in names if self._engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
-        outputs = [name for name in names if name not in inputs]
+        self._runtime, self._engine = _deserialise(plan)
+        inputs, outputs = _inputs_and_outputs(self._engine)
         carry = dict(state_names(index) for index in range(sum(map(is_state, inputs))))
         if set(carry.values()) <= set(outputs):
             inputs = [name for name in inputs if name not in carry]
@@ -66,12 +101,12 @@ class LoadedEngine:
                 f"the engine has the inputs {inputs} and the outputs {outputs}; it needs one "
                 f"input, and one output or one named '{OUTPUT_NAME}'"
             )
-        self.input = self._read_tensor(inputs[0])
-        self.states = [(self._read_tensor(old), new) for old, new in carry.items()]
+        self.input = _read_tensor(self._engine, inputs[0])
+        self.states = [(_read_tensor(self._engine, old), new) for old, new in carry.items()]
         """Each state of a streaming model, and the name of the output that feeds it."""
         # The scores come first. The others need somewhere to go, and are not read.
         self.outputs = [
-            self._read_tensor(n) for n in sorted(outputs, key=lambda n: n != OUTPUT_NAME)
+            _read_tensor(self._engine, n) for n in sorted(outputs, key=lambda n: n != OUTPUT_NAME)
         ]
         profiles = list(map(self._read_profile, range(self._engine.num_optimization_profiles)))
         self._single = min(profiles, key=lambda profile: (profile.smallest, profile.largest))
@@ -94,6 +129,9 @@ class LoadedEngine:
         self.release_batch_memory()
         if any(size < 0 for shape in shapes for size in shape):
             raise EngineError("the size of an output of the engine depends on its data")
+        self.output_shape = (1, *shapes[0][1:])
+        if math.prod(shapes[0]) != math.prod(self.output_shape) * self.largest_batch:
+            self.output_shape = (math.prod(shapes[0]) // self.largest_batch,)
         return [math.ceil(math.prod(shape) / self.largest_batch) for shape in shapes]
 
     def release_batch_memory(self) -> None:
@@ -165,12 +203,6 @@ class LoadedEngine:
         if not context.set_input_shape(self.input.name, trt.Dims(shape)):
             raise failure(f"take an input of shape {shape}")
         return context
-
-    def _read_tensor(self, name: str) -> Tensor:
-        kind = self._engine.get_tensor_dtype(name).name
-        if kind not in _DTYPES or self._engine.get_tensor_format(name) != trt.TensorFormat.LINEAR:
-            raise EngineError(f"the engine's '{name}' isn't a plain array; rebuild it with one")
-        return Tensor(name, np.dtype(_DTYPES[kind]), sizes(self._engine.get_tensor_shape(name)))
 
     def _read_profile(self, index: int) -> OptimisationProfile:
         if self.input.shape[0] > 0:

@@ -1,4 +1,5 @@
 import math
+from fractions import Fraction
 from functools import partial
 
 import pytest
@@ -6,10 +7,8 @@ import pytest
 from cabinbench.bench.report.page import render_bench
 from cabinbench.bench.timing.camera import windows_in
 from cabinbench.device_profiles import surroundings
-from cabinbench.runtime.live.settings import LoopSettings
 from tests.bench.timing.results import result_of, watched
 from tests.stand_ins.children import write_files
-from tests.support import CARD
 
 ALL_PASS = {"latency": "pass", "memory": "pass", "power": "pass"}
 
@@ -85,8 +84,8 @@ def test_nor_one_module_for_another_or_for_a_profile_that_extends_it(board, tmp_
 
 
 def test_windows_that_got_no_verdict_are_listed_up_to_the_end():
-    events = [{"event": "verdict", "time": time, "latency_ms": 7} for time in (1.0, 1.4)]
-    found = windows_in(events, LoopSettings(CARD, 5, seconds=1.8))
+    events = [{"event": "verdict", "window": number, "latency_ms": 7} for number in (0, 2)]
+    found = windows_in(events, 5, Fraction(1), Fraction(1, 5))
     assert [(w.time, w.latency) for w in found] == [
         (1, 7),
         (1.2, None),

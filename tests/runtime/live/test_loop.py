@@ -63,9 +63,9 @@ def test_with_a_slow_engine_the_newest_window_wins_and_each_drop_is_counted(neve
     began, go_on = threading.Event(), threading.Event()
 
     def camera():
-        yield from frames(range(26))
+        yield from frames(range(22))  # the first window's last instant is at 0.875 s
         began.wait()
-        yield from frames(range(26, 151))  # capture doesn't wait
+        yield from frames(range(22, 151))  # capture doesn't wait
         go_on.set()
         never()
 
@@ -166,7 +166,7 @@ def test_a_stalled_reader_loses_verdicts_but_no_alarm_and_stalls_nothing(never, 
     def camera():
         for index in range(151):
             yield from frames([index], 100 if index < 100 else 200)
-            if index >= 25 and index % 5 == 0:
+            if index >= 21 and index % 5 == 1:
                 judged.acquire()
         never()
 

@@ -86,7 +86,9 @@ def test_a_file_plays_at_its_own_pace(watcher, drive):
     events, summary = watched(watcher, drive, fast=False, seconds=1.5)
     assert summary.seconds >= 1.5
     assert (summary.frames_read, summary.windows + summary.windows_dropped) == (38, 3)
-    assert all(v["age_ms"] > 125 and v["clock"] > 1e9 for v in only(events, "verdict"))
+    assert all(
+        v["time"] - v["frame_time"] >= 0.125 and v["clock"] > 1e9 for v in only(events, "verdict")
+    )
 
 
 @pytest.mark.parametrize("h264", [False, True])
@@ -164,7 +166,7 @@ def test_a_window_with_no_label_is_sound_and_ends_an_alarm():
     frame = ScaledFrame(0, picture(100, 0), frozenset(), has_moved=True)
     for second, logits in enumerate([[-5, 5], [-5, -6]]):
         engine = SimpleNamespace(run=lambda clips, logits=logits: np.float32([logits]))
-        monitor.judge(ClosedWindow([frame], second, 0, 0, 0, 0), engine, rule)
+        monitor.judge(ClosedWindow([frame], second), engine, rule)
     said = only(events, "verdict", "status", "label", "alarm")
     assert said == [("ok", "fight", True), ("ok", "none", False)]
     assert monitor.counts.totals["windows_blind"] == 0

@@ -11,7 +11,7 @@ from cabinbench.core.video.clips import pick_frames
 from cabinbench.core.video.playback import Frame, play
 from cabinbench.core.video.reader import read_timeline
 from cabinbench.runtime.live.clock import FrameCadence, SourceClock
-from cabinbench.runtime.live.windows import Windower
+from cabinbench.runtime.live.windows import TimedWindower
 from tests.footage import only, watched, write_drive
 
 
@@ -23,11 +23,11 @@ def test_a_window_follows_the_clip_rule_and_scales_only_what_it_uses_once(seed):
     seconds, step = (Fraction(int(rng.integers(1, 20)), 10) for _ in range(2))
     shape = ClipShape(frames=int(rng.integers(1, 17)), height=1, width=1)
     scaled, windows = [], []
-    windower = Windower(
+    windower = TimedWindower(
         seconds, shape.frames, step, lambda f: scaled.append(f.aspect) or (f.aspect,)
     )
     for index, time in enumerate(edges):
-        closed = list(windower.close_until(time))
+        closed = list(windower.close_until(time, time))
         assert all(edges[index - 1] < window.end <= time for window in closed)
         windows += closed
         if index < len(gaps):
