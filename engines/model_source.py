@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +21,7 @@ from cabinbench.core.options import CalibrationOptions
 from cabinbench.core.progress import Progress, no_progress
 from cabinbench.engines.in_memory import Model, ModelLike
 from cabinbench.export.calibration import CalibrationData
+from cabinbench.export.mixing.options import Mixing
 from cabinbench.models.graph_network import CheckedGraph, network_from_graph
 from cabinbench.runtime.agreement import (
     check_agreement,
@@ -32,6 +33,8 @@ from cabinbench.runtime.agreement import (
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 if TYPE_CHECKING:
+    import onnx
+
     from cabinbench.export.source_graph import SourceGraph
     from cabinbench.models.network import Network
 
@@ -56,6 +59,7 @@ class ExportOptions:
     """None is the model's own precision, or whatever a bundle has first."""
     calibration: CalibrationData | None = None
     tensorrt: str | None = None
+    mixing: Mixing = field(default_factory=Mixing)
 
 
 class ModelSource:
@@ -297,7 +301,7 @@ class ModelSource:
         require("onnxruntime", "exporting")
         from cabinbench.export.exporter import Exporter
 
-        calibration = data.read(self.card.clip, self.progress) if data else None
+        calibration = data.read(self.card, self.progress) if data else None
         graph = self._source_graph
         if (own := graph.precision) != "fp32" and self.precisions != (own,):
             raise InputError(
@@ -306,8 +310,19 @@ class ModelSource:
             )
         if data is None and own == "fp32" and "int8" in self.precisions:
             raise InputError("int8 needs clips to calibrate on; export it with --calibration DATA")
-        exporter = Exporter(graph, calibration, self.options.tensorrt, self.progress)
+        options = self.options
+        exporter = Exporter(graph, calibration, options.tensorrt, self.progress, options.mixing)
         return exporter.bundle(self.precisions)
+
+    def float_graph(self) -> "onnx.ModelProto | None":
+        """The plain float32 graph, whichever precisions are exported. A bundle may lack it."""
+        import onnx
+
+        if isinstance(self.model, Bundle):
+            if "fp32" not in self.model.precisions:
+                return None
+            return onnx.load_from_string(self.model.files[self.model.variants("fp32")[0].file])
+        return self._source_graph.graph if self._source_graph.precision == "fp32" else None
 
     @cached_property
     def _source_graph(self) -> "SourceGraph":

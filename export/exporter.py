@@ -21,14 +21,16 @@ from cabinbench.core.model.bundle import (
 )
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.first_format import fits_first_format
+from cabinbench.core.model.mixture import Mixture
 from cabinbench.core.model.source_section import Precision
 from cabinbench.core.progress import Progress
 from cabinbench.export.calibration import Calibration
 from cabinbench.export.fidelity import Fidelity
 from cabinbench.export.graphs import dims_of, opset_of, serialise
 from cabinbench.export.half import to_half
+from cabinbench.export.mixing.mixer import Mixer
+from cabinbench.export.mixing.options import Mixing
 from cabinbench.export.overflow import LARGEST_HALF, find_overflow, weight_too_large
-from cabinbench.export.quantise import to_int8
 from cabinbench.export.source_graph import SourceGraph
 from cabinbench.export.stacking.rewrite import stack_frames
 from cabinbench.export.tensorrt_rules import check_for_tensorrt
@@ -55,6 +57,7 @@ class Exporter:
     tensorrt: str | None
     """The version to check each graph for."""
     progress: Progress
+    mixing: Mixing
     _files: dict[str, bytes] = field(default_factory=dict)
     _entries: list[GraphEntry] = field(default_factory=list)
 
@@ -67,9 +70,10 @@ class Exporter:
         stacked = stack_frames(source.graph) if may_stack else None
         for precision in precisions:
             try:
-                model = self._convert(source.graph, precision) if converts else source.graph
+                model, mixture = self._convert(precision)
                 for _ in self.progress([precision], f"Measuring the {precision} graph"):
                     plain = self._add_graph(model, precision)
+                    plain.mixture = mixture
                     if stacked and precision != "int8":
                         self._add_stacked(stacked, plain)
             except (EngineError, ExportError) as error:
@@ -90,16 +94,18 @@ class Exporter:
         )
         return Bundle(manifest, {PROBES: probes, **self._files})
 
-    def _convert(self, graph: onnx.ModelProto, precision: Precision) -> onnx.ModelProto:
-        if precision == "int8":
-            assert self.calibration is not None, "int8 is asked for only with calibration clips"
-            return to_int8(graph, self.calibration.clips, self.progress)
-        return to_half(graph) if precision == "fp16" else graph
+    def _convert(self, precision: Precision) -> tuple[onnx.ModelProto, Mixture | None]:
+        if precision == self.source.precision:
+            return self.source.graph, None
+        known = self.calibration, self._fidelity
+        return Mixer(self.source, precision, *known, self.mixing, self.progress).mix()
 
     def _add_stacked(self, stacked: onnx.ModelProto, plain: GraphEntry) -> None:
         """The stacked graph is only there for speed, so a fault in it doesn't stop the export."""
         try:
-            self._add_graph(self._convert(stacked, plain.precision), plain.precision, plain)
+            if plain.mixture:
+                stacked = to_half(stacked, {layer.node for layer in plain.mixture.kept})
+            self._add_graph(stacked, plain.precision, plain)
         except (EngineError, ExportError) as error:
             _log.warning("the stacked %s graph is left out: %s", plain.precision, error)
 
@@ -111,7 +117,7 @@ class Exporter:
         if self.tensorrt:
             check_for_tensorrt(graph, self.tensorrt, name="the graph")
         clips = [*source.probes, *(self.calibration.clips if self.calibration else ())]
-        overflow = find_overflow(model, clips) if precision == "fp16" else None
+        overflow = find_overflow(model, clips, source.card) if precision == "fp16" else None
         if overflow and (fault := fidelity.fault(overflow.logits, precision)):
             raise ExportError(f"{fault}, since node '{overflow.node}' {_PAST_HALF}")
         on_calibration, within = None, source.precise_within

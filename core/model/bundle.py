@@ -12,9 +12,11 @@ from pydantic import BaseModel, Field
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_bytes
 from cabinbench.core.model.description import ModelCard
+from cabinbench.core.model.mixture import Mixture
 from cabinbench.core.model.source_section import Precision
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.core.reading import read_stored
+from cabinbench.core.settings import optional_key
 from cabinbench.core.writing import whole_folder
 
 FORMAT = 2
@@ -79,6 +81,7 @@ class GraphEntry(Expectation, StoredFile):
     size_bytes: int
     on_probes: Agreement
     on_calibration: Agreement | None = None
+    mixture: Mixture | None = optional_key("the layers of a plain graph that stay in float32")
 
 
 class Manifest(BaseModel):

@@ -180,7 +180,7 @@ class SourceMonitor:
         self.count("deadline_misses", timings["latency_ms"] > self._settings.deadline_ms)
         return {name: round(milliseconds, 2) for name, milliseconds in timings.items()}
 
-    def _emit_event(self, event: str, window: ClosedWindow | None, **details: Any) -> None:
+    def _emit_event(self, event: str, window: ClosedWindow | None, /, **details: Any) -> None:
         clock = time.time()
         if window:
             clock += window.newest_due + window.time - window.frame_time - time.monotonic()

@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 
 from cabinbench.runtime.backends.onnx_runtime import open_session
+from tests.stand_ins import profiling
 
 _NETWORK_FLAGS = {8: ["EXPLICIT_BATCH"], 10: ["EXPLICIT_BATCH", "STRONGLY_TYPED"]}
 _NETWORK_FLAGS[11] = ["STRONGLY_TYPED"]
@@ -48,6 +49,7 @@ class TensorRt:
     """Tests plant faults in `refused` (names of calls), `on_input` and `on_output`."""
 
     ILogger, Dims, DataType, LayerType = ILogger, Dims, DataType, LayerType
+    IProfiler, LayerInformationFormat = profiling.IProfiler, profiling.LayerInformationFormat
     MemoryPoolType = IntEnum("MemoryPoolType", ["WORKSPACE"])
     TensorIOMode = IntEnum("TensorIOMode", ["INPUT", "OUTPUT"])
     TensorFormat = IntEnum("TensorFormat", ["LINEAR"])
@@ -220,6 +222,9 @@ class Engine:
         smallest, largest = (Dims([n, *self.tensors[name].shape[1:]]) for n in self.batches[index])
         return [smallest, largest, largest]
 
+    def create_engine_inspector(self):
+        return profiling.Inspector(self)
+
     def create_execution_context(self, *strategy):
         assert self.trt.major > 8 or not strategy
         by_profile = strategy == (Strategy.ON_PROFILE_CHANGE,)
@@ -229,6 +234,8 @@ class Engine:
 
 
 class Context:
+    profiler, engine = None, property(lambda self: self._engine())
+
     def __init__(self, engine, sizes):
         self._engine, self._trt, self._logger = weakref.ref(engine), engine.trt, engine.logger
         self._batches, self._shape, self._addresses = engine.batches[0], None, {}
@@ -266,6 +273,8 @@ class Context:
         trt.batches.append((self._shape[0], self._batches[1]))
         compute = partial(self._compute, self._shape, dict(self._addresses))
         trt.cuda.compute_on(stream, compute)
+        if self.profiler:
+            profiling.report(self.profiler, engine.graph)
         return True
 
     def _compute(self, shape, addresses):
