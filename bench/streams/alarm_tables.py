@@ -123,7 +123,7 @@ def _from_table(
                 own[:] = [entry._replace(time=entry.until or entry.time) for entry in own]
         has_every_verdict = has_calm_rows or (flag and _has_no_gap(by_source.values()))
         if has_every_verdict and (window or not timed.has_ends):
-            found = {source: _one_for_each_time(own) for source, own in by_source.items()}
+            found = {source: one_for_each_time(own) for source, own in by_source.items()}
             step = _usual_step(table.file, found.values(), max(_LONGEST_STEP, window or 0))
         else:
             within = window or repeats_within
@@ -282,7 +282,7 @@ def merge_alarms(entries: list[LogEntry], window: float | None) -> list[LogEntry
     return alarms
 
 
-def _one_for_each_time(entries: list[LogEntry]) -> list[LogEntry]:
+def one_for_each_time(entries: list[LogEntry]) -> list[LogEntry]:
     """Where times are rounded, several verdicts share one; an alarm among them stands."""
     ranked = sorted(
         entries, key=lambda entry: (entry.time, [None, False, True].index(entry.raised))

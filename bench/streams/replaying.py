@@ -22,13 +22,13 @@ from cabinbench.core.video.reader import check_fps
 from cabinbench.core.writing import check_new
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.live.settings import check_seconds
-from cabinbench.runtime.replay.h264 import CRF
 from cabinbench.runtime.replay.log import replay_log
 from cabinbench.runtime.replay.passthrough import can_pass_through, packet_feed
 from cabinbench.runtime.replay.pictures import FrameTransform
 from cabinbench.runtime.replay.player import Player, ReplaySummary
 from cabinbench.runtime.replay.playlist import Playlist
 from cabinbench.runtime.replay.sinks import encoding_feed, find_sink
+from cabinbench.runtime.sources import scheme_of
 from cabinbench.runtime.threads import opencv_on_one_thread
 
 
@@ -49,11 +49,9 @@ def replay_into(
     during, size = parse_spans(options.get("during", ())), parse_size(options.get("size"))
     crf, rate, seconds = options.get("crf"), options.get("rate"), options.get("seconds")
     require("cv2", "replaying")
-    sink = find_sink(to, crf=crf or CRF)
     file = with_track(Path(source), options.get("track"))
-    copies_bag = not sink.live and to.lower().endswith(".mcap") and names_a_bag(file)
-    if crf and not (sink.for_h264 or copies_bag or "encoding=h264" in to):
-        raise InputError(f"--crf is for H.264, which {sink.name} isn't")
+    copies_bag = not scheme_of(to) and to.lower().endswith(".mcap") and names_a_bag(file)
+    sink = find_sink(to, crf=None if copies_bag else crf)
     attack = load_attack(Path(path)) if (path := options.get("attack")) else None
     alarm = options.get("alarm") or (attack.alarm if attack else None)
     played = ReplayInputReader(source, options, alarm, seconds=seconds, stop=stop).read(camera)

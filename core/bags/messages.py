@@ -51,9 +51,13 @@ class MessageType:
             raise DamageError(cause_of(error)) from None
 
     def parse(self, data: Data) -> Any:
-        """The message as an object. Its arrays are views of `data`."""
+        """A camera's message as an object. Its arrays are views of `data`."""
+        view = memoryview(data)
         try:
-            return self._store.deserialize_cdr(memoryview(self.as_cdr(data)), self.name)
+            if not self._is_ros1:
+                return self._store.deserialize_cdr(view, self.name)
+            has_counter = self._store.fielddefs[self.name][1][0][0] == "header"
+            return self._store.deserialize_ros1(view[4 * has_counter :], self.name)
         except (SerdeError, KeyError, TypesysError) as error:
             raise DamageError(cause_of(error)) from None
 
@@ -120,5 +124,5 @@ def _store_for(name: str, channel: Channel) -> Typestore:
     # ROS 1's header has a counter, which `ros1_to_cdr` leaves out.
     built_in = (_HEADER, _TIME, "builtin_interfaces/msg/Duration")
     store = get_typestore(Stores.EMPTY)
-    store.register(standard.fielddefs | own | {key: standard.fielddefs[key] for key in built_in})
+    store.register(own | {key: standard.fielddefs[key] for key in built_in})
     return store

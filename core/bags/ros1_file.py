@@ -9,13 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from rosbags.rosbag1.reader import Header, ReaderError, RecordType, read_bytes, read_uint32
+from rosbags.rosbag1.reader import Header, ReaderError, RecordType, read_uint32
 
 from cabinbench.core.bags.storage import (
     LARGEST_RECORD,
     Channel,
     Contents,
     DamageError,
+    Data,
     Message,
     decompress_part,
 )
@@ -27,7 +28,7 @@ _KEYS = ("conn", "time")
 class _Record(NamedTuple):
     kind: int
     header: Header
-    data: bytes
+    data: Data
     place: tuple[int, int]
 
 
@@ -69,14 +70,17 @@ class Ros1File(NamedTuple):
                 raise DamageError("a record is incomplete") from None
 
 
-def _records_in(stream: BinaryIO, start: int) -> Iterator[_Record]:
-    """A chunk is given even if it is incomplete."""
+def _records_in(stream: BinaryIO, start: int, view: memoryview | None = None) -> Iterator[_Record]:
+    """A chunk is given even if it is incomplete. With a `view` of the stream, nothing is copied."""
     end = stream.seek(0, io.SEEK_END)
     stream.seek(min(start, end))
     while (position := stream.tell()) < end:
         header = Header.read(stream)
         kind, length = header.get_uint8("op"), min(read_uint32(stream), LARGEST_RECORD)
-        data = stream.read(length) if kind == RecordType.CHUNK else read_bytes(stream, length)
+        begins = stream.tell()
+        data = view[begins : stream.seek(begins + length)] if view else stream.read(length)
+        if len(data) < length and kind != RecordType.CHUNK:
+            raise DamageError("a record is incomplete")
         if kind == RecordType.MSGDATA and [len(header.get(key, b"")) for key in _KEYS] != [4, 8]:
             raise DamageError("a message is malformed")
         yield _Record(kind, header, data, (position, 0))
@@ -86,7 +90,7 @@ def _in_chunk(chunk: _Record, file: BinaryIO) -> Iterator[_Record]:
     # A chunk's length is written last, so the one that was open in a crash seems empty.
     stored = chunk.data or file.read(LARGEST_RECORD)
     data = decompress_part(chunk.header.get_string("compression"), stored)
-    for record in _records_in(io.BytesIO(data), 0):
+    for record in _records_in(io.BytesIO(data), 0, memoryview(data)):
         yield record._replace(place=(chunk.place[0], record.place[0]))
     if len(data) != chunk.header.get_uint32("size"):
         raise DamageError("a chunk is incomplete")

@@ -1,7 +1,7 @@
 """A ROS camera's messages as timed pictures. Bags and live topics are both read by this."""
 
-import io
 import re
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
-from PIL import Image as Pillow
 
 from cabinbench.core.bags import messages
 from cabinbench.core.bags.storage import Channel, DamageError, Message
@@ -31,6 +30,8 @@ CAMERA_TYPES = (
 )
 _VIDEO_CODECS = {"h264": r"[hx]\.?264|avc", "hevc": r"[hx]\.?265|hevc"}
 _STILLS = {"jpeg": (b"\xff\xd8", b"\xff\xd9"), "png": (b"\x89PNG", b"IEND")}
+_JPEG_SEGMENT = struct.Struct(">HHxHH")  # a marker and a length; for a frame, a height and a width
+_JPEG_FRAMES = set(range(0xFFC0, 0xFFD0)) - {0xFFC4, 0xFFC8, 0xFFCC}
 _MILLISECOND = messages.SECOND // 1000
 _MOST_REORDERED = 16
 
@@ -126,7 +127,7 @@ class CameraDecoder:
             picture = partial(encoding.to_rgb, rows_of(message.parsed, encoding))
             return [CameraFrame(message, size, picture)]
         if codec in _STILLS:
-            size = _size_of_still(message.parsed.data.tobytes(), codec)
+            size = _size_of_still(message.parsed.data.data, codec)
             return [CameraFrame(message, size, partial(self._decode_still, message))]
         raise DamageError(f"its encoding, {message.format[:60]!r}, isn't one that can be read")
 
@@ -241,19 +242,24 @@ def _in_seconds(nanoseconds: int) -> Fraction:
 
 
 def _checked_size(width: int, height: int) -> Size:
+    if not width * height:
+        raise DamageError("a frame is empty")
     if width * height > MAX_FRAME_PIXELS:
         raise DamageError("its frames are over the limit of 8192 x 8192")
     return Size(width, height)
 
 
-def _size_of_still(data: bytes, codec: str) -> Size:
+def _size_of_still(data: memoryview, codec: str) -> Size:
     """From its header. One that lacks its end is refused, as a decoder would fill it with grey."""
-    if data.rfind(_STILLS[codec][1]) >= 0:
-        with (
-            suppress(OSError, Pillow.DecompressionBombError),
-            Pillow.open(io.BytesIO(data), formats=[codec]) as still,
-        ):
-            return _checked_size(*still.size)
+    end = _STILLS[codec][1]
+    with suppress(struct.error):
+        if end in bytes(data[-16:]) or end in bytes(data):  # a camera may pad it
+            if codec == "png":
+                return _checked_size(*struct.unpack_from(">II", data, 16))
+            position = 2
+            while (segment := _JPEG_SEGMENT.unpack_from(data, position))[0] not in _JPEG_FRAMES:
+                position += 1 if segment[0] == 0xFFFF else 2 + segment[1]
+            return _checked_size(segment[3], segment[2])
     raise DamageError(f"a {codec.upper()} picture is incomplete")
 
 

@@ -20,7 +20,7 @@ from cabinbench.core.secrets import redact
 from cabinbench.core.video.colours import tag_yuv, to_yuv
 from cabinbench.core.writing import check_new
 from cabinbench.runtime.gstreamer import quiet_opencv, require_gstreamer
-from cabinbench.runtime.replay.h264 import TICK, H264Encoder
+from cabinbench.runtime.replay.h264 import CRF, TICK, H264Encoder
 from cabinbench.runtime.replay.pictures import FrameTransform, Pictures, VideoFormat
 from cabinbench.runtime.replay.player import (
     PACKETS_AHEAD,
@@ -70,7 +70,14 @@ def start_stream(container: OutputContainer) -> None:
         send_without_delay(url.port or {"rtsp": 554, "rtsps": 322}[url.scheme])
 
 
-def find_sink(address: str, *, crf: int) -> Sink:
+def find_sink(address: str, *, crf: int | None) -> Sink:
+    sink = _sink_at(address, crf or CRF)
+    if crf and not (sink.for_h264 or "encoding=h264" in address):
+        raise InputError(f"--crf is for H.264, which {sink.name} isn't")
+    return sink
+
+
+def _sink_at(address: str, crf: int) -> Sink:
     name, scheme, path = redact(address), scheme_of(address), Path(address)
     if scheme == "ros2" or (not scheme and BAG_ADDRESS.fullmatch(address)):
         require_ros_messages("a ROS topic or a bag")
