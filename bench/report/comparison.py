@@ -25,7 +25,7 @@ class Comparison:
 def compare_engines(engines: Engines) -> Comparison:
     tables = [*overview_tables(engines), *detail_tables(engines), _other_conditions(engines)]
     notes = [note for engine in engines for note in _note_if_like_guessing(engine)]
-    notes += [_describe_difference(first, second) for first, second in combinations(engines, 2)]
+    notes += [_describe_difference(a, b) for a, b in combinations(engines, 2) if a.alarm == b.alarm]
     alerts = [alert for engine in engines for alert in _alerts(engine)]
     return Comparison(alerts, notes, [table for table in tables if table.rows])
 

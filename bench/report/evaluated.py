@@ -19,6 +19,8 @@ class EvaluatedEngine(NamedTuple):
     undefended: list[Condition]
     """Its conditions with no defence, starting with `clean`."""
     defended: list[Condition]
+    alarm: str | None = None
+    """Of a model with several, each alarm is an engine here, and `run` has that alarm alone."""
 
     @property
     def clean(self) -> Condition:
@@ -33,13 +35,15 @@ def engines_of(runs: Sequence[tuple[str, FinishedRun]]) -> list[EvaluatedEngine]
     """
     runs_by_model = Counter(run.results.model.name for _, run in runs)
     evaluated = []
-    for folder, run in runs:
+    views = ((folder, *view) for folder, run in runs for view in run.by_alarm().items())
+    for folder, alarm, run in views:
         model, engines = run.results.model.name, run.results.engines
         if runs_by_model[model] > 1:
             model += f" ({folder})"
         for engine in engines:
             name = f"{model}, {engine.name}" if len(engines) > 1 else model
+            name += f" for {alarm}" if alarm else ""
             own = [c for c in run.results.conditions if c.engine == engine.name]
             undefended, defended = [c for c in own if not c.defence], [c for c in own if c.defence]
-            evaluated.append(EvaluatedEngine(name, run, engine.name, undefended, defended))
+            evaluated.append(EvaluatedEngine(name, run, engine.name, undefended, defended, alarm))
     return evaluated

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from cabinbench.bench.report.alarms import alarm_cautions
 from cabinbench.bench.report.overview import clips_made_wrong, most_harmful
 from cabinbench.bench.report.plain_words import capitalised, full_name
 from cabinbench.bench.runs.results import Condition, Results
@@ -71,10 +72,11 @@ def _gate_headline(results: Results) -> str:
 def _conclude_from_attacks(results: Results) -> Conclusion:
     tried = [attack for attack in results.attacks if attack.attacked]
     worst = most_harmful(tried)
-    clean = _clean(results, worst.setup if worst else results.engines[0].name)
+    clean = _clean(results, worst.setup) if worst else _least_right(results)
     if worst and clips_made_wrong(worst):
         return _describe_harm(worst, clean, worst.setup if results.setups[1:] else "the engine")
     right = f"{clean.correct} of {counted(clean.clips, 'clean clip')} right"
+    right += f" for {clean.alarm}" if clean.alarm else ""
     unscored = any(attack.unscored for attack in results.attacks)
     if not results.attacks:
         return Conclusion(f"No attack was run. The engine gets {right}.", [])
@@ -114,14 +116,22 @@ def _describe_harm(attack: Condition, clean: Condition, engine: str) -> Conclusi
     return Conclusion(headline, details, "bad")
 
 
+def _least_right(results: Results) -> Condition:
+    """The first engine's clean condition, and of several alarms, the weakest one's."""
+    own = (c for c in results.setups if (c.engine, c.defence) == (results.engines[0].name, None))
+    return min(own, key=lambda clean: clean.correct)
+
+
 def _clean(results: Results, setup: str) -> Condition:
     return next(clean for clean in results.setups if clean.setup == setup)
 
 
 def cautions_of(results: Results) -> list[str]:
     """What a reader must know before trusting the figures. Each is said once."""
-    kinds = (_engine_cautions, _attack_cautions, _unscored_cautions, _data_cautions)
-    return list(dict.fromkeys(caution for kind in kinds for caution in kind(results)))
+    kinds = (_engine_cautions, _attack_cautions, _unscored_cautions, alarm_cautions)
+    cautions = [caution for kind in kinds for caution in kind(results)]
+    cautions += (caution for own in results.by_alarm().values() for caution in _data_cautions(own))
+    return list(dict.fromkeys(cautions))
 
 
 def _engine_cautions(results: Results) -> Iterator[str]:
@@ -139,7 +149,9 @@ def _engine_cautions(results: Results) -> Iterator[str]:
 
 def _attack_cautions(results: Results) -> Iterator[str]:
     values = math.prod(results.model.clip.dims)  # in one clip
-    has_third_class = results.model.alarm and len(DecisionRule.of(results.model).names) > 2
+    has_third_class = (
+        len(results.model.alarms) == 1 and DecisionRule.of(results.model).has_third_verdict
+    )
     for attack in results.attacks:
         name, is_black_box = attack.name, attack.access == "black-box"
         if is_black_box and attack.crafted_earlier:

@@ -24,7 +24,7 @@ class _Commands:
     """Commands on the run's own model and clips. One that it didn't store has a usual name."""
 
     def __init__(self, results: Results) -> None:
-        self.model = "model.yaml"
+        self.model = results.model_path or "model.yaml"
         self.description = self.model if self.model.endswith((".yaml", ".yml")) else "model.yaml"
         self.data = "clips.csv" if results.data.from_run else results.data.path
         self._split = ["--split", results.data.split] if results.data.split else []
@@ -72,15 +72,18 @@ def _doubts(results: Results, commands: _Commands) -> Iterator[NextStep]:
 
 
 def _clean_errors(results: Results, commands: _Commands) -> Iterator[NextStep]:
-    clean = results.setups[0]
-    missed, false = clean.missed_alarms, clean.false_alarms
-    if missed and false and max(missed.rate, false.rate) > _MANY_ERRORS:
-        drives = ("--events", "incidents.csv", "--max-false-alarms", "1")
-        yield NextStep(
-            f"With no attack it misses {percent(missed.rate)} of incidents and alarms on "
-            f"{percent(false.rate)} of quiet clips. Choose its threshold on whole drives.",
-            command("round-trip", commands.model, *drives, out="drives-run"),
-        )
+    first = [c for c in results.setups if (c.engine, c.defence) == (results.engines[0].name, None)]
+    for clean in first:
+        missed, false = clean.missed_alarms, clean.false_alarms
+        if missed and false and max(missed.rate, false.rate) > _MANY_ERRORS:
+            drives = ("--events", "incidents.csv", "--max-false-alarms", "1")
+            incidents = f"{clean.alarm} incidents" if clean.alarm else "incidents"
+            yield NextStep(
+                f"With no attack it misses {percent(missed.rate)} of {incidents} and alarms on "
+                f"{percent(false.rate)} of quiet clips. Choose its threshold on whole drives.",
+                command("round-trip", commands.model, *drives, out="drives-run"),
+            )
+            return
 
 
 def _precision(results: Results, commands: _Commands) -> Iterator[NextStep]:

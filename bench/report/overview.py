@@ -41,6 +41,7 @@ def threats_of(results: Results) -> list[Threat]:
         worst = most_harmful(own)
         if worst and (wrong := clips_made_wrong(worst)):
             where = f" on {worst.engine}" if results.engines[1:] else ""
+            where += f", for {worst.alarm}" if worst.alarm else ""
             clips = f"{wrong} of {counted(worst.attacked or 0, 'clip')}"
             outcome = f"Fooled on {clips} by {plain_name(worst)}{where}"
             threats.append(Threat(need.value, tried, outcome, broke=True))

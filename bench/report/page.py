@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from cabinbench.bench.report.alarms import rule_in_words
 from cabinbench.bench.report.bench_page import bench_charts, headline_of, tables_of
 from cabinbench.bench.report.comparison import Comparison
 from cabinbench.bench.report.evaluated import engines_of
@@ -15,6 +16,7 @@ from cabinbench.bench.report.paper_tables import Engines, detail_tables
 from cabinbench.bench.report.plain_words import capitalised, one_call, plain_name
 from cabinbench.bench.report.plots import draw_charts
 from cabinbench.bench.report.series import charts_of
+from cabinbench.bench.report.worst_clips import where_it_fails
 from cabinbench.bench.runs.folder import Examples, FinishedRun
 from cabinbench.bench.runs.results import CLEAN, ClipRecord
 from cabinbench.bench.streams.findings import cautions, duration, headline, per_hour
@@ -23,10 +25,9 @@ from cabinbench.bench.timing.results import BenchResult
 from cabinbench.core.text import counted, percent, safe_text, span
 
 MAX_UNSCORED_ROWS = 500
-MAX_FRAGILE_ROWS = 20
 MAX_PICTURE_BYTES = 14_000_000
 _FILTERS: tuple[Callable[..., object], ...] = (
-    *(percent, span, counted, tone, plain_name, capitalised, one_call),
+    *(percent, span, counted, tone, plain_name, capitalised, one_call, rule_in_words),
     *(cautions, duration, headline, per_hour),
 )
 
@@ -38,8 +39,6 @@ def render_report(run: FinishedRun | None, streams: Sequence[StreamResults]) -> 
     results, engines = run.results, engines_of([("", run)])
     all_examples = {a.name: run.examples[a.name] for a in results.attacks if a.name in run.examples}
     examples, unscored = _examples_that_fit(all_examples), _unscored(run.records)
-    fragile = [record for record in run.records if record.smallest_eps is not None]
-    fragile.sort(key=lambda record: (record.smallest_eps, record.id))
     return render_page(
         "evaluation.html",
         results.model.name,
@@ -52,12 +51,12 @@ def render_report(run: FinishedRun | None, streams: Sequence[StreamResults]) -> 
         plots=draw_charts(charts_of(engines)),
         windowed=len({record.id for record in run.records if record.windows}),
         tables=detail_tables(engines),
-        fragile=fragile[:MAX_FRAGILE_ROWS],
         examples=examples,
         examples_cut=examples != all_examples,
         unscored=unscored[:MAX_UNSCORED_ROWS],
         unscored_count=len(unscored),
         streams=streams,
+        **where_it_fails(run),
     )
 
 
@@ -106,7 +105,7 @@ def _examples_that_fit(examples: Examples) -> Examples:
 
 def _unscored(records: Sequence[ClipRecord]) -> list[ClipRecord]:
     """A clip that failed when clean is listed once, not again under each attack."""
-    failed = [record for record in records if record.predicted is None]
+    failed = list({(r.id, *r.key[:3]): r for r in records if r.predicted is None}.values())
     when_clean = {(r.id, r.engine, r.defence) for r in failed if r.condition == CLEAN}
     return [
         r for r in failed if r.condition == CLEAN or (r.id, r.engine, r.defence) not in when_clean
