@@ -18,6 +18,7 @@ TUTORIAL = ROOT / "docs/tutorial.md"
 # Later options win, so these make a long job short and change nothing else.
 BRIEF = {
     "train": "--frames 4 --size 32x32 --epochs 1 --batch 4",
+    "train --from": "--epochs 1 --batch 4",
     "evaluate": "--limit 2",
     "bench": "--seconds 2",
     "compare": "--seconds 1",
@@ -90,7 +91,7 @@ def test_every_command_runs(page, project, tmp_path, cli, monkeypatch, request):
     for block in blocks(page, "python"):  # one that starts with a file's name is that file
         if named := re.match(r"# (\w+\.py)\n", block):
             pathlib.Path(named[1]).write_text(block)
-    if "int8" in str(commands):  # it needs a layer to quantise
+    if "int8" in str(commands) or "'--from'" in str(commands):  # it needs a layer to work on
         write_model(pathlib.Path(), "conv")
     made = {words[words.index("--out") + 1] for words in commands if "--out" in words}
     for name in {word for words in commands for word in words} - made:
@@ -107,7 +108,8 @@ def test_every_command_runs(page, project, tmp_path, cli, monkeypatch, request):
                 pathlib.Path(
                     "sent.mp4" if option == "--to" else words[words.index(option) + 1]
                 ).unlink(missing_ok=True)
-        done = cli(*without_hardware(words), *BRIEF.get(words[0], "").split())
+        brief = BRIEF.get("train --from" if "--from" in words else words[0], "")
+        done = cli(*without_hardware(words), *brief.split())
         assert done.status == expected_status(words), f"{words}: {done.out}{done.err}"
 
 

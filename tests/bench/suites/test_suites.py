@@ -41,9 +41,9 @@ def plan_of(suite, card=CARD):
 @pytest.mark.parametrize(
     ("bound", "outcome", "status", "headline"),
     [
-        (0.25, "pass", 0, "Passed: 1 of 1"),
-        (0.3, "inconclusive", 3, "Inconclusive: 1 of 1"),
-        (0.75, "fail", 1, "Failed: 1 of 1"),
+        (0.25, "pass", 0, "Passed: 1 of 1 requirement met"),
+        (0.3, "inconclusive", 3, "Inconclusive: the requirement could not be decided"),
+        (0.75, "fail", 1, "Failed: the requirement is not met"),
     ],
 )
 def test_the_whole_interval_decides(
@@ -55,7 +55,7 @@ def test_the_whole_interval_decides(
     (judged,) = read_run(tmp_path / "run")[0]["requirements"]
     assert (judged["outcome"], judged["value"], done.status) == (outcome, 0.5, status)
     assert judged["interval"] == pytest.approx([0.272, 0.728], abs=0.01)  # Clopper-Pearson
-    assert f"<h1>{headline} requirement" in (tmp_path / "run/report.html").read_text()
+    assert f"<h1>{headline}.</h1>" in (tmp_path / "run/report.html").read_text()
 
 
 def test_each_figure_and_each_direction(tmp_path, cli, brightness, clips):
