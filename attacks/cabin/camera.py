@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cabinbench.attacks.cabin.base import CabinCondition, grid_of
+from cabinbench.attacks.cabin.base import CabinCondition, SteadyChange, grid_of
 from cabinbench.core.protocols import Clip
 from cabinbench.core.registry import register
 
@@ -38,12 +38,24 @@ class MotionBlur(CabinCondition):
 class CoveredLens(CabinCondition):
     amounts = (10, 20, 35, 50, 70)
     words = "Hides {}% of the picture behind something dark and out of focus."
+    blinds = True
 
     def apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
-        (down, across), (y, x) = grid_of(clip), _direction(rng)
-        depth = y * down + x * across
-        clear = np.clip(0.5 + (depth - np.quantile(depth, amount / 100)) / _SOFT_EDGE, 0, 1)
+        clear = _clear_share(clip, amount, rng)
         return np.asarray(clear * clip + (1 - clear) * _COVER_LEVEL)
+
+    def steady(self, first: Clip, amount: float, rng: np.random.Generator) -> SteadyChange:
+        import cv2
+
+        clear = _clear_share(first, amount, rng).astype(np.float32)
+        cover, hidden = np.full_like(first[0], _COVER_LEVEL), 1 - clear
+        return lambda frame, time: cv2.blendLinear(frame, cover, clear, hidden)
+
+
+def _clear_share(clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
+    (down, across), (y, x) = grid_of(clip), _direction(rng)
+    depth = y * down + x * across
+    return np.asarray(np.clip(0.5 + (depth - np.quantile(depth, amount / 100)) / _SOFT_EDGE, 0, 1))
 
 
 @register("condition", "shifted-camera")

@@ -5,8 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cabinbench.attacks.cabin.base import CabinCondition, grid_of
-from cabinbench.core.protocols import Clip
+from cabinbench.attacks.cabin.base import (
+    CabinCondition,
+    SteadyChange,
+    draws_by_time,
+    grid_of,
+    in_bytes,
+    normal_levels,
+    random_bytes,
+)
+from cabinbench.core.protocols import Clip, Image
 from cabinbench.core.registry import register
 
 _GAMMA = 2.2
@@ -20,9 +28,22 @@ class LowLight(CabinCondition):
     words = "Leaves {}% of the light, with a sensor's shot and read noise."
 
     def apply(self, clip: Clip, amount: float, rng: np.random.Generator) -> NDArray[Any]:
-        electrons = (clip / 255) ** _GAMMA * _ELECTRONS_AT_WHITE * amount / 100
-        electrons += np.sqrt(electrons + _READ_NOISE**2) * rng.standard_normal(clip.shape)
-        return np.asarray(255 * (electrons.clip(0) / _ELECTRONS_AT_WHITE) ** (1 / _GAMMA))
+        return _dimmed(clip, amount, rng.standard_normal(clip.shape))
+
+    def steady(self, first: Clip, amount: float, rng: np.random.Generator) -> SteadyChange:
+        table = in_bytes(_dimmed(np.arange(256)[:, None], amount, normal_levels())).ravel()
+        draws = draws_by_time(rng)
+
+        def change(frame: Image, time: float) -> Image:
+            return table.take(frame.astype(np.uint16) << 8 | random_bytes(draws(time), frame.shape))
+
+        return change
+
+
+def _dimmed(levels: NDArray[Any], amount: float, noise: NDArray[Any]) -> NDArray[Any]:
+    electrons = (levels / 255) ** _GAMMA * _ELECTRONS_AT_WHITE * amount / 100
+    electrons = electrons + np.sqrt(electrons + _READ_NOISE**2) * noise
+    return np.asarray(255 * (electrons.clip(0) / _ELECTRONS_AT_WHITE) ** (1 / _GAMMA))
 
 
 @register("condition", "glare")
@@ -35,6 +56,12 @@ class Glare(CabinCondition):
         path = np.linspace(start, start + rng.uniform(-0.1, 0.1, 2), len(clip))
         squares = np.stack([(down - y) ** 2 + (across - x) ** 2 for y, x in path])
         return np.asarray(clip + 300 * np.exp(-squares / (amount / 100) ** 2))
+
+    def steady(self, first: Clip, amount: float, rng: np.random.Generator) -> SteadyChange:
+        import cv2
+
+        glare = in_bytes(self.apply(np.zeros_like(first), amount, rng)[0])
+        return lambda frame, time: cv2.add(frame, glare)
 
 
 @register("condition", "infrared")
@@ -50,3 +77,7 @@ class Infrared(CabinCondition):
         lit += rng.normal(0, 5, lit.shape)
         plain = (clip @ _LUMA)[..., None]
         return np.repeat(plain + (lit - plain) * amount / 100, 3, axis=-1)
+
+    def steady(self, first: Clip, amount: float, rng: np.random.Generator) -> SteadyChange:
+        draws = draws_by_time(rng)
+        return lambda frame, time: self.apply(frame[None], amount, draws(time))[0]
