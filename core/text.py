@@ -13,6 +13,14 @@ def safe_text(text: str) -> str:
     return _UNSAFE.sub(_spelt_out, text)
 
 
+def spreadsheet_cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets a quote in front."""
+    if not isinstance(value, str):
+        return value
+    is_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+    return ("'" if is_formula else "") + safe_text(value)
+
+
 def folded(text: str) -> str:
     """A form for comparing names that people typed, ignoring case, spacing and a full stop."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")

@@ -6,22 +6,35 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from cabinbench.cli import options as shared
-from cabinbench.cli.messages import INCONCLUSIVE
-from cabinbench.cli.options import Data, Json, Model, command, option
+from cabinbench.cli.messages import FAILED, INCONCLUSIVE
+from cabinbench.cli.options import Data, Json, Model, NoFrames, command, option
 from cabinbench.cli.progress import show_progress
 from cabinbench.cli.signals import stop_on_signals
 
 _ATTACKS = "bsc, universal or flicker, as in flicker:aim=raise."
-_REPLAYED = "A video, a camera, a set of clips or a run."
-_SCORED = "A set of clips, a run, or a video with --events."
+_REPLAYED = "A video, a bag, a camera, a set of clips or a run."
+_SCORED = "A set of clips, a run, or one video. Without it, --events lists the drives."
+_ON_DRIVES = (
+    "A file from craft, a cabin condition such as glare, or FILE.py:FUNCTION. May be repeated."
+)
+_DEFENCES = "Also score behind lgs, h264, text-removal or FILE.py:FUNCTION. May be repeated."
+_OPERATING_POINT = "Choose the threshold for N an hour on some drives, and try it on the others."
+_H264 = "Also play through H.264.  [default: yes with SOURCE, --crf or a file from craft]"
 _SINKS = (
-    "A new .mkv (lossless) or .mp4 (H.264) file, rtsp://..., udp://HOST:PORT, /dev/videoN or "
-    "gst:PIPELINE."
+    "A new .mkv (lossless), .mp4 (H.264) or .mcap (a bag) file, ros2:/TOPIC, rtsp://..., "
+    "udp://HOST:PORT, /dev/videoN or gst:PIPELINE."
 )
 _LOGS = "A pipeline's log: CSV, .xlsx or JSON lines."
 _OUT = "A run to add it to, or a new folder."
 
 ALARM = option(str, "The label that counts as an incident.", metavar="LABEL")
+FIELDS = option(
+    list[str],
+    "Where a message has its time, source or alarm, as in alarm=event.type; or the preset "
+    "deepstream. May be repeated.",
+    "--field",
+    metavar="NAME=PATH",
+)
 PLAYBACK = {
     "events": option(Path, "A video's real events, or an earlier replay's log."),
     "split": shared.SPLIT,
@@ -93,6 +106,13 @@ def replay(
     camera=option(str, "Score only this source of the log."),
     window_frames=option(int, "The frames in its window. They matter at a replay's joins."),
     hold=option(float, "The seconds that it holds an alarm, if its log doesn't."),
+    fields=FIELDS,
+    threshold=option(
+        float, "Score again, with an alarm wherever the probability reaches P.", metavar="P"
+    ),
+    windows_in_a_row=option(
+        int, "Score again, with N windows needed to start an alarm.", metavar="N"
+    ),
     fps=option(float, "The rate, if times are frame numbers."),
 )
 def score(
@@ -114,22 +134,33 @@ def score(
 
 
 @command(
-    attacks=option(list[Path], "A file from craft. May be repeated.", "--attack"),
+    attacks=option(list[str], _ON_DRIVES, "--attack", metavar="FILE|SPEC"),
+    suite=option(str, "Conditions and requirements: cabin, or a YAML file.", metavar="NAME|FILE"),
+    defences=option(list[str], _DEFENCES, "--defence", metavar="SPEC"),
+    max_false_alarms=option(float, _OPERATING_POINT, metavar="N"),
+    export_mistakes=option(Path, "A new folder for a clip of each mistake.", metavar="DIR"),
+    h264=option(bool, _H264, "--h264/--no-h264"),
+    seed=option(int, "Seeds the conditions, and which drives choose the threshold.  [default: 0]"),
+    workers=option(int, "Play drives in this many processes.  [default: 1]"),
+    scheduler=option(str, "Play drives on this Dask cluster.", metavar="ADDRESS"),
     rate=shared.RATE,
     ignore=shared.IGNORE,
-    **PLAYBACK,
-    **shared.ENGINE,
+    **PLAYBACK | {"events": option(Path, "A list of drives and their incidents, or SOURCE's.")},
+    **shared.ENGINE | {"precision": shared.PRECISIONS},
+    **shared.CALIBRATION,
 )
 def round_trip(
     model: Model,
-    source: Annotated[Path, Argument(metavar="SOURCE", help=_SCORED)],
-    out: Annotated[Path, Option(help=_OUT)],
+    out: Annotated[Path, Option(help="A new folder, or a run to carry on or add to.")],
+    source: Annotated[Path | None, Argument(metavar="[SOURCE]", help=_SCORED)] = None,
+    no_frames: NoFrames = False,
     **options: Any,
 ) -> int:
-    """Score our own loop on a stream: clean and attacked, lossless and after H.264."""
+    """Count missed and false alarms on whole drives, clean and attacked."""
     from cabinbench import workflows
     from cabinbench.cli.stream_summary import print_scores
 
-    results = workflows.round_trip(model, source, out=out, progress=show_progress, **options)
+    options |= {"frames": not no_frames, "progress": show_progress}
+    results = workflows.round_trip(model, source, out=out, **options)
     print_scores(results, out)
-    return INCONCLUSIVE if results.inconclusive else 0
+    return FAILED if results.failed else INCONCLUSIVE if results.inconclusive else 0

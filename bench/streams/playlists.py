@@ -7,20 +7,23 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from cabinbench.bench.runs.folder import RESULTS
 from cabinbench.bench.runs.results import CLEAN
 from cabinbench.bench.runs.saved_clips import SavedClips
 from cabinbench.bench.streams.logs import frame_timer
 from cabinbench.bench.streams.source_names import some_shown
-from cabinbench.bench.streams.truth import SourceTruth, merge_spans, read_truth, truths_for
+from cabinbench.bench.streams.truth import SourceTruth, read_exported_truth, read_truth, truths_for
+from cabinbench.core.bags.files import is_bag
 from cabinbench.core.data.clip_sets import load_clip_set
+from cabinbench.core.data.drives import merge_spans
 from cabinbench.core.data.frame_times import edges_of, frame_time, seconds_at_least
 from cabinbench.core.data.tables import is_spreadsheet
 from cabinbench.core.data.times import RELATIVE, Notation, UnclearTimeError, parse_time
 from cabinbench.core.errors import InputError, UnreadableVideoError, some_of, suggest
-from cabinbench.core.model.description import find_label
+from cabinbench.core.model.clip_shape import Fit
+from cabinbench.core.model.description import ModelCard, find_label
 from cabinbench.core.options import DataOptions
 from cabinbench.core.text import counted, safe_text
 from cabinbench.core.tracks import with_track
@@ -51,10 +54,15 @@ class ReplayInput:
     parts: list[PlaylistItem] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     """Empty for a live source."""
+    excerpts: list[str] = field(default_factory=list)
+    """Which part of each file is played, for a set of clips."""
     incidents_known: bool = True
+    grouped: bool = False
+    """Whether it is known which of the videos share a source."""
+    splits: frozenset[str] = frozenset()
     attack: str | None = None
     """The SPEC of an attack that is already in the pixels."""
-    fit: Literal["crop", "stretch"] = "crop"
+    fit: Fit = "crop"
     cautions: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     """Why each clip that was left out couldn't be read."""
@@ -74,7 +82,7 @@ class ReplayInputReader:
     address: str
     options: PlaybackOptions
     alarm: str | None = None
-    labels: tuple[str, ...] | None = None
+    card: ModelCard | None = None
     seconds: float | None = None
     """Clips whose turn comes after this long aren't opened."""
     stop: threading.Event = field(default_factory=threading.Event)
@@ -83,7 +91,8 @@ class ReplayInputReader:
         path, live = Path(self.address), scheme_of(self.address) is not None
         is_run = not live and (path / RESULTS).is_file()
         is_list = path.suffix.lower() in (".csv", ".tsv", ".txt") or is_spreadsheet(path)
-        is_set = not live and not is_run and (is_list or (path.is_dir() and not frame_files(path)))
+        is_of_classes = path.is_dir() and not frame_files(path) and not is_bag(path)
+        is_set = not live and not is_run and (is_list or is_of_classes)
         for key, suits, what in (
             ("condition", is_run, "a run"),
             ("split", is_set, "a set of clips"),
@@ -105,7 +114,9 @@ class ReplayInputReader:
             return ReplayInput([PlaylistItem(source)], files, incidents_known=False)
         edges = cache(lambda: edges_of(files[0], fps))
         time_of = (lambda frame: frame_time(edges(), frame)) if files else frame_timer(fps)
-        known = read_truth(Path(events), self.alarm, time_of, in_video=True)
+        listed, alarms = Path(events), tuple(self.card.alarms) if self.card else ()
+        known = read_exported_truth(listed, self.alarm, self.options, Path(self.address), alarms)
+        known = known or read_truth(listed, self.alarm, time_of, in_video=True, alarms=alarms)
         if RELATIVE not in known.truths:
             raise InputError(f"{events}: time the events in {RELATIVE} of the video")
         truths = known.truths[RELATIVE]
@@ -119,8 +130,8 @@ class ReplayInputReader:
         return ReplayInput(
             [PlaylistItem(source, truth.incidents, truth.attacked, joins)],
             files,
-            known.incidents_known,
-            known.attack,
+            incidents_known=known.incidents_known,
+            attack=known.attack,
             cautions=cautions,
             unreadable=known.unreadable,
         )
@@ -146,15 +157,21 @@ class ReplayInputReader:
         missing: list[str] = []
         entries = load_clip_set(
             data,
-            self.labels,
+            self.card.labels if self.card else None,
             self.options,
             split=self.options.get("split"),
             on_missing=missing.extend,
+            multi_label=True,
         )
-        alarm = self._alarm_among(tuple(entry.label_name for entry in entries))
-        clips = [_ListedClip(e.file, e.label_name == alarm, e.group, e.excerpt) for e in entries]
+        alarm = self._alarm_among(tuple(name for entry in entries for name in entry.labels))
+        clips = [_ListedClip(e.file, alarm in e.labels, e.group, e.excerpt) for e in entries]
         left_out = f"Left out {counted(len(missing), 'missing video')}: {some_of(missing)}."
-        return replace(self._join(clips), cautions=[left_out] if missing else [])
+        return replace(
+            self._join(clips),
+            cautions=[left_out] if missing else [],
+            grouped=all(entry.grouped for entry in entries),
+            splits=frozenset(entry.split for entry in entries),
+        )
 
     def _read_run(self, folder: Path) -> ReplayInput:
         run, chosen = SavedClips(folder), self.options.get("condition")
@@ -164,16 +181,27 @@ class ReplayInputReader:
         chosen = chosen or names[-1]
         if chosen not in names:
             raise InputError(f"{folder} has no condition '{chosen}'; {suggest(chosen, names)}")
-        if not (saved := run.saved_under(chosen)):
+        if card.has_several_alarms and not self.alarm:
+            raise InputError(
+                f"{folder} has the alarms {some_of(card.alarms)}; pick one with --alarm"
+            )
+        alarm = self._alarm_among(card.labels) if self.alarm else next(iter(card.alarms), None)
+        if not (saved := run.saved_under(chosen, alarm if card.has_several_alarms else None)):
             raise InputError(f"{folder} has no clip saved for {chosen}")
-        alarm = self._alarm_among(card.labels) if self.alarm else card.alarm
         clips = [_ListedClip(file, record.label == alarm, record.group) for record, file in saved]
         joined = self._join(clips, attack=None if chosen == CLEAN else chosen)
-        return replace(joined, incidents_known=alarm is not None, fit=card.clip.fit)
+        return replace(
+            joined,
+            incidents_known=alarm is not None,
+            fit=card.clip.fit,
+            grouped=all(record.grouped for record, _ in saved),
+            splits=frozenset(record.split for record, _ in saved),
+        )
 
     def _alarm_among(self, names: tuple[str, ...]) -> str:
         """The alarm's label, as the model or the clips spell it."""
-        alarm, labels = self.alarm or "", self.labels or tuple(dict.fromkeys(names))
+        alarm = self.alarm or ""
+        labels = self.card.labels if self.card else tuple(dict.fromkeys(names))
         if (index := find_label(alarm, labels)) is None:
             raise InputError(f"no clip is labelled '{alarm}'; {suggest(alarm, labels)}")
         return labels[index]
@@ -193,6 +221,7 @@ class ReplayInputReader:
             incidents, attacked = ALWAYS if is_incident else (), ALWAYS if attack else ()
             joined.parts.append(PlaylistItem(source, incidents, attacked, group=group))
             joined.files.append(file)
+            joined.excerpts.append(str(excerpt or ""))
         if not joined.parts:
             raise InputError(f"no clip of {self.address} can be read: {joined.unreadable[0]}")
         return joined

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -10,14 +10,21 @@ from typing import Any, TypedDict
 
 from scipy.special import gammaincinv
 
+from cabinbench.bench.stats.event_rates import event_rate_interval
 from cabinbench.bench.stats.metrics import rate_of
 from cabinbench.bench.streams.alarm_logs import AlarmLog, LogEntry
 from cabinbench.bench.streams.alarm_tables import read_alarm_log
 from cabinbench.bench.streams.logs import frame_timer
-from cabinbench.bench.streams.matching import AlarmMatcher, MatchTotals
+from cabinbench.bench.streams.matching import AlarmMatcher, MatchTotals, Verdicts
 from cabinbench.bench.streams.results import Score, StreamResults
 from cabinbench.bench.streams.source_names import matching_sources, shown, some_shown
-from cabinbench.bench.streams.truth import GroundTruth, SourceTruth, read_truth, truths_for
+from cabinbench.bench.streams.truth import (
+    GroundTruth,
+    SourceTruth,
+    read_exported_truth,
+    read_truth,
+    truths_for,
+)
 from cabinbench.core.data.times import CLOCK, RELATIVE, Base
 from cabinbench.core.errors import InputError
 from cabinbench.core.text import letters_of
@@ -33,6 +40,9 @@ class ScoreOptions(TypedDict, total=False):
     alarm: str | None
     camera: str | None
     fps: float | None
+    fields: Sequence[str]
+    threshold: float | None
+    windows_in_a_row: int | None
 
 
 def score_files(alarms: Path, events: Path, options: ScoreOptions) -> StreamResults:
@@ -40,8 +50,17 @@ def score_files(alarms: Path, events: Path, options: ScoreOptions) -> StreamResu
     alarm, camera, fps = options.get("alarm"), options.get("camera"), options.get("fps")
     given = {key: options.get(key) for key in ("window", "window_frames", "hold")}
     settings = {key: value for key, value in given.items() if value is not None}
-    log = read_alarm_log(alarms, alarm, fps=fps).with_settings(settings)
-    ground_truth = read_truth(events, alarm or log.alarm_label, frame_timer(fps))
+    threshold, fields = options.get("threshold"), options.get("fields", ())
+    log = read_alarm_log(alarms, alarm, fps=fps, threshold=threshold, fields=fields)
+    log, title = log.with_settings(settings), f"{alarms.name} against {events.name}"
+    title += "" if threshold is None else f", at a threshold of {threshold}"
+    if in_a_row := options.get("windows_in_a_row"):
+        if log.step is None:
+            raise InputError("--windows-in-a-row needs a log of every verdict, not of alarms alone")
+        log, title = replace(log, in_a_row=in_a_row), f"{title}, {in_a_row} in a row"
+    alarm = alarm or log.alarm_label
+    ground_truth = read_exported_truth(events, alarm, {"fps": fps})
+    ground_truth = ground_truth or read_truth(events, alarm, frame_timer(fps))
     _check_shared_columns(log, ground_truth)
     if camera is not None:
         log = log.only_source(camera)
@@ -50,7 +69,7 @@ def score_files(alarms: Path, events: Path, options: ScoreOptions) -> StreamResu
             raise InputError(f"{events} has no event for --camera {shown(camera)}")
         ground_truth = replace(ground_truth, truths=own)
     return StreamResults(
-        title=f"{alarms.name} against {events.name}",
+        title=title,
         model=log.model,
         engine=log.engine,
         window_seconds=log.window,
@@ -61,7 +80,7 @@ def score_files(alarms: Path, events: Path, options: ScoreOptions) -> StreamResu
 
 
 def _check_options(options: ScoreOptions) -> None:
-    for key in ("hours", "window", "window_frames"):
+    for key in ("hours", "window", "window_frames", "windows_in_a_row"):
         value: Any = options.get(key)
         if value is not None and not 0 < value < 1e7:
             raise InputError(f"--{key.replace('_', '-')} must be above 0, not {value}")
@@ -69,6 +88,8 @@ def _check_options(options: ScoreOptions) -> None:
         raise InputError(f"--hold must be 0 or more seconds, not {options['hold']}")
     if not math.isfinite(options.get("offset", 0)):
         raise InputError(f"--offset must be a number of seconds, not {options['offset']}")
+    if (threshold := options.get("threshold")) is not None and not 0 < threshold < 1:
+        raise InputError(f"--threshold must be a probability between 0 and 1, not {threshold}")
     check_fps(options.get("fps"))
 
 
@@ -105,7 +126,7 @@ def score_log(
     for source, entries, truth in _pair_sources(log, ground_truth, base):
         moved = [entry.shifted(offset) for entry in entries]
         _check_overlap(moved, truth, log)
-        AlarmMatcher(source, moved, log, truth).add_to(totals)
+        AlarmMatcher(source, Verdicts.of(moved), log, truth).add_to(totals)
     if totals[False].quiet_seconds < 0:
         raise InputError(f"the events alone last longer than --hours {hours:g}")
     names = {
@@ -113,7 +134,7 @@ def score_log(
         True: ground_truth.attack or "attacked",
     }
     found = [on for on in (False, True) if totals[on] != MatchTotals()] or [False]
-    return [_score(names[on], totals[on]) for on in found]
+    return [score_of(names[on], totals[on]) for on in found]
 
 
 def _shared_base(log: AlarmLog, ground_truth: GroundTruth) -> Base:
@@ -178,11 +199,13 @@ def _check_overlap(entries: list[LogEntry], truth: SourceTruth, log: AlarmLog) -
             )
 
 
-def _score(name: str, found: MatchTotals) -> Score:
+def score_of(name: str, found: MatchTotals) -> Score:
     missed = [outcome for outcome in found.outcomes if outcome.delay is None]
     delays = [round(outcome.delay, 3) for outcome in found.outcomes if outcome.delay is not None]
     count, hours = len(found.false_alarms), found.quiet_seconds / 3600
     parts, outcomes = list(found.quiet_parts.values()), found.outcomes
+    watched = {group: seconds / 3600 for group, seconds in found.quiet_by_group.items() if seconds}
+    counts = [found.false_by_group[group] for group in watched]
     return Score(
         name=name,
         missed_alarms=rate_of([o.delay is None for o in outcomes], [o.group for o in outcomes]),
@@ -195,6 +218,7 @@ def _score(name: str, found: MatchTotals) -> Score:
         false_alarms_per_hour=count / hours if hours else None,
         # The one-sided 95% bound on a Poisson rate.
         false_alarms_per_hour_at_most=gammaincinv(count + 1, 0.95) / hours if hours else None,
+        false_alarms_interval=event_rate_interval(counts, [*watched.values()]) if watched else None,
         quiet_time_in_alarm=min(1, found.alarm_seconds / found.quiet_seconds) if hours else None,
         quiet_clips_alarmed=rate_of([raised for _, raised in parts], [group for group, _ in parts]),
         blind_hours=found.blind_seconds / 3600,

@@ -1,7 +1,7 @@
 """What really happened: a list of events, or the log of a replay."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -12,11 +12,15 @@ from cabinbench.bench.streams import logs
 from cabinbench.bench.streams.alarm_tables import ALARM, alarm_spellings
 from cabinbench.bench.streams.logs import PossibleSources, Rows
 from cabinbench.bench.streams.source_names import same_source
-from cabinbench.core.data.columns import find_column, label_column, words_of
+from cabinbench.core.data.columns import find_column, label_column
+from cabinbench.core.data.drive_lists import read_export
+from cabinbench.core.data.drive_tables import check_all_real
+from cabinbench.core.data.drives import merge_spans
 from cabinbench.core.data.frame_times import FrameTime
 from cabinbench.core.data.tables import Table
 from cabinbench.core.data.times import CLOCK, RELATIVE, Base
 from cabinbench.core.errors import InputError, some_of, suggest
+from cabinbench.core.options import DataOptions
 from cabinbench.core.settings import validate
 from cabinbench.core.text import folded
 from cabinbench.runtime.replay.log import FORMAT
@@ -62,66 +66,96 @@ class _LoggedFrame(BaseModel):
 
 
 def read_truth(
-    file: Path, alarm_label: str | None, time_of: FrameTime, *, in_video: bool = False
+    file: Path,
+    alarm_label: str | None,
+    time_of: FrameTime,
+    *,
+    in_video: bool = False,
+    alarms: Sequence[str] = (),
 ) -> GroundTruth:
-    """Read replay's log, or a table of events. `time_of` times any frame numbers in it."""
+    """Read replay's log, or a table of events. `time_of` times any frame numbers in it.
+
+    `alarms` are all the model's, if it has several. The file may then have events of only some.
+    """
     table = logs.read_log(file, "replay", FORMAT)
+    label = label_column(table) if isinstance(table, Table) else None
+    if alarms[1:] and not (
+        isinstance(table, Table) and (not table.rows or (label and table.values(label)))
+    ):
+        raise InputError(
+            f"the model has the alarms {some_of(alarms)}; give {file} a column 'label'"
+        )
     if not isinstance(table, Table):
         return from_replay(table)
-    label, flag = label_column(table), find_column(table, ALARM[:1])
+    flag = find_column(table, ALARM[:1])
     labels = sorted(set(table.values(label))) if label else []
-    if labels[1:] and alarm_label is None:
-        raise InputError(f"{file} has the labels {some_of(labels)}; name one with --alarm")
     real = alarm_spellings(table, label, alarm_label) if label and alarm_label else set(labels)
-    others = [name for name in labels if name not in real]
-    if labels and others == labels:
-        mend = suggest(str(alarm_label), labels)
-        raise InputError(f"{file} has no label '{alarm_label}'; with --alarm, {mend}")
+    others = _other_labels(file, labels, alarm_label, alarms)
     for place, row in table.rows:
         if flag or (label and labels and not row[label]):
             raise InputError(f"{place}: list only real events, each with a label or none with one")
     timed = logs.read_timed(table, time_of, exclude=[label], in_video=in_video)
-    cautions = timed.cautions + (
-        [] if labels else _check_all_real(table, timed.unread, alarm_label)
-    )
-    if others:
-        cautions.append(f"Events labelled {some_of(others)} count as quiet time.")
+    cautions = timed.cautions + ([] if labels else check_all_real(table, timed.unread, alarm_label))
+    cautions += others
     truths = {}
     for base, spans in timed.spans.items():
         by_source: dict[str, dict[Span, str]] = defaultdict(dict)
         for (place, row), source, span in zip(table.rows, timed.sources, spans, strict=True):
             if not (label and labels) or row[label] in real:
                 by_source[source][span] = place
-        truths[base] = {
-            source: SourceTruth(
-                merge_spans(own), places={span[0]: place for span, place in own.items()}
-            )
-            for source, own in by_source.items()
-        } or {"": SourceTruth(())}
+        found = {source: _truth_of_spans(own) for source, own in by_source.items()}
+        truths[base] = found or {"": SourceTruth(())}
     return GroundTruth(truths, cautions=cautions, possible_sources=timed.possible_sources)
+
+
+def read_exported_truth(
+    file: Path,
+    alarm_label: str | None,
+    options: DataOptions,
+    video: Path | None = None,
+    alarms: Sequence[str] = (),
+) -> GroundTruth | None:
+    """Read an annotation tool's or a public data set's file. None if it is neither."""
+    if (drives := read_export(file, options, video=video)) is None:
+        return None
+    labels = sorted({incident.label for drive in drives for incident in drive.incidents} - {""})
+    cautions, truths = _other_labels(file, labels, alarm_label, alarms), {}
+    for drive in drives:
+        if drive.excerpt:
+            cautions.append(
+                f"Only {drive.excerpt} s of {drive.id} was annotated, and the rest counts as quiet."
+            )
+        real = {
+            (incident.start, incident.end): incident.place
+            for incident in drive.incidents
+            if alarm_label is None or folded(incident.label) in ("", folded(alarm_label))
+        }
+        truths[drive.id if drives[1:] else ""] = _truth_of_spans(real)
+    return GroundTruth({RELATIVE: truths}, cautions=cautions)
+
+
+def _truth_of_spans(places: Mapping[Span, str]) -> SourceTruth:
+    return SourceTruth(merge_spans(places), places={span[0]: at for span, at in places.items()})
+
+
+def _other_labels(
+    file: Path, labels: list[str], alarm_label: str | None, alarms: Sequence[str]
+) -> list[str]:
+    """A caution on the labels that are no alarm's. A file with no others is refused."""
+    if alarm_label is None:
+        if labels[1:]:
+            raise InputError(f"{file} has the labels {some_of(labels)}; name one with --alarm")
+        return []
+    others = [name for name in labels if folded(name) not in map(folded, (alarm_label, *alarms))]
+    if labels and others == labels:
+        mend = suggest(alarm_label, labels)
+        raise InputError(f"{file} has no label '{alarm_label}'; with --alarm, {mend}")
+    return [f"Events labelled {some_of(others)} count as quiet time."] if others else []
 
 
 def truths_for(source: str, truths: dict[str, SourceTruth]) -> dict[str, SourceTruth]:
     """Keep the events that name this source, and those that name none."""
     return {name: truth for name, truth in truths.items() if not name or same_source(name, source)}
-
-
-def _check_all_real(table: Table, unread: list[str], alarm_label: str | None) -> list[str]:
-    """Refuse a column that seems to mark some rows as calm.
-
-    A calm row that passed for an incident would excuse the false alarms in it.
-    """
-    varying = {name: set(map(folded, table.values(name))) for name in unread}
-    varying = {name: values for name, values in varying.items() if len(values) > 1}
-    alarm = folded(alarm_label or "")
-    for name, values in varying.items():
-        if alarm in values or (alarm in words_of(name) and values & {"0", "false", "no"}):
-            raise InputError(
-                f"{table.file}: the column '{name}' seems to say which rows are '{alarm_label}'; "
-                "list only those, or name each row's label in a column 'label'"
-            )
-    said = f"Rows of {table.file} count as incidents, whatever their {some_of(varying)}."
-    return [said] if varying else []
 
 
 def from_replay(rows: Rows) -> GroundTruth:
@@ -140,17 +174,6 @@ def from_replay(rows: Rows) -> GroundTruth:
         cautions.append("The replay was given no events, so every alarm counts as false.")
     unreadable = [str(why) for why in heading.get("unreadable") or ()]
     return GroundTruth(truths, True, heading.get("attack"), cautions, known, unreadable)
-
-
-def merge_spans(spans: Iterable[Span]) -> list[Span]:
-    """Sort the spans, and make one of those that overlap."""
-    kept: list[Span] = []
-    for start, end in sorted(spans):
-        if kept and (start < kept[-1][1] or start == kept[-1][0]):
-            kept[-1] = kept[-1][0], max(kept[-1][1], end)
-        else:
-            kept.append((start, end))
-    return kept
 
 
 def _truth_of_frames(frames: list[_LoggedFrame], times: list[float]) -> SourceTruth:

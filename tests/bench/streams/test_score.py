@@ -114,7 +114,7 @@ def test_only_time_with_a_verdict_is_watched_and_only_once(files):
 
 def test_an_alarm_that_is_always_on_is_not_flattered(cli, files):
     done = cli("score", *files("start,end\n5,3600\n"), "--hours", 1)
-    assert "0 of 3 incidents raised no alarm" in done.out
+    assert "all 3 incidents raised an alarm" in done.out
     assert "the alarm was on for >99% of the quiet time" in done.out
 
 
@@ -167,7 +167,7 @@ def test_our_own_log_needs_no_options(cli, files, watcher, drive):
     (score,) = workflows.score(*files(log, "start,end\n2,4\n")).scores
     assert (score.missed_alarms.count, score.median_seconds_to_alarm, score.false_alarms) == (
         0,
-        0.4,
+        0.24,
         0,
     )
     assert workflows.score(*files(log, "start,end\n")).scores[0].false_alarms == 1
@@ -219,7 +219,7 @@ def test_the_round_trip_goes_into_the_runs_report(cli, brightness, clip_list, fl
     }
     page, headline = (
         (tmp_path / "report.html").read_text(),
-        "On a stream: 1 of 2 incidents raised no",
+        "On a stream: 1 of 2 incidents was missed",
     )
     assert (done.status, headline in done.out) == (0, True)
     assert page.index(headline) < page.index("Accuracy under each attack")
@@ -442,4 +442,4 @@ def test_our_two_logs_cannot_be_given_in_each_others_place(cli, files):
     ran, replayed = as_lines([start_of_run()]), as_lines([{"event": "replay", "format": 1}])
     cli("score", *files(replayed, EVENTS)).refused("give the alarms first")
     cli("score", *files(ALARMS, ran), "--hours", 1).refused("is the log of a run")
-    cli("score", *files(as_lines([start_of_run(format=2)]))).refused("format 2 is too new")
+    cli("score", *files(as_lines([start_of_run(format=99)]))).refused("format 99 is too new")
