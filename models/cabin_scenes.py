@@ -1,13 +1,14 @@
 """Drawn scenes of a car's back seat, calm or violent, for the demo to learn from."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image as Pillow
 from PIL import ImageDraw
 
-from cabinbench.core.protocols import Clip
+from cabinbench.core.protocols import Clip, Image
 
 SIDE, FPS, FRAMES = 160, 8, 16
 
@@ -45,6 +46,25 @@ class _Passenger:
 
 def draw_scene(cabin: Cabin, rng: np.random.Generator, *, violent: bool) -> Clip:
     """Two seconds of two passengers. Calm ones sway and gesture; in a fight one or both strike."""
+    passengers = _passengers(rng, violent=violent)
+    return _film(cabin, passengers, np.arange(FRAMES) / FPS, rng.uniform(0, 70), rng)
+
+
+def draw_drive(
+    cabin: Cabin, rng: np.random.Generator, seconds: int, fights: Sequence[tuple[int, int]]
+) -> Iterator[Image]:
+    """The frames of one ride, on which the same two passengers fight during these seconds."""
+    calm, violent, speed = _passengers(rng, violent=False), _passengers(rng, violent=True), 35
+    fighting = [
+        replace(person, vigour=mood.vigour, hertz=mood.hertz)
+        for person, mood in zip(calm, violent, strict=True)
+    ]
+    for second in range(seconds):
+        passengers = fighting if any(start <= second < end for start, end in fights) else calm
+        yield from _film(cabin, passengers, second + np.arange(FPS) / FPS, speed, rng)
+
+
+def _passengers(rng: np.random.Generator, *, violent: bool) -> list[_Passenger]:
     aggressor = int(rng.integers(2))
     passengers = []
     for seat, (x, facing) in enumerate(((48, 1), (112, -1))):
@@ -55,16 +75,25 @@ def draw_scene(cabin: Cabin, rng: np.random.Generator, *, violent: bool) -> Clip
         skin, shirt = _SKIN[rng.integers(len(_SKIN))], _colour(rng, 20, 235)
         position, phase = x + rng.uniform(-7, 7), rng.uniform(0, math.tau)
         passengers.append(_Passenger(position, facing, skin, shirt, vigour, hertz, phase))
-    speed = rng.uniform(0, 70)
+    return passengers
+
+
+def _film(
+    cabin: Cabin,
+    passengers: Sequence[_Passenger],
+    seconds: Iterable[float],
+    speed: float,
+    rng: np.random.Generator,
+) -> Clip:
     frames = []
-    for second in np.arange(FRAMES) / FPS:
+    for second in seconds:
         picture = Pillow.new("RGB", (SIDE, SIDE), cabin.trim)
         pen = ImageDraw.Draw(picture)
         _draw_cabin(pen, cabin, travelled=speed * second)
         for passenger in sorted(passengers, key=lambda person: person.vigour):
             _draw_passenger(pen, passenger, second)
         frames.append(np.asarray(picture))
-    lit = np.stack(frames) * cabin.light + rng.normal(0, 2, (FRAMES, SIDE, SIDE, 1))
+    lit = np.stack(frames) * cabin.light + rng.normal(0, 2, (len(frames), SIDE, SIDE, 1))
     scene: Clip = np.clip(lit, 0, 255).astype(np.uint8)
     return scene
 
