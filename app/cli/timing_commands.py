@@ -24,7 +24,7 @@ _WHAT_TO_TIME = {
     **ENGINE,
     **VIDEO,
 }
-_MARGIN_HELP = "For median, tail, misses, memory or accuracy. May be repeated."
+_MARGIN_HELP = "For median, tail, misses, memory, accuracy, false_alarms or delay. May be repeated."
 _HISTORY_MARGIN_HELP = "For median, tail, memory, power or accuracy. May be repeated."
 _STATUS = {"pass": 0, None: 0, "fail": FAILED, "inconclusive": INCONCLUSIVE}
 

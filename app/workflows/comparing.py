@@ -5,9 +5,11 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
+from cabinbench.bench.drives import regression as on_drives
 from cabinbench.bench.evaluation.regression import gates_for_runs
 from cabinbench.bench.layers.slowdowns import got_slower, layer_times, name_slowdowns
-from cabinbench.bench.runs.folder import CLAIM, open_run
+from cabinbench.bench.report.publishing import newest_round_trip
+from cabinbench.bench.runs.folder import CLAIM, STREAMS, open_run
 from cabinbench.bench.timing import stored
 from cabinbench.bench.timing.ci_files import as_junit, as_markdown, check_ci_file
 from cabinbench.bench.timing.interleaving import compare_targets
@@ -65,8 +67,7 @@ def _compare_by_kind(
             f"{candidate} is already measured, so only --margin and the output files apply"
         )
     if kinds == ("run", "run"):
-        runs = open_run(baseline), open_run(candidate)
-        return gates_for_runs(*runs, margins.accuracy / 100), "Robustness, clip by clip.", ()
+        return *_compare_runs(baseline, candidate, margins), ()
     if kinds == ("model", "model"):
         targets = prepare_target(baseline, options), prepare_target(candidate, options)
         return *compare_targets(*targets, margins, options.get("seconds")), targets
@@ -85,9 +86,23 @@ def _compare_by_kind(
     )
 
 
+def _compare_runs(baseline: Path, candidate: Path, margins: Margins) -> tuple[list[Gate], str]:
+    """Whatever the baseline has: an evaluation, its newest round trip, or both."""
+    gates, methods, old = [], [], newest_round_trip(baseline)
+    if (baseline / CLAIM).is_file() or old is None:
+        gates += gates_for_runs(open_run(baseline), open_run(candidate), margins.accuracy / 100)
+        methods.append("Robustness, clip by clip.")
+    if old is not None:
+        allowed = margins.accuracy / 100, margins.false_alarms / 100, margins.delay
+        new = newest_round_trip(candidate)
+        gates += on_drives.gates_for_drives(old, new, on_drives.DriveMargins(*allowed))
+        methods.append(on_drives.METHOD)
+    return gates, " ".join(methods)
+
+
 def _kind_of(path: Path) -> str:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if path.is_dir():
-        return "run" if (path / CLAIM).is_file() else "model"
+        return "run" if (path / CLAIM).is_file() or (path / STREAMS).is_dir() else "model"
     return "model" if path.suffix.lower() in (".yaml", ".yml") else "result"

@@ -8,6 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from cabinbench.bench.report.alarms import rule_in_words
 from cabinbench.bench.report.bench_page import bench_charts, headline_of, tables_of
 from cabinbench.bench.report.comparison import Comparison
+from cabinbench.bench.report.drive_page import STREAM_FILTERS
 from cabinbench.bench.report.evaluated import engines_of
 from cabinbench.bench.report.findings import cautions_of, conclusion_of, tone
 from cabinbench.bench.report.next_steps import next_steps
@@ -19,7 +20,6 @@ from cabinbench.bench.report.series import charts_of
 from cabinbench.bench.report.worst_clips import where_it_fails
 from cabinbench.bench.runs.folder import Examples, FinishedRun
 from cabinbench.bench.runs.results import CLEAN, ClipRecord
-from cabinbench.bench.streams.findings import cautions, duration, headline, per_hour
 from cabinbench.bench.streams.results import StreamResults
 from cabinbench.bench.timing.results import BenchResult
 from cabinbench.core.text import counted, percent, safe_text, span
@@ -28,7 +28,7 @@ MAX_UNSCORED_ROWS = 500
 MAX_PICTURE_BYTES = 14_000_000
 _FILTERS: tuple[Callable[..., object], ...] = (
     *(percent, span, counted, tone, plain_name, capitalised, one_call, rule_in_words),
-    *(cautions, duration, headline, per_hour),
+    *STREAM_FILTERS,
 )
 
 

@@ -27,6 +27,10 @@ class Margins(Settings):
     misses: float = Field(default=1, ge=0, description=_PERCENT)
     memory: float = Field(default=10, ge=0, description=_PERCENT)
     accuracy: float = Field(default=5, ge=0, description=_PERCENT)
+    false_alarms: float = Field(default=20, ge=0, description=_PERCENT)
+    """An hour, on drives."""
+    delay: float = Field(default=0.5, ge=0, description="seconds, 0 or more")
+    """The median time to an alarm on drives, in seconds."""
 
 
 @dataclass(frozen=True)
