@@ -17,7 +17,10 @@ from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clip
 from cabinbench.core.video.encoding import write_h264
 from cabinbench.models import cabin_scenes, small_net
-from cabinbench.models.training.trainer import Batch, Trainer
+from cabinbench.models.network import ClipModel
+from cabinbench.models.training.adversary import Batch
+from cabinbench.models.training.trainable import TrainableModel
+from cabinbench.models.training.trainer import Trainer
 
 _CABINS = {"train": 24, "val": 6, "test": 10}
 _SCENES_PER_LABEL = 2
@@ -63,7 +66,8 @@ def train_model(folder: Path, clip_list: Path, progress: Progress) -> None:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         module = small_net.build()
-    trainer = Trainer(module, description.input, learning_rate=_LEARNING_RATE)
+    model = TrainableModel(module, ClipModel(module, description.input), description)
+    trainer = Trainer(model, learning_rate=_LEARNING_RATE)
     lowest, rng = math.inf, np.random.default_rng(0)
     for _ in progress(range(_EPOCHS), "Training"):
         trainer.run_epoch(_shuffled(train, rng), learn=True)
@@ -74,13 +78,14 @@ def train_model(folder: Path, clip_list: Path, progress: Progress) -> None:
 
 def _read_split(clip_list: Path, split: str, card: ModelCard) -> Batch:
     entries = load_clip_set(clip_list, card.labels, split=split)
-    return np.stack([entry.read(card.clip) for entry in entries]), [e.label for e in entries]
+    return Batch(np.stack([e.read(card.clip) for e in entries]), [e.labels for e in entries])
 
 
 def _shuffled(data: Batch, rng: np.random.Generator) -> Iterator[Batch]:
-    clips, labels = data
+    clips, labels = data.clips, data.labels
     for batch in np.array_split(rng.permutation(len(labels)), len(labels) // _BATCH):
-        yield np.stack([_augmented(clip, rng) for clip in clips[batch]]), [labels[i] for i in batch]
+        augmented = np.stack([_augmented(clip, rng) for clip in clips[batch]])
+        yield Batch(augmented, [labels[index] for index in batch])
 
 
 def _augmented(clip: Clip, rng: np.random.Generator) -> Clip:

@@ -15,7 +15,9 @@ from torch import Tensor
 
 from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import InputError, cause_of
+from cabinbench.core.model.decision import NO_LABEL
 from cabinbench.core.reading import read_stored
+from cabinbench.core.settings import optional_key
 from cabinbench.core.writing import check_free, whole_file, write_text
 from cabinbench.models.training.trainer import EpochScore, Trainer
 
@@ -28,6 +30,30 @@ class Epoch(BaseModel):
     number: int
     train: EpochScore
     val: EpochScore
+
+
+class HeldOutScore(BaseModel):
+    """How one model does on the test split, clean or under one attack."""
+
+    condition: str
+    alarm: str | None = None
+    """For a model with several alarms, the one that is judged."""
+    correct: int
+    clips: int
+    interval: tuple[float, float] | None
+    """Of the accuracy, at 95%."""
+    missed_alarms: tuple[int, int] | None
+    """How many, and of how many clips. So is `false_alarms`."""
+    false_alarms: tuple[int, int] | None
+
+
+class HeldOutTest(BaseModel):
+    """Two models on clips that training neither learnt from nor chose its epoch by."""
+
+    before: list[HeldOutScore]
+    """The model that it started from, or else the architecture as it trains with no attack."""
+    after: list[HeldOutScore]
+    cautions: list[str]
 
 
 class Training(BaseModel):
@@ -43,6 +69,7 @@ class Training(BaseModel):
     """What chooses the best epoch. Under attack, the loss rises with confidence even while
     accuracy improves."""
     epochs: list[Epoch] = []
+    test: HeldOutTest | None = optional_key("what the training gained and cost")
 
     @property
     def best(self) -> Epoch:
@@ -70,6 +97,9 @@ class TrainingFolder:
             if has_begun:
                 training.kept_by = earlier.kept_by
                 self._load(training, trainer)
+        self.write_record(training)
+
+    def write_record(self, training: Training) -> None:
         write_text(self.path / RECORD, training.model_dump_json(indent=2) + "\n")
 
     def save_checkpoint(self, training: Training, trainer: Trainer) -> None:
@@ -81,16 +111,17 @@ class TrainingFolder:
             "weights": weights,
             "optimiser": trainer.optimiser.state_dict(),
             "best": self._best,
+            "memory": trainer.memory,
         }
         with whole_file(self.path / CHECKPOINT) as draft, draft.open("wb") as file:
             torch.save(state | {"epochs": [epoch.model_dump() for epoch in training.epochs]}, file)
-        write_text(self.path / RECORD, training.model_dump_json(indent=2) + "\n")
+        self.write_record(training)
 
     def write_model(
-        self, training: Training, description: dict[str, Any], entries: Sequence[ClipEntry]
+        self, training: Training, description: str, entries: Sequence[ClipEntry], *, alarm: bool
     ) -> None:
         """Write the best weights and the curves. A `model.yaml` or `clips.csv` that is there
-        already is kept, since the user may have edited it.
+        already is kept, since the user may have edited it. `alarm` says that `--alarm` was given.
         """
         from safetensors.torch import save
 
@@ -99,21 +130,19 @@ class TrainingFolder:
         with whole_file(self.path / "curves.png") as draft:
             _plot(training, draft)
         model, clip_list = self.path / "model.yaml", self.path / "clips.csv"
-        text = yaml.safe_dump(
-            description, sort_keys=False, default_flow_style=None, allow_unicode=True
-        )
         if not model.exists():
-            write_text(model, text)
-        elif "alarm" in description and model.read_bytes() != text.encode():
+            write_text(model, description)
+        elif alarm and model.read_bytes() != description.encode():
             _log.warning("%s is kept as it is, and so --alarm doesn't change it", model)
         if not clip_list.exists():
-            write_text(clip_list, self._clip_list(entries))
+            write_clip_list(clip_list, entries)
 
     def _load(self, training: Training, trainer: Trainer) -> None:
         try:
             state = torch.load(self.path / CHECKPOINT, map_location="cpu", weights_only=True)
             trainer.module.load_state_dict(state["weights"])
             trainer.optimiser.load_state_dict(state["optimiser"])
+            trainer.memory = state.get("memory", {})
             self._best, training.epochs = state["best"], [Epoch(**e) for e in state["epochs"]]
         except Exception as error:  # a damaged file raises nearly anything
             raise InputError(
@@ -121,16 +150,22 @@ class TrainingFolder:
                 "give --out a new folder"
             ) from None
 
-    def _clip_list(self, entries: Sequence[ClipEntry]) -> str:
-        text, rows = io.StringIO(), [("path", "label", "split", "group", "start", "end")]
-        for entry in entries:
-            path = os.path.relpath(entry.file.resolve(), self.path.resolve())
-            # The prefix keeps a spreadsheet from reading a group's name as a formula.
-            group, times = f"g:{entry.group}", entry.excerpt or (None, None)
-            start, end = ("" if time is None else f"{float(time):f}" for time in times)
-            rows.append((path, entry.label_name, entry.split, group, start, end))
-        csv.writer(text, lineterminator="\n").writerows(rows)
-        return text.getvalue()
+
+def as_yaml(description: dict[str, Any], dumper: type[yaml.SafeDumper] = yaml.SafeDumper) -> str:
+    style: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "allow_unicode": True}
+    return str(yaml.dump(description, Dumper=dumper, **style))
+
+
+def write_clip_list(file: Path, entries: Sequence[ClipEntry]) -> None:
+    text, rows = io.StringIO(), [("path", "label", "split", "group", "start", "end")]
+    for entry in entries:
+        path = os.path.relpath(entry.file.resolve(), file.parent.resolve())
+        # The prefix keeps a spreadsheet from reading a group's name as a formula.
+        group, times = f"g:{entry.group}", entry.excerpt or (None, None)
+        start, end = ("" if time is None else f"{float(time):f}" for time in times)
+        rows.append((path, ";".join(entry.labels) or NO_LABEL, entry.split, group, start, end))
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    write_text(file, text.getvalue())
 
 
 def _plot(training: Training, path: Path) -> None:

@@ -1,5 +1,6 @@
 """The options of `train`, and their defaults. Reading them needs no PyTorch."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +20,8 @@ class TrainOptions(DataOptions, ProgressOptions, total=False):
     epochs: int
     batch: int
     learning_rate: float
-    adversarial: str | None
+    adversarial: str | Sequence[str] | None
+    backend: str | None
     frames: int | None
     size: str | None
     seconds: float | None
@@ -28,11 +30,14 @@ class TrainOptions(DataOptions, ProgressOptions, total=False):
     seed: int
 
 
+FINE_TUNING = {"epochs": 10, "learning_rate": 1e-4}
+"""The defaults that differ for a model that is trained already."""
+
+
 class Hyperparameters(Settings):
     """The defaults are those of the in-vehicle paper."""
 
-    arch: Annotated[str, AfterValidator(architecture_named)]
-    backbone: str | None = None
+    arch: Annotated[str, AfterValidator(architecture_named)] | None = None
     epochs: int = Field(default=200, ge=1, description="a whole number of epochs, from 1")
     batch: int = Field(default=16, ge=2, description="a whole number of clips, from 2")
     learning_rate: float = Field(default=1e-3, gt=0, description="a number above 0, such as 0.001")

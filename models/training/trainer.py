@@ -4,16 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cabinbench.core.errors import InputError
-from cabinbench.core.model.input_format import InputFormat
-from cabinbench.core.protocols import Clips
-from cabinbench.models.network import ClipModel
+from cabinbench.core.hashes import rng_for
 from cabinbench.models.pools import make_pools_repeatable
-from cabinbench.models.training.adversary import Adversary
-
-Batch = tuple[Clips, list[int]]
+from cabinbench.models.training.adversary import Adversary, Batch, Memory, pixels_of
+from cabinbench.models.training.trainable import TrainableModel
 
 
 @dataclass(frozen=True)
@@ -23,65 +20,56 @@ class EpochScore:
 
 
 class Trainer:
-    """Trains `module` with Adam on cross-entropy, on the device that the module is on.
-
-    The `frozen` stages keep their weights and their batch statistics.
-    """
+    """Trains a model with Adam, on the device that it is on."""
 
     def __init__(
-        self,
-        module: nn.Module,
-        form: InputFormat,
-        *,
-        learning_rate: float,
-        frozen: Sequence[nn.Module] = (),
-        adversary: Adversary | None = None,
+        self, model: TrainableModel, *, learning_rate: float, adversaries: Sequence[Adversary] = ()
     ) -> None:
-        self.module, self._frozen, self._adversary = module, frozen, adversary
-        self._model = ClipModel(module, form).to(next(module.parameters()).device)
-        if self._model.device.type == "cuda":
-            make_pools_repeatable(module)
-        for stage in frozen:
-            stage.requires_grad_(False)
-        learning = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        self.module, self._model, self._adversaries = model.module, model, adversaries
+        self.memory: Memory = {}
+        if model.on_clips.device.type == "cuda":
+            make_pools_repeatable(self.module)
+        for stage in model.frozen:
+            for parameter in stage.parameters():
+                parameter.requires_grad_(False)
+        learning = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
         self.optimiser = torch.optim.Adam(learning, learning_rate)
 
-    @torch.backends.cudnn.flags(enabled=True, deterministic=True)
     def run_epoch(self, batches: Iterable[Batch], *, learn: bool = False) -> EpochScore:
-        """Measure the module on the batches, and with `learn` take a step on each. An adversary
-        attacks the batches either way.
+        """Measure the model on the batches, and with `learn` take a step on each. The adversaries
+        attack the batches either way.
         """
-        loss_sum, right, count = 0.0, 0.0, 0
-        for clips, labels in batches:
-            pixels = torch.tensor(clips, device=self._model.device).float()
-            targets = torch.tensor(labels, device=self._model.device)
-            versions = self._versions(pixels, targets)
-            self.module.train(learn)
-            for stage in self._frozen:
-                stage.eval()
+        model, loss_sum, right, count = self._model, 0.0, 0.0, 0
+        for batch in batches:
+            versions = self._versions(batch, learn=learn)
             self.optimiser.zero_grad()
             for share, version in versions:
-                with torch.set_grad_enabled(learn):
-                    logits = self._model(version)
-                    loss = share * nn.functional.cross_entropy(logits, targets)
-                if not loss.isfinite():
-                    raise InputError("the loss became NaN; lower --learning-rate")
-                if learn:
-                    loss.backward()
-                loss_sum += loss.item() * len(labels)
-                right += share * int((logits.argmax(1) == targets).sum())
+                with model.running(learn=learn), torch.set_grad_enabled(learn):
+                    logits = model.on_clips(version)
+                    loss = share * model.objective.loss(logits, batch.labels)
+                    if not loss.isfinite():
+                        raise InputError("the loss became NaN; lower --learning-rate")
+                    if learn:
+                        loss.backward()
+                loss_sum += loss.item() * len(batch.labels)
+                right += share * model.objective.count_right(logits, batch.labels)
             if learn:
                 self.optimiser.step()
-            count += len(labels)
-        self.module.eval()
+            count += len(batch.labels)
         return EpochScore(loss_sum / count, right / count)
 
-    def _versions(self, pixels: Tensor, targets: Tensor) -> list[tuple[float, Tensor]]:
-        """The clean batch, the attacked one or both, each with its share of the loss."""
-        if self._adversary is None:
-            return [(1, pixels)]
-        self.module.eval()  # or the attack's own passes would move the batch statistics
-        with torch.backends.cudnn.flags(enabled=not self._model.is_recurrent, deterministic=True):
-            attacked = self._adversary.attack(self._model, pixels, targets)
-        clean = self._adversary.clean_share
-        return [(share, x) for share, x in ((clean, pixels), (1 - clean, attacked)) if share]
+    def _versions(self, batch: Batch, *, learn: bool) -> list[tuple[float, Tensor]]:
+        """The clean batch and the attacked ones, each with its share of the loss.
+
+        Of several adversaries, a batch that is learnt from meets one, and any other meets them all.
+        """
+        met, memory = self._adversaries, self.memory if learn else None
+        if learn and met:
+            met = [met[int(rng_for(batch.seed, list(batch.ids), "adversary").integers(len(met)))]]
+        with self._model.running():  # or the attack's own passes would move the batch statistics
+            attacked = [
+                ((1 - each.clean_share) / len(met), each.attack(self._model, batch, memory))
+                for each in met
+            ]
+        clean = sum(each.clean_share for each in met) / len(met) if met else 1
+        return [(clean, pixels_of(batch.clips, self._model))] * (clean > 0) + attacked

@@ -13,15 +13,17 @@ from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.input_format import InputFormat
 from cabinbench.core.video.reader import read_timeline
 from cabinbench.models.architectures import build_architecture
-from cabinbench.models.training.adversary import Adversary
+from cabinbench.models.network import ClipModel
+from cabinbench.models.training.adversary import Batch, GradientAdversary
 from cabinbench.models.training.folder import Epoch, Training
 from cabinbench.models.training.sampling import TrainingVideo, random_clip
 from cabinbench.models.training.splits import load_for_training
+from cabinbench.models.training.trainable import TrainableModel
 from cabinbench.models.training.trainer import EpochScore, Trainer
 from tests import networks
 from tests.core.video.test_tracks import write_tracks
 from tests.footage import picture, write_frames
-from tests.support import random_clips, snapshot
+from tests.support import CARD, random_clips, snapshot
 
 # The smallest network in timm, so that a whole training takes seconds.
 TINY = {"arch": "lrcn", "backbone": "test_resnet", "frames": 2, "size": "40x32", "batch": 4}
@@ -116,7 +118,7 @@ def test_fine_tuning_keeps_frozen_stages_and_replaces_the_classifier(cabins, tmp
 
 @pytest.mark.parametrize("seed", range(5))
 def test_made_splits_keep_groups_whole_and_have_every_class(cabins, seed):
-    _, entries = load_for_training(cabins, {}, seed=seed)
+    _, entries = load_for_training(cabins, lambda _: CARD, {}, seed=seed)
     assert len({(entry.group, entry.split) for entry in entries}) == 12
     counts = Counter((entry.split, entry.label) for entry in entries)
     assert [counts[split, label] for split in ("train", "val", "test") for label in (0, 1)] == [
@@ -152,7 +154,9 @@ def test_a_list_that_leaks_is_refused(cli, cabins, tmp_path):
         (["--alarm", "figth"], "did you mean 'fight'"),
         (["--freeze", "1"], "add --init"),
         (["--init", "gone.pyth"], "no such file"),
-        (["--adversarial", "bsc"], "fgsm, pgd"),
+        (["--adversarial", "square"], "fgsm, pgd, bsc"),
+        (["--adversarial", "bsc:target=calm"], "no target"),
+        (["--from", "model.yaml"], "either --arch"),
         (["--backbone", "inception_v3"], "can't take 2 frames of 40x32"),
         (["--arch", "c2d"], "lrcn only"),
     ],
@@ -175,33 +179,57 @@ def test_sampling_moves_the_window_keeps_its_spacing_and_flips(tmp_path):
     assert 5 < (clips[:, 0, 0, 0, 0] == 255).sum() < 25
 
 
+def test_sampling_keeps_a_stride_and_a_letterbox_and_need_not_flip(tmp_path):
+    frames = [np.full((20, 40, 3), 100 + index, np.uint8) for index in range(50)]
+    for frame in frames:
+        frame[:, :20, 0] = 255
+    video = write_frames(tmp_path / "v.mkv", frames)
+    example = TrainingVideo(ClipEntry("a", "a", video, 0, "a", "train"), read_timeline(video))
+    shape = ClipShape(frames=4, height=20, width=20, stride=3, fit="letterbox")
+    rng = np.random.default_rng(0)
+    clips = np.array([random_clip(example, shape, rng, flip=False) for _ in range(30)], int)
+    levels = clips[..., 1].max(axis=(2, 3))
+    assert (np.diff(levels) == 3).all()
+    assert np.ptp(levels[:, 0]) > 25
+    assert set((clips[:, 0, :, 0, 0] == 255).sum(axis=1)) <= {10, 11, 12, 13}
+
+
+def trainable(module, card=CARD, **form):
+    return TrainableModel(module, ClipModel(module, InputFormat(layout="NTHWC", **form)), card)
+
+
+def test_on_a_grey_model_the_training_attack_adds_no_colour():
+    model = trainable(networks.linear(), CARD.model_copy(update={"grey": True}))
+    batch = Batch(random_clips(2).clip(4, 251), [("calm",), ("fight",)])
+    change = GradientAdversary(4, 5, 0).attack(model, batch, None).numpy() - batch.clips
+    assert (np.ptp(change, axis=-1).max(), np.abs(change).min()) == (0, 4)
+
+
 def test_the_training_attack_on_a_linear_model_is_the_sign_of_its_weights():
-    model, clean = networks.linear(), torch.tensor(random_clips(2)).float()
-    attacked = Adversary(4, 5, 0).attack(lambda x: model(x / 255), clean, torch.tensor([0, 1]))
+    model, batch = networks.linear(), Batch(random_clips(2), [("calm",), ("fight",)])
+    attacked = GradientAdversary(4, 5, 0).attack(trainable(model), batch, None)
+    clean = torch.tensor(batch.clips).float()
     direction = (model[1].weight[1] - model[1].weight[0]).sign().reshape(clean.shape[1:])
     assert torch.equal(attacked, (clean + 4 * torch.stack([direction, -direction])).clamp(0, 255))
 
 
-@pytest.mark.parametrize("adversary", [Adversary(4, 1, 0.5), Adversary(4, 3, 0)])
+@pytest.mark.parametrize("adversary", [GradientAdversary(4, 1, 0.5), GradientAdversary(4, 3, 0)])
 def test_adversarial_training_gives_up_a_feature_that_an_attack_can_flip(adversary):
     """Every pixel tells the class by 2 grey levels, and one in a hundred by 100."""
     signs = np.array([-1, 1] * 4).reshape(8, 1, 1, 1, 1)
     strength = np.where(np.arange(1200).reshape(1, 20, 20, 3) % 100, 2, 100)
-    batch = (128 + signs * strength).astype(np.uint8), [0, 1] * 4
-    form = InputFormat(layout="NTHWC", mean=(128 / 255,) * 3)
+    batch = Batch((128 + signs * strength).astype(np.uint8), [("calm",), ("fight",)] * 4)
 
     def accuracy_under_attack(trained_against):
         torch.manual_seed(0)
-        model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(1200, 2, bias=False))
-        trainer = Trainer(model, form, learning_rate=0.01, adversary=trained_against)
+        module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(1200, 2, bias=False))
+        model = trainable(module, mean=(128 / 255,) * 3)
+        trainer = Trainer(model, learning_rate=0.01, adversaries=trained_against)
         trainer.run_epoch([batch] * 60, learn=True)
-        return (
-            Trainer(model, form, learning_rate=1, adversary=Adversary(4, 10, 0))
-            .run_epoch([batch])
-            .accuracy
-        )
+        tester = Trainer(model, learning_rate=1, adversaries=[GradientAdversary(4, 10, 0)])
+        return tester.run_epoch([batch]).accuracy
 
-    assert (accuracy_under_attack(None), accuracy_under_attack(adversary)) == (0, 1)
+    assert (accuracy_under_attack([]), accuracy_under_attack([adversary])) == (0, 1)
 
 
 def test_under_attack_the_epoch_is_kept_by_accuracy():
