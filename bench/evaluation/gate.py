@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from cabinbench.bench.evaluation.evaluator import Evaluator, Setup
+from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.real_attempt import AttemptCheck
+from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.evaluation.window_rule import count_unconfirmed, windows_in_a_row
 from cabinbench.bench.runs.results import (
     CLEAN,

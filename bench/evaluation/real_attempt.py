@@ -13,9 +13,10 @@ from cabinbench.attacks.bsc.attack import Bsc
 from cabinbench.attacks.budget import PixelBudget
 from cabinbench.attacks.square import Square
 from cabinbench.attacks.white_box.descent import Pgd
-from cabinbench.bench.evaluation.evaluator import Evaluator, Setup
+from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.self_checks.probing import as_tried_on, nearest_held, same_limits
+from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.runs.results import WORST_CASE, ClipRecord
 from cabinbench.bench.suites.requirements import Requirement
 from cabinbench.core.model.clip_shape import ClipShape

@@ -8,13 +8,14 @@ from importlib.metadata import version
 
 import numpy as np
 
-from cabinbench.bench.evaluation.evaluator import Evaluator, Setup
+from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.flips import precision_flips
 from cabinbench.bench.evaluation.gate import RequirementGate
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.real_attempt import why_too_weak
 from cabinbench.bench.evaluation.selection import Selection
 from cabinbench.bench.evaluation.self_checks import run_self_checks
+from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.evaluation.slicing import sliced, weak_slices
 from cabinbench.bench.evaluation.window_rule import count_unconfirmed
 from cabinbench.bench.evaluation.worst_clips import worst_clips

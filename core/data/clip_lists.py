@@ -19,6 +19,7 @@ from cabinbench.core.data.columns import (
     find_column,
     has_column,
     label_column,
+    note_once,
 )
 from cabinbench.core.data.excerpts import WHOLE, read_clip_times
 from cabinbench.core.data.groups import read_groups
@@ -33,6 +34,7 @@ from cabinbench.core.data.time_columns import Interval
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.description import find_label, read_label_names
 from cabinbench.core.reading import local_path, read_text
+from cabinbench.core.text import counted
 from cabinbench.core.tracks import video_exists
 
 MAX_LINES = 1_000_000
@@ -124,6 +126,8 @@ def read_table_list(file: ListFile) -> ClipList | None:
         row = Row(place, path, label, split.casefold(), group, times, in_doubt)
         columns = {name: cells[name] for name in others}
         rows.append(replace(row, labels=ticked if ticks else None, columns=columns))
+    if label_name and file.labels and (empty := len(rows) - len(table.values(label_name))):
+        note_once(f"{file.path}: an empty label counts as none, in {counted(empty, 'row')}")
     return ClipList(file.path.parent, rows)
 
 

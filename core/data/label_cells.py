@@ -61,12 +61,19 @@ def holds_only_ticks(table: Table, column: str) -> bool:
 
 def ticked_labels(table: Table, columns: dict[str, str]) -> list[tuple[str, ...]]:
     """Each row's labels, from the columns that `tick_columns` found."""
-    for column in columns:
+    first_for: dict[str, str] = {}
+    for column, label in columns.items():
         table.check_once(column)
-    for place, cells in table.rows:
-        for column in columns:
-            if folded(cells[column]) not in _TICKS:
-                raise InputError(f"{place}: '{column}' is '{cells[column][:60]}'; write 0 or 1")
+        if (first := first_for.setdefault(label, column)) != column:
+            raise InputError(
+                f"{table.file}: '{first}' and '{column}' are both for {label}; keep one"
+            )
+    for column in columns:
+        # Beside zeros, an empty cell is one that nobody has labelled yet.
+        has_zeros = any(_TICKS.get(folded(cell)) is False for cell in table.values(column))
+        for place, cells in table.rows:
+            if folded(cell := cells[column]) not in _TICKS or (has_zeros and not cell):
+                raise InputError(f"{place}: '{column}' is '{cell[:60]}'; write 0 or 1")
     return [
         tuple(label for column, label in columns.items() if _TICKS[folded(cells[column])])
         for _, cells in table.rows

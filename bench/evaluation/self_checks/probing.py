@@ -14,9 +14,10 @@ from cabinbench.attacks.budget import BudgetedAttack, PixelBudget
 from cabinbench.attacks.noise import Noise
 from cabinbench.attacks.square import Square
 from cabinbench.attacks.white_box.descent import Fgsm
-from cabinbench.bench.evaluation.evaluator import Evaluator, Setup
+from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.self_checks.claims import Evidence
+from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.evaluation.sweeping import margin_of
 from cabinbench.bench.runs.results import ClipRecord, Verdict
 from cabinbench.core.text import counted
