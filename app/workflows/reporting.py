@@ -7,7 +7,12 @@ from typing import NamedTuple
 from cabinbench.bench.report.comparison import Comparison, compare_engines
 from cabinbench.bench.report.evaluated import engines_of
 from cabinbench.bench.report.page import render_comparison, render_report
-from cabinbench.bench.report.publishing import read_streams, write_pages
+from cabinbench.bench.report.publishing import (
+    holds_streams_alone,
+    read_streams,
+    write_pages,
+    write_stream_report,
+)
 from cabinbench.bench.runs.folder import (
     CLAIM,
     MARK,
@@ -42,6 +47,9 @@ def report(
         raise InputError("give at least one run")
     page = Path(out or ("comparison.html" if folders[1:] else folders[0] / REPORT))
     _check_replaceable(page, folders)
+    if not folders[1:] and holds_streams_alone(folders[0]):
+        write_stream_report(folders[0], page, frames=frames)
+        return Reported(Comparison([], [], []), page)
     opened = [(str(folder), open_run(folder)) for folder in folders]
     opened = [(name, run if frames else run.without_frames()) for name, run in opened]
     engines = engines_of(opened)
@@ -49,7 +57,7 @@ def report(
     if folders[1:]:
         write_text(page, render_comparison(engines, comparison))
     elif out:
-        write_text(page, render_report(opened[0][1], read_streams(folders[0])))
+        write_text(page, render_report(opened[0][1], read_streams(folders[0], frames=frames)))
     else:
         with only_writer(folders[0]):
             if not frames:
