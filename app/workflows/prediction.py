@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from typing_extensions import Unpack
 
-from cabinbench.bench.evaluation.window_rule import deciding_window, windows_in_a_row
+from cabinbench.bench.evaluation.window_rule import deciding_window
 from cabinbench.core.errors import CabinbenchError, EngineError, InputError, some_of
 from cabinbench.core.loader import check_loader
 from cabinbench.core.model.decision import DecisionRule, SeveralAlarmsRule
@@ -109,5 +109,5 @@ def _decide(card: ModelCard, alarm: str | None, windows: Sequence[Logits]) -> _D
     rule = DecisionRule.of(own)
     labels = [rule.name_of(rule.verdict(logits)) for logits in windows]
     chances = [rule.alarm_probability(logits) or 0 for logits in windows]
-    window, chance = deciding_window(labels, chances, alarm, windows_in_a_row(own))
+    window, chance = deciding_window(labels, chances, alarm, own.longest_row)
     return _Decided(window, labels[window], chance, sum(rule.alarm_margins(windows[window])))

@@ -8,7 +8,7 @@ from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.real_attempt import AttemptCheck
 from cabinbench.bench.evaluation.setups import Setup
-from cabinbench.bench.evaluation.window_rule import count_unconfirmed, windows_in_a_row
+from cabinbench.bench.evaluation.window_rule import count_unconfirmed
 from cabinbench.bench.runs.results import (
     CLEAN,
     WORST_CASE,
@@ -156,7 +156,7 @@ class RequirementGate:
         short = count_unconfirmed(self.records[CLEAN], card)
         if short and counts_misses and requirement.asks_for_strength:
             return (
-                f"It counts {counted(short, 'clip')} too short for {windows_in_a_row(card)} "
+                f"It counts {counted(short, 'clip')} too short for {card.longest_row} "
                 "windows in a row, which run needs for an alarm; use longer videos."
             )
         return None

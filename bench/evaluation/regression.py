@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cabinbench.bench.evaluation.window_rule import windows_in_a_row
 from cabinbench.bench.runs.folder import FinishedRun
 from cabinbench.bench.runs.results import ClipRecord, Condition, Results
 from cabinbench.bench.stats.intervals import difference_interval
@@ -62,7 +61,7 @@ def _reason_to_doubt(
     """Why none of this condition's gates may pass, if there is a reason."""
     if any(check.setup == new.setup for check in candidate.fired_checks):
         return "A self-check fired."
-    needs_more = windows_in_a_row(candidate.model) > windows_in_a_row(baseline.model)
+    needs_more = candidate.model.longest_row > baseline.model.longest_row
     if needs_more and any(clean.unconfirmed for clean in candidate.setups):
         return "The candidate needs more windows in a row, which some clips are too short to show."
     return "Some clips went unscored." if old.unscored or new.unscored else new.too_weak

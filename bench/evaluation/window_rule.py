@@ -38,12 +38,7 @@ def deciding_window(
     return deciding, max(chances[n] for n in rows)
 
 
-def windows_in_a_row(card: ModelCard) -> int:
-    """For a card with one alarm or none."""
-    return max(map(card.windows_to_confirm, card.alarms), default=1)
-
-
 def count_unconfirmed(clean: Sequence[ClipRecord], card: ModelCard) -> int:
     """The clips that count as caught, but are too short to show that the live loop would alarm."""
     caught = (record for record in clean if record.label == record.predicted == card.alarm)
-    return sum(len(record.windows or [record]) < windows_in_a_row(card) for record in caught)
+    return sum(len(record.windows or [record]) < card.longest_row for record in caught)

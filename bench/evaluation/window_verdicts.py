@@ -12,7 +12,6 @@ from cabinbench.bench.evaluation.outcomes import CleanClip, JudgedVideo, Outcome
 from cabinbench.bench.evaluation.window_rule import (
     deciding_window,
     weakest_of_each_row,
-    windows_in_a_row,
 )
 from cabinbench.bench.runs.results import CLEAN, ConditionKey, Trial, Verdict
 from cabinbench.bench.runs.saved_clips import SavedClips
@@ -48,7 +47,7 @@ class WindowOutcomes:
                 card = self._card.for_alarm(key.alarm) if key.alarm else self._card
                 rule = DecisionRule.of(card, key.alarm)
                 label = rule.name_of(clip.under(rule).label)
-                self._windows[key] = _Windows(label, card.alarm, windows_in_a_row(card))
+                self._windows[key] = _Windows(label, card.alarm, card.longest_row)
             self._windows[key].add(
                 replace(outcome.noting(start=clip.start), original=clip.frames),
                 keep_frames=self._video.saving,

@@ -66,10 +66,7 @@ def _check_same_alarms(folder: Path, earlier: ModelCard, card: ModelCard) -> Non
     has_several = earlier.has_several_alarms or card.has_several_alarms
     if has_several and earlier.alarms.keys() != card.alarms.keys():
         raise InputError(f"{folder} was made for a model with another 'alarm'")
-    earlier_rows, rows = (
-        any(c.windows_to_confirm(a) > 1 for a in c.alarms) for c in (earlier, card)
-    )
-    if earlier_rows != rows:
+    if (earlier.longest_row > 1) != (card.longest_row > 1):
         raise InputError(f"{folder} was made for a model with another 'windows_in_a_row'")
 
 

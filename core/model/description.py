@@ -134,6 +134,11 @@ class ModelCard(Settings):
         counts = self.windows_in_a_row
         return counts.get(alarm, 1) if isinstance(counts, dict) else counts or 1
 
+    @property
+    def longest_row(self) -> int:
+        """The most windows in a row that any alarm needs."""
+        return max(map(self.windows_to_confirm, self.alarms), default=1)
+
     def for_alarm(self, alarm: str) -> "ModelCard":
         """The same model with only this alarm. Whether it is raised doesn't depend on others."""
         count = self.windows_to_confirm(alarm)
