@@ -1,5 +1,6 @@
 """A user's own ONNX file as the source model."""
 
+import logging
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ from cabinbench.runtime.backends.onnx_runtime import open_session, run_session
 _ACTIVATIONS: dict[str, Activation] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
 _KEEPS_VALUES = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 _MAX_BYTES = 2**31 - 1  # a protobuf message
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -92,11 +94,19 @@ def graph_from_onnx(file: Path, description: ModelDescription) -> SourceGraph:
             if theirs.batch.one_frame:
                 mend = "; it takes one frame, so export it with a dynamic first axis"
                 raise
-            return checked(theirs.batch.copies)
+            source = checked(copies := theirs.batch.copies)
     except EngineError as error:
         raise ExportError(f"{file} can't be converted: {error}{mend}") from error
     except ExportError as error:
         raise ExportError(f"{file} can't be converted: {error}") from error
+    if copies > 1:
+        _log.warning(
+            "%s has a batch of %d clips that can't be freed, so each clip takes as long as all of "
+            "them; export it for one clip",
+            file,
+            copies,
+        )
+    return source
 
 
 def precision_in(file: Path) -> Precision:

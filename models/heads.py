@@ -53,6 +53,7 @@ class LogitsModel(nn.Module):
         super().__init__()
         self.module, self.head = module, head
         self._width = 1 if head.single else len(description.labels)
+        self._clips_come_first = description.input.groups[0] == "N"
         self._as_list = _takes_a_list(module, description.input)
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -63,8 +64,12 @@ class LogitsModel(nn.Module):
             values = last.before
         else:
             values = _scores_in(self.module(*arguments))
-        steps = self.head.steps
-        values = steps.pool(values, torch) if steps else values.reshape(-1, self._width)
+        if self.head.steps:
+            values = self.head.steps.pool(values, torch)
+        elif self._clips_come_first:  # another reshape would change the hashes that users pin
+            values = values.reshape(inputs[0].shape[0], -1)
+        else:
+            values = values.reshape(-1, self._width)
         if self.head.to_invert:
             floor = PROBABILITY_FLOOR[self.head.to_invert]
             rest = _floored_log(1 - values, floor) if self.head.kind == "sigmoid" else 0

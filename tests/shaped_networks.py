@@ -123,3 +123,16 @@ def bright_or_dark():
         return torch.cat([0 * level, level - 140, 116 - level], 1) / 2
 
     return Lambda(logits)
+
+
+def bright_pathways():
+    return nn.Sequential(Lambda(lambda x: torch.cat(x, 2)), brightness())
+
+
+def bright_in_one_call():
+    return nn.Sequential(Lambda(lambda x: x.reshape(1, -1)), brightness())
+
+
+def bright_steps():
+    """Takes NTCHW, and gives (N, classes, T)."""
+    return Lambda(lambda x: brightness()(x.flatten(0, 1)).view(-1, 4, 2).transpose(1, 2))

@@ -9,6 +9,7 @@ import torch
 
 from cabinbench import workflows
 from tests import networks
+from tests.export.test_model_shapes import describe
 from tests.support import write_model
 
 FORM = {"layout": "NCTHW", "channels": "bgr", "mean": [0.4, 0.5, 0.6], "std": [0.2, 0.3, 0.4]}
@@ -97,3 +98,26 @@ def test_a_built_engine_keeps_its_models_sigmoids(trt, tmp_path, scenes, told_by
     found = workflows.predict(model, videos, source=None if stated else source)
     expected = [p.alarm_probability for p in workflows.predict(source, videos, backend="torch")]
     assert [p.alarm_probability for p in found] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("factory", "form"),
+    [
+        ("grey_conv", {"layout": "NCTHW", "channels": "grey"}),
+        ("reader", {"layout": "NVCTHW"}),
+        ("steps_last", {"layout": "NTCHW"}),
+    ],
+)
+def test_it_may_be_grey_or_score_each_step(trt, tmp_path, scenes, factory, form):
+    videos = sorted(scenes.parent.glob("*.mkv"))[:3]
+    graph = describe(tmp_path, factory, form, onnx_clips=2, free=False)
+    expected = [p.alarm_probability for p in workflows.predict(graph, videos)]
+    (tmp_path / "own.engine").write_bytes(trt.plan((tmp_path / "user.onnx").read_bytes(), [(2, 2)]))
+    model = write_model(tmp_path, source={"engine": "own.engine", "precision": "fp32"}, input=form)
+    found = [p.alarm_probability for p in workflows.predict(model, videos)]
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_frames_as_its_batch_are_refused(trt, tmp_path, cli, scenes):
+    model = own_engine(trt, tmp_path, "conv", form={"layout": "(NT)CHW"})
+    cli("predict", model, scenes.parent / "0.mkv").refused("N alone", "name the ONNX file")

@@ -104,10 +104,11 @@ def test_external_data_is_taken_in_or_named(tmp_path):
 
 
 @pytest.mark.parametrize("batch", [1, 3])
-def test_a_batch_that_cannot_be_freed_runs_a_clip_at_a_time(tmp_path, batch):
+def test_a_batch_that_cannot_be_freed_runs_a_clip_at_a_time(tmp_path, caplog, batch):
     expected = source_logits(tmp_path, "attention")
     logits = exported_logits(user_onnx(tmp_path, "attention", batch=batch), batch=1)
     assert np.allclose(logits, expected, atol=1e-4)
+    assert ("export it for one clip" in caplog.text) == (batch > 1)
 
 
 def test_an_operator_with_no_older_form_is_named(tmp_path):

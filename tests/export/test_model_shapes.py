@@ -76,7 +76,7 @@ def module_of(factory):
 
 def arguments_of(factory, inputs):
     tensors = [torch.tensor(np.ascontiguousarray(values)).float() for values in inputs]
-    return (tensors,) if factory == "reader" and tensors[1:] else tuple(tensors)
+    return (tensors,) if tensors[1:] and factory != "two_arguments" else tuple(tensors)
 
 
 def describe(folder, factory, form, *, onnx_clips=None, free=True, **more):

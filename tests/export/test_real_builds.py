@@ -12,6 +12,7 @@ from cabinbench.device_profiles.profiles import BuildSettings
 from cabinbench.export.self_test import self_test
 from tests import stand_ins
 from tests.export.test_awkward_graphs import AWKWARD, half_file, source_of
+from tests.export.test_model_shapes import FORMS, describe
 from tests.support import SHAPE, random_clips, write_architecture, write_model
 
 tensorrt_rtx = pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx is for x86-64 Linux only")
@@ -52,6 +53,21 @@ def test_small_models_build_at_each_precision(build, tmp_path, factory):
 @pytest.mark.parametrize("factory", AWKWARD)
 def test_rewritten_graphs_build_at_each_precision(build, tmp_path, factory):
     model = write_model(tmp_path, source=source_of(factory))
+    check_builds(build, model, calibration_in(tmp_path, SHAPE), tmp_path / "bundle")
+
+
+@pytest.mark.large
+@pytest.mark.filterwarnings("ignore")  # of the exporter that makes the files
+@pytest.mark.parametrize(
+    ("factory", "form", "options"),
+    [
+        *((*FORMS[name][:2], {}) for name in ("grey", "views", "frames as the batch", "pathways")),
+        ("one_clip_only", {"layout": "NCTHW"}, {"onnx_clips": 1}),
+        ("steps_first", {"layout": "NTCHW"}, {"onnx_clips": 1, "over_time": "max"}),
+    ],
+)
+def test_each_form_of_model_builds_at_each_precision(build, tmp_path, factory, form, options):
+    model = describe(tmp_path, factory, form, **options)
     check_builds(build, model, calibration_in(tmp_path, SHAPE), tmp_path / "bundle")
 
 

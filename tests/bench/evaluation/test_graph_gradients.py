@@ -76,3 +76,8 @@ def test_workers_attack_lowered_graphs_as_the_command_does(bundle, scenes, tmp_p
     records = read_records(tmp_path / "1")
     assert records == read_records(tmp_path / "2")
     assert "held" in {record["status"] for record in records}
+
+
+def test_the_gallery_has_grad_cam_from_the_graph_alone(bundle, scenes, tmp_path):
+    workflows.evaluate(bundle, scenes, attacks=["bsc:size=6,queries=2"], limit=4, out=tmp_path)
+    assert "Grad-CAM for" in (tmp_path / "report.html").read_text()

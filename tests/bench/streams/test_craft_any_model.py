@@ -110,7 +110,7 @@ def test_an_attack_aims_at_one_of_several_alarms(cli, tmp_path):
         crafted = workflows.craft(model, data, attack=spec, out=tmp_path / named)
         assert (crafted.alarm, offsets_of(crafted)) == (named.lower(), [offset])
         assert (crafted.held_out.clips, crafted.held_out.success.rate) == (1, 1)
-    for spec, words in (("flicker", "alarm=fall"), ("flicker:alarm=calm", "no alarm 'calm'")):
+    for spec, words in (("flicker", "such as alarm=f"), ("flicker:alarm=calm", "no alarm 'calm'")):
         cli("craft", model, data, "--attack", spec, "--out", tmp_path / "a").refused(words)
 
 
