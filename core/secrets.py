@@ -21,10 +21,10 @@ _FLAGS = re.IGNORECASE | re.DOTALL
 _SCHEME = r"[a-z][a-z0-9+.-]+:/+"
 _IP = r"(?:\d{1,3}(?:\.\d{1,3}){3}|\[[\w:.%]+\]|localhost)"
 _HOST = rf"(?:{_IP}|[\w.-]*)(?::PORT|:\d*)?(?=[/?#;]|\Z)"  # PORT is in our own advice
-_EXCERPT_OR_TRACK = r"(?:#\d+|@[\d.]+-[\d.]*)*\Z"
+_EXCERPT_OR_TRACK = r"(?:#\d+|#/[\w/]+|@[\d.]+-[\d.]*)*\Z"
 _FILE_TYPE = (
     r"\.(?:mp4|m4v|mov|mkv|webm|avi|m2?ts|ts|mpe?g|flv|wmv|asf|3gp|ogv|gif|y4m|dav|h?26[45]|hevc|"
-    r"mjpe?g|mcap|bag|jpe?g|png|csv|tsv|txt|xlsx|jsonl?|ya?ml|onnx|html)"
+    r"mjpe?g|mcap|bag|db3|jpe?g|png|csv|tsv|txt|xlsx|jsonl?|ya?ml|onnx|html)"
 )
 # A URL without its scheme: a login before a host and a port or path, or else a query.
 _SURELY_A_URL = r"(?:\w*\W?//)?[^\s/:]*:\S.*@[\w.-]+(?::\d|/)|\S*\?\w+="

@@ -21,7 +21,7 @@ from cabinbench.bench.streams.results import StreamResults
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.extras import require
 from cabinbench.core.model.clip_shape import Fit
-from cabinbench.core.progress import no_progress
+from cabinbench.core.progress import Progress, no_progress
 from cabinbench.core.specs import parse_size
 from cabinbench.runtime.links.listening import find_alarm_source
 from cabinbench.runtime.replay.pictures import FrameTransform
@@ -41,6 +41,8 @@ class PipelineOptions(PlanOptions, total=False):
     window_frames: int | None
     hold: float | None
     stop: threading.Event | None
+    progress: Progress
+    mcap: str | Path | None
 
 
 def listen_to_pipeline(fleet: Fleet, plan: DrivePlan, options: PipelineOptions) -> StreamResults:

@@ -38,6 +38,9 @@ class SessionLogs:
             return why
         if trouble := next((why for at, why in session.troubles if start <= at <= end), None):
             return trouble
+        counts = [each.frames for each in self._during(playing) if each.frames is not None]
+        if len(counts) > _SILENT_STEPS and len(set(counts)) == 1:
+            return "the pipeline's count of frames stood still."
         if step := self._settings.step:
             after = self._times[bisect_left(self._times, end) :][:1]
             times = [start + self._settings.window, *(p.seen for p in self._during(playing))]
@@ -75,6 +78,11 @@ class SessionLogs:
                 "being sent when they came. Have it repeat the stamp of its newest frame, or "
                 "give latency_ms."
             )
+        if self._placed and not (session.saw_subscriber or any(map(_shows_sight, self._placed))):
+            notes.append(
+                f"Nothing shows that the pipeline got the frames on {session.sink.name}: it "
+                "raised no alarm, and counts no frames."
+            )
         got, sent = session.sent.share_received(session.messages.said[:]) or (0, 0)
         if sent - got > _UNCOUNTED:
             notes.append(f"The pipeline counted only {max(0, got)} of {counted(sent, 'frame')}.")
@@ -103,3 +111,7 @@ class SessionLogs:
         return [
             own._replace(until=end) for own, end in zip(changes, ends, strict=True) if own.raised
         ]
+
+
+def _shows_sight(placed: Placed) -> bool:
+    return bool(placed.raised or placed.frames) or placed.latency is not None

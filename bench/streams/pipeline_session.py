@@ -73,6 +73,7 @@ class Session:
     sent: SentFrames = field(default_factory=SentFrames)
     troubles: list[tuple[float, str]] = field(default_factory=list)
     """The stream's seconds at which the pipeline or the way to it was missing, and how."""
+    saw_subscriber: bool = False
     totals: ReplaySummary = field(default_factory=lambda: ReplaySummary(encoded=True, paced=True))
 
     def play(
@@ -88,6 +89,7 @@ class Session:
                 self._subscribers = writer.subscribers or (lambda: 1)
                 if not wait_for(lambda: stop.is_set() or self._subscribers(), self.wait):
                     raise _GoneError(f"nothing subscribed to {self.sink.name} in {self.wait:g} s.")
+                self.saw_subscriber = writer.subscribers is not None
                 feed = feed_of(self._stream(playings, turns), self.sink, self._noting(writer))
                 Player(lambda: nullcontext(feed), lambda *_: None, self.totals).play(stop)
         except (_GoneError, StreamError) as error:

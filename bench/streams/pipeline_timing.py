@@ -24,6 +24,7 @@ class Placed(NamedTuple):
     """When it reached us."""
     raised: bool | None
     latency: float | None
+    frames: float | None
 
 
 class SentFrames:
@@ -56,13 +57,11 @@ class SentFrames:
         return self._times[index] + moment - self._sent[index]
 
     def place(self, said: Said, *, by_stamp: bool = True) -> Placed:
+        index, latency = self._on_screen(said.arrived - (said.latency or 0)), said.latency
+        if by_stamp and (echoed := self._echoed(said)) is not None:
+            index, latency = echoed, said.arrived - self._sent[echoed]
         known = self.second_at(said.arrived)
-        if by_stamp and (index := self._echoed(said)) is not None:
-            return Placed(
-                self._middles[index], known, said.raised, said.arrived - self._sent[index]
-            )
-        index = self._on_screen(said.arrived - (said.latency or 0))
-        return Placed(self._middles[index], known, said.raised, said.latency)
+        return Placed(self._middles[index], known, said.raised, latency, said.frames)
 
     def place_all(self, messages: Sequence[Said]) -> list[Placed]:
         """A time counts only if the pipeline repeats our stamps. Its own clock may be off."""

@@ -23,6 +23,7 @@ class BagWriter:
         self._schemas: dict[tuple[str, str, bytes], int] = {("", "", b""): 0}
         self._channels: dict[Channel, int] = {}
         self._stated: dict[Channel, int] = {}
+        self.is_empty = True
 
     def add_channel(self, channel: Channel) -> int:
         """Channels that ROS 2 can't tell apart, such as one for each split file, become one."""
@@ -50,6 +51,7 @@ class BagWriter:
         content = bytes(data if replacement is None else replacement)
         published = logged if published is None else published
         self._writer.add_message(self.add_channel(channel), logged, content, published, sequence)
+        self.is_empty = False
 
     def add_extra(self, record: Any) -> None:
         """Add another bag's metadata or attachment."""
@@ -65,14 +67,18 @@ class BagWriter:
 
 @contextmanager
 def new_bag(path: Path) -> Iterator[BagWriter]:
-    """The file is written in place, so that what came before a camera failed is kept."""
+    """The file is written in place, so that what came before a camera failed is kept.
+
+    After a mistake in the command it is removed, so that the mended one can use its name again.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("xb") as file:
         writer = BagWriter(file)
         try:
             yield writer
-        except InputError:
-            path.unlink()
+        except BaseException as error:
+            if isinstance(error, InputError) or writer.is_empty:
+                path.unlink()
             raise
         finally:
             writer.finish()

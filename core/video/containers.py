@@ -23,6 +23,9 @@ from cabinbench.core.video.timeline import MAX_FRAME_PIXELS
 # Bare streams: any timestamps on these are FFmpeg's guess.
 RAW_STREAMS = frozenset({"av1", "h264", "hevc", "jpeg_pipe", "mjpeg", "mpjpeg", "obu", "vvc"})
 
+INDEXED = ("mov,", "matroska")
+"""The containers whose timestamps never jump, and which have an index to seek by."""
+
 # FFmpeg offers text files and still pictures as videos.
 _NOT_VIDEO_FORMATS = re.compile(r"tty|bin|xbin|adf|idf|image2|(?!jpeg)\w+_pipe")
 # FFmpeg also finds frames in any file that holds some, and would read all that it finds as one.

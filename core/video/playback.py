@@ -14,7 +14,7 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.tracks import video_exists
 from cabinbench.core.video import reader
 from cabinbench.core.video.clips import check_excerpt, needs_a_rate
-from cabinbench.core.video.containers import open_video
+from cabinbench.core.video.containers import INDEXED, open_video
 from cabinbench.core.video.decoding import read_frames
 from cabinbench.core.video.timeline import Excerpt, LazyPicture, in_seconds
 
@@ -46,8 +46,11 @@ def check_playable(path: Path, fps: float | None) -> None:
     next(play(path, fps=fps))
 
 
-def play(path: Path, *, fps: float | None = None) -> Iterator[Frame]:
-    """Every frame, timed from 0. `fps` is used only if the video has no timestamps."""
+def play(path: Path, *, fps: float | None = None, threaded: bool = False) -> Iterator[Frame]:
+    """Every frame, timed from 0. `fps` is used only if the video has no timestamps.
+
+    `threaded` decodes several frames at once, where the file can't be several recordings in one.
+    """
     reader.check_fps(fps)
     if bag := reader.bag_video(path):
         for shown, since, until in bag.timed_frames():
@@ -60,6 +63,8 @@ def play(path: Path, *, fps: float | None = None) -> Iterator[Frame]:
         yield from play_excerpt(path, Excerpt(Fraction(0), None), fps=fps)
         return
     with open_video(path) as (container, stream):
+        if threaded and container.format.name.startswith(INDEXED):
+            stream.thread_type = "AUTO"
         (frames, tick), converter = read_frames(path, container, stream), VideoReformatter()
         if tick is None and fps is None:
             raise needs_a_rate(path)

@@ -175,3 +175,24 @@ def test_verdicts_line_up_with_the_drive(tmp_path, watcher, cli):
     assert others == [event for event in events if event["event"] != "verdict"]
     assert len(footage.only(others, "alarm_start")) == 1
     assert cli("run", watcher, bag, "--mcap", tmp_path / "verdicts.mcap").status == 2
+
+
+def test_a_failed_run_leaves_no_empty_bag(tmp_path, drive, cli):
+    model = footage.write_onnx_model(tmp_path)
+    (tmp_path / "model.onnx").write_bytes(b"no graph")
+    assert cli("run", model, drive, "--mcap", tmp_path / "verdicts.mcap").status == 2
+    assert not (tmp_path / "verdicts.mcap").exists()
+
+
+def test_clips_of_another_shape_are_padded_for_a_letterbox_model(tmp_path, flicker):
+    attack = json.loads(flicker.read_text())
+    attack["format"], attack["overlay"]["clip"]["fit"] = 2, "letterbox"
+    (tmp_path / "attack.json").write_text(json.dumps(attack))
+    for name, width in (("a", 80), ("b", 40)):
+        footage.write_frames(tmp_path / f"{name}.mkv", [footage.picture(170, 0, 64, width)] * 2)
+    (tmp_path / "clips.csv").write_text("path,label\na.mkv,calm\nb.mkv,fight\n")
+    workflows.replay(
+        tmp_path / "clips.csv", to=tmp_path / "o.mcap", attack=tmp_path / "attack.json"
+    )
+    last = pictures_of(tmp_path / "o.mcap")[-1]
+    assert last[:, :20].max() == last[:, 60:].max() == 0 and last[:, 20:60].min() > 100
