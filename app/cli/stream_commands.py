@@ -1,5 +1,6 @@
 """The commands that attack and score streams: their arguments, and what they print."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,8 @@ _ON_DRIVES = (
 )
 _DEFENCES = "Also score behind lgs, h264, text-removal or FILE.py:FUNCTION. May be repeated."
 _OPERATING_POINT = "Choose the threshold for N an hour on some drives, and try it on the others."
+_HEARD_ON = "Where its alarms come out: ros2:/TOPIC, mqtt://HOST/TOPIC or a log that grows."
+_MODEL = "A model.yaml or a bundle folder. Leave it out with --to."
 _H264 = "Also play through H.264.  [default: yes with SOURCE, --crf or a file from craft]"
 _SINKS = (
     "A new .mkv (lossless), .mp4 (H.264) or .mcap (a bag) file, ros2:/TOPIC, rtsp://..., "
@@ -35,6 +38,14 @@ FIELDS = option(
     "--field",
     metavar="NAME=PATH",
 )
+PIPELINE = {
+    "alarm": ALARM,
+    "camera": option(str, "Score only this source of the pipeline's."),
+    "fields": FIELDS,
+    "window": option(float, "The seconds that the pipeline looks back.  [default: 2]"),
+    "window_frames": option(int, "The frames in its window. They matter at a replay's joins."),
+    "hold": option(float, "The seconds that it holds an alarm, if its log doesn't."),
+}
 PLAYBACK = {
     "events": option(Path, "A video's real events, or an earlier replay's log."),
     "split": shared.SPLIT,
@@ -100,13 +111,8 @@ def replay(
 @command(
     out=option(Path, _OUT),
     hours=option(float, "How long it watched, if it logs alarms alone."),
-    window=option(float, "The seconds that it looks back.  [default: 2]"),
     offset=option(float, "Seconds to add to the alarms' times.  [default: 0]"),
-    alarm=ALARM,
-    camera=option(str, "Score only this source of the log."),
-    window_frames=option(int, "The frames in its window. They matter at a replay's joins."),
-    hold=option(float, "The seconds that it holds an alarm, if its log doesn't."),
-    fields=FIELDS,
+    **PIPELINE,
     threshold=option(
         float, "Score again, with an alarm wherever the probability reaches P.", metavar="P"
     ),
@@ -148,10 +154,16 @@ def score(
     **PLAYBACK | {"events": option(Path, "A list of drives and their incidents, or SOURCE's.")},
     **shared.ENGINE | {"precision": shared.PRECISIONS},
     **shared.CALIBRATION,
+    mcap=option(Path, "Also write the verdicts to this new bag, to view in Foxglove."),
+    to=option(str, "In place of MODEL: play the drives into this pipeline.", metavar="SINK"),
+    alarms=option(str, _HEARD_ON, metavar="SOURCE"),
+    wait=option(float, "The seconds to wait for the pipeline.  [default: 10]"),
+    fit=option(str, "How its clips are fitted to the first's shape: crop, stretch or letterbox."),
+    **PIPELINE,
 )
 def round_trip(
-    model: Model,
     out: Annotated[Path, Option(help="A new folder, or a run to carry on or add to.")],
+    model: Annotated[Path | None, Argument(metavar="[MODEL]", help=_MODEL)] = None,
     source: Annotated[Path | None, Argument(metavar="[SOURCE]", help=_SCORED)] = None,
     no_frames: NoFrames = False,
     **options: Any,
@@ -161,6 +173,15 @@ def round_trip(
     from cabinbench.cli.stream_summary import print_scores
 
     options |= {"frames": not no_frames, "progress": show_progress}
-    results = workflows.round_trip(model, source, out=out, **options)
+    if "to" in options and source is None and not _is_a_model(model):
+        model, source = None, model
+    with stop_on_signals() if "to" in options else nullcontext() as stop:
+        results = workflows.round_trip(model, source, out=out, stop=stop, **options)
     print_scores(results, out)
     return FAILED if results.failed else INCONCLUSIVE if results.inconclusive else 0
+
+
+def _is_a_model(path: Path | None) -> bool:
+    from cabinbench.core.model.bundle import MANIFEST
+
+    return path is not None and (path.suffix in (".yaml", ".yml") or (path / MANIFEST).is_file())

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from cabinbench.bench.drives.fleet import Fleet, Recording
 from cabinbench.bench.drives.gate import DriveGate
+from cabinbench.bench.drives.pipeline_bag import write_verdicts
 from cabinbench.bench.drives.plan import Condition, DrivePlan
 from cabinbench.bench.drives.scoring import Scored, Watched, blank_result, score_condition
 from cabinbench.bench.drives.timelines import steps_for
@@ -44,9 +46,14 @@ def score_pipeline(
     *,
     name: str,
     cautions: Sequence[str] = (),
+    mcap: str | Path | None = None,
 ) -> StreamResults:
-    """`name` is the pipeline's, and must be safe to print."""
+    """`name` is the pipeline's, and must be safe to print. `mcap` is a bag for its alarms."""
     heard = [each for each in outcomes if isinstance(each, Heard)]
+    if mcap is not None:
+        write_verdicts(
+            Path(mcap), ((h.condition.name, _watched(h, fleet.alarms[0])) for h in heard)
+        )
     steps = steps_for(len(heard))
     scored = [
         each

@@ -1,9 +1,13 @@
 """Our own loop on a fleet's drives: checking the options, and playing what is left."""
 
 import logging
+import math
+import timeit
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import numpy as np
 
 from cabinbench.bench.drives.fleet import read_fleet
 from cabinbench.bench.drives.job import DriveJob, setups_of
@@ -16,7 +20,7 @@ from cabinbench.bench.evaluation.executors import Workers
 from cabinbench.bench.runs.folder import TRACES
 from cabinbench.bench.streams.attack_file import AttackFile
 from cabinbench.bench.streams.playlists import check_crf
-from cabinbench.core.errors import InputError
+from cabinbench.core.errors import EngineError, InputError
 from cabinbench.core.extras import require
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.options import CalibrationOptions, EngineOptions
@@ -29,6 +33,8 @@ from cabinbench.runtime.live.settings import LoopOptions, LoopSettings
 from cabinbench.runtime.replay.h264 import CRF
 from cabinbench.runtime.replay.pictures import FrameTransform
 
+_SMALL_LOAD = 0.1
+"""The engine's seconds for each second of footage. Decoding and scaling 720p take about as long."""
 _log = logging.getLogger(__name__)
 
 
@@ -69,6 +75,18 @@ class RoundTrip:
         by_default = bool(crf) or is_crafted or not self.fleet.is_list
         return crf or CRF if (by_default if asked is None else asked) else None
 
+    @contextmanager
+    def open_engines(self, loader: EngineLoader) -> Iterator[list[Engine]]:
+        """A small model on the CPU leaves cores to decoding and scaling, which then cost more."""
+        if loader.backend == "onnxruntime" and self.workers.is_this_process:
+            with loader.open_all(spare_cores=2) as engines:
+                seconds = sum(map(_seconds_a_call, engines)) * (1 + len(self.plan.defences))
+                if seconds * self.settings.rate < _SMALL_LOAD:
+                    yield engines
+                    return
+        with loader.open_all() as engines:
+            yield engines
+
     def play(
         self, loader: EngineLoader, engines: Sequence[Engine], run: Path, code_hash: str | None
     ) -> TripSummary:
@@ -88,3 +106,10 @@ class RoundTrip:
             for _ in self.options.get("progress", no_progress)(tasks, "Playing drives"):
                 store.keep(next(played))
         return TripSummary(store, self.halves, self.limit or 0)
+
+
+def _seconds_a_call(engine: Engine) -> float:
+    clip = np.full(engine.card.clip.dims, 128, np.uint8)
+    with suppress(EngineError):  # some models fail on a blank clip
+        return min(timeit.repeat(lambda: engine.logits(clip), number=1, repeat=2))
+    return math.inf

@@ -277,6 +277,8 @@ def test_workers_and_a_cluster_give_the_same_results(watcher, fleet, flicker, tm
         (["--attack", "glair"], "did you mean 'glare'"),
         (["--max-false-alarms", -1], "0 or more"),
         (["--crf", 30, "--no-h264"], "leave out --no-h264"),
+        (["--to", "udp://127.0.0.1:9", "--alarms", "log"], "either a MODEL"),
+        (["--hold", 2], "--hold goes with --to only"),
         (["--suite", "quick"], "can't run on a stream"),
     ],
 )
