@@ -87,7 +87,8 @@ def listen_to_pipeline(fleet: Fleet, plan: DrivePlan, options: PipelineOptions) 
         )
         for (condition, drive), playing in zip(pairs, playings, strict=True)
     ]
-    return score_pipeline(fleet, plan, outcomes, name=source.name, cautions=logs.cautions())
+    notes, mcap = logs.cautions(), options.get("mcap")
+    return score_pipeline(fleet, plan, outcomes, name=source.name, cautions=notes, mcap=mcap)
 
 
 def _check_options(options: PipelineOptions) -> None:
