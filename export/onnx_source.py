@@ -72,7 +72,7 @@ def graph_from_onnx(file: Path, description: ModelDescription) -> SourceGraph:
     If no graph for any batch size passes that check, the graph takes one clip at a time.
     """
     model = read_onnx(file)
-    _keep_one_output(model, file)
+    keep_one_output(model, file)
     mend = "" if opset_of(model) == OPSET else f"; export it with opset_version={OPSET}"
 
     def checked(copies: int | None) -> SourceGraph:
@@ -155,7 +155,7 @@ def read_onnx(file: Path) -> onnx.ModelProto:
     return model
 
 
-def _keep_one_output(model: onnx.ModelProto, file: Path) -> None:
+def keep_one_output(model: onnx.ModelProto, file: Path) -> None:
     outputs = list(model.graph.output)
     if len(outputs) == 1:
         return

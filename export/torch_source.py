@@ -76,17 +76,25 @@ def graph_from_network(network: Network) -> SourceGraph:
 
 
 def _trace(network: Network, inputs: list[Tensor], batch_axis: int | None) -> onnx.ModelProto:
-    """A graph from the model's own normalised inputs to logits. PyTorch's own form of an adaptive
-    pool is the faster one, so it is tried first.
+    """A graph from the model's own normalised inputs to logits."""
+    return trace(network.body, inputs, network.body.module, batch_axis)
+
+
+def trace(
+    body: nn.Module, inputs: list[Tensor], module: nn.Module, batch_axis: int | None = None
+) -> onnx.ModelProto:
+    """Trace `body`, which calls the user's `module`. Its inputs are named input, input_1 and so on.
+
+    PyTorch's own form of an adaptive pool is the faster one, so it is tried first.
     """
     try:
         try:
-            return _export(network.body, inputs, batch_axis)
+            return _export(body, inputs, batch_axis)
         except torch.onnx.errors.SymbolicValueError:
             with GatheredPools():
-                return _export(network.body, inputs, batch_axis)
+                return _export(body, inputs, batch_axis)
     except Exception as error:
-        raise ExportError(explain_error(error, network.body.module)) from error
+        raise ExportError(explain_error(error, module)) from error
 
 
 def _export(body: nn.Module, inputs: list[Tensor], batch_axis: int | None) -> onnx.ModelProto:

@@ -1,7 +1,7 @@
 """A PyTorch model that takes clips and gives logits, as the exported graph does."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 
 import numpy as np
@@ -68,6 +68,10 @@ class Network(ClipModel):
     def __init__(
         self, module: nn.Module, description: ModelDescription, head: Head | None = None
     ) -> None:
+        if description.state:  # a `StreamingNetwork` gives the description of one step
+            raise InputError(
+                f"{description.path}: state: this can't be done with a streaming model"
+            )
         module.eval()
         for parameter in module.parameters():  # a TorchScript module refuses `requires_grad_`
             parameter.requires_grad_(False)
@@ -133,10 +137,14 @@ def load_module(description: ModelDescription) -> nn.Module:
     return module
 
 
-def copy_network(module: nn.Module, description: ModelDescription) -> Network:
+def copy_network(
+    module: nn.Module,
+    description: ModelDescription,
+    make: Callable[[nn.Module, ModelDescription], Network] = Network,
+) -> Network:
     """Make a network from a copy of a module in memory, which is left as it is."""
     with forbidding_calls_to(module):
-        return Network(copy_module(module, description.path), description)
+        return make(copy_module(module, description.path), description)
 
 
 def name_of_device(device: torch.device) -> str:
