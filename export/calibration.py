@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set, sample, splits_in, with_hashes
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.clip_shape import ClipShape
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.options import CalibrationOptions, DataOptions
 from cabinbench.core.progress import Progress
 from cabinbench.core.protocols import Clips
@@ -49,8 +49,7 @@ class CalibrationData:
             raise InputError("--calibration-split needs --calibration DATA")
         return None if data is None else cls(Path(data), split, options)
 
-    def read(self, card: Any, progress: Progress) -> Calibration:
-        shape, card = (card, None) if isinstance(card, ClipShape) else (card.clip, card)
+    def read(self, card: ModelCard, progress: Progress) -> Calibration:
         split = self.split
         if split is None and (present := splits_in(self.path)):
             if "train" not in present:
@@ -59,7 +58,7 @@ class CalibrationData:
         listed = load_clip_set(
             self.path, None, self.options, split=split, multi_label=True, card=card
         )
-        entries, clips = read_sample(listed, shape, progress)
+        entries, clips = read_sample(listed, card.clip, progress)
         hashes = sorted(entry.file_hash for entry in with_hashes(entries))
         by_class = sorted(range(len(entries)), key=lambda i: (entries[i].label, entries[i].id))
         return Calibration(clips, hashes, by_class[1::2] if len(clips) >= LEAST_TO_SPLIT else [])

@@ -7,12 +7,12 @@ GPU gives infinity. Here the infinities are written into the graph.
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
+from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Clip, Logits
 from cabinbench.export.graphs import constant_tensors, set_nodes
 from cabinbench.export.nodes import makers_of, name_of
@@ -32,9 +32,7 @@ class Overflow:
     """What a GPU would answer. An overflow can be harmless, as in an attention mask."""
 
 
-def find_overflow(
-    half: onnx.ModelProto, clips: Sequence[Clip], card: Any = None
-) -> Overflow | None:
+def find_overflow(half: onnx.ModelProto, clips: Sequence[Clip], card: ModelCard) -> Overflow | None:
     """Run the clips, and watch every FP16 tensor for a value past `LARGEST_HALF`."""
     sizes = largest_values(half, card, clips, TensorProto.FLOAT16)
     names = [name for name, size in sizes.items() if size > LARGEST_HALF]

@@ -22,7 +22,7 @@ CLIPPED_SHARE = 1e-4
 
 
 def to_int8(
-    model: onnx.ModelProto, clips: Clips, progress: Progress, card: Any = None
+    model: onnx.ModelProto, clips: Clips, progress: Progress, card: ModelCard
 ) -> onnx.ModelProto:
     """Quantise with symmetric ranges. Each layer's input and each residual has one range, and
     weights have one for each output channel.

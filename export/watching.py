@@ -10,17 +10,13 @@ from onnx import TensorProto, helper
 
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import Clip, Logits
-from cabinbench.export.graphs import attributes_of, dims_of, element_types, precision_of
+from cabinbench.export.graphs import attributes_of, element_types, precision_of
 from cabinbench.export.nodes import name_of, types_of_ends
 from cabinbench.export.wrapping import Chain
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 
 def _backend(model: onnx.ModelProto, card: ModelCard) -> OnnxRuntimeBackend:
-    if not card:  # until the exporter passes it
-        _, frames, height, width, _ = dims_of(model.graph.input[0])
-        clip = {"frames": frames, "height": height, "width": width}
-        card = ModelCard.model_validate({"name": "a", "labels": ["a", "b"], "clip": clip})
     return OnnxRuntimeBackend(model.SerializeToString(), card, precision=precision_of(model))
 
 

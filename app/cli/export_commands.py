@@ -6,14 +6,28 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from cabinbench.cli.messages import printable
-from cabinbench.cli.options import CALIBRATION, CLIP_SET, PRECISIONS, PROFILE, command
+from cabinbench.cli.options import CALIBRATION, CLIP_SET, PRECISIONS, PROFILE, command, option
 from cabinbench.cli.progress import show_progress
 
 if TYPE_CHECKING:
     from cabinbench.core.model.bundle import Agreement, Manifest
+    from cabinbench.core.model.mixture import Mixture
+
+_KEEP_HELP = (
+    "Keep this module or node in float32, or 'none'. May be repeated, and may have *.  "
+    "[default: the fewest that meet --max-error]"
+)
+_MAX_ERROR_HELP = "How far fp16 or int8 may move a verdict's margin, in logits.  [default: 0.5]"
 
 
-@command(precision=PRECISIONS, profile=PROFILE, **CALIBRATION, **CLIP_SET)
+@command(
+    precision=PRECISIONS,
+    profile=PROFILE,
+    keep=option(list[str], _KEEP_HELP, metavar="LAYER"),
+    max_error=option(float, _MAX_ERROR_HELP, metavar="LOGITS"),
+    **CALIBRATION,
+    **CLIP_SET,
+)
 def export(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model.yaml.")],
     out: Annotated[Path, Option(help="A new folder for the bundle.")],
@@ -50,9 +64,22 @@ def _print_manifest(manifest: "Manifest", out: Path) -> None:
         rows.append([*size, *cells(graph.on_probes), *cells(graph.on_calibration)])
     print_table(rows)
     print("The error is the largest in any logit, against the source model.")
+    for graph in manifest.graphs:
+        if graph.mixture:
+            _print_mixture(graph.mixture, graph.precision)
+    if manifest.takes_one_clip and not manifest.model.state:
+        print("Note: the model's batch can't be freed, so it runs a clip at a time.")
     if manifest.checked_for_tensorrt:
         print(f"No node is known to fail on TensorRT {manifest.checked_for_tensorrt}.")
     for graph in manifest.graphs:
         if graph.blind_to and graph.variant == "plain":
             faults = " or ".join(graph.blind_to)
             print(f"Note: at {graph.precision}, {faults} would change too little to be noticed.")
+
+
+def _print_mixture(mixture: "Mixture", precision: str) -> None:
+    print()
+    print(mixture.summary(precision))
+    for layer in mixture.kept:
+        print(printable(f"  {layer.description}"))
+    print(mixture.agreement)

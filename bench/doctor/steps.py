@@ -47,8 +47,9 @@ class DoctorSteps:
             raise MissingPartError("exporting needs ONNX Runtime; run: pip install onnxruntime")
         model, clips = write_model_to_export(self.folder / "source")
         out = self.folder / "exported"
+        # No layer is kept in float32, so that the board is tried on an INT8 skip connection.
         manifest = self.export(
-            model, out=out, precision=PRECISIONS, profile=self.profile, calibration=clips
+            model, out=out, precision=PRECISIONS, profile=self.profile, calibration=clips, keep=()
         )
         errors = {graph.file: graph.on_probes.largest_logit_error for graph in manifest.graphs}
         detail = "A generated model passed export's checks at each precision."

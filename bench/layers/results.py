@@ -31,7 +31,7 @@ class Layer(BaseModel):
     precision: str
     """That of its inputs, as the back end reports them. It may be `unknown`."""
     error: float | None = None
-    """The largest of its nodes' errors. It is None if no errors were measured."""
+    """The largest of its nodes' errors. It is None for a NaN, or if none was measured."""
 
     @property
     def label(self) -> str:

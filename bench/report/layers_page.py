@@ -65,7 +65,7 @@ def findings_of(result: LayersResult) -> list[str]:
     lines = [f"{total}, because {result.why_not}." if result.why_not else f"{total}."]
     if rounding := result.rounding:
         clips = counted(rounding.clips, "generated clip" if rounding.generated else "clip")
-        if rounding.error is not None:
+        if rounding.error is not None and not any(fault.clips_lost for fault in rounding.faults):
             lines.append(
                 f"On {clips}, {result.engine.precision} moves a margin by up to "
                 f"{rounding.error:.2g} logits."

@@ -7,12 +7,14 @@ import torch
 from torch import nn
 
 from cabinbench import workflows
+from cabinbench.core.model.bundle import load_bundle
 from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.model.probes import make_probes
 from cabinbench.export.fidelity import Fidelity
 from cabinbench.export.graphs import element_types
 from cabinbench.runtime.agreement import disagreement, expect
 from tests.networks import Lambda, brightness, conv
-from tests.support import write_grey_clips, write_model
+from tests.support import SHAPE, opened, write_grey_clips, write_model
 
 
 def scaled(*factors, bias=0.0):
@@ -76,16 +78,28 @@ def model_of(folder, factory):
         ("underflows", ["too small for half precision"]),
     ],
 )
-def test_a_broken_fp16_graph_is_refused_with_its_cause(tmp_path, cli, factory, words):
-    command = ["export", model_of(tmp_path, factory), "--out", tmp_path / "b"]
-    cli(*command, "--precision", "fp16").refused("the fp16 export failed", *words)
+def test_a_broken_fp16_graph_is_mended_or_else_refused(tmp_path, cli, factory, words):
+    command = [
+        "export",
+        model_of(tmp_path, factory),
+        "--out",
+        tmp_path / "b",
+        "--precision",
+        "fp16",
+    ]
+    cli(*command, "--keep", "none").refused("the fp16 export failed", *words)
     assert not (tmp_path / "b").exists()
+    assert "too large or too small for fp16" in cli(*command).out
+    (graph,) = load_bundle(tmp_path / "b").manifest.graphs
+    assert graph.mixture.met
+    assert 0 < len(graph.mixture.kept) < graph.mixture.layers
+    assert graph.on_probes.largest_logit_error < 0.05
 
 
-def test_it_is_refused_on_the_way_to_a_verdict_too(tmp_path, cli, scenes):
-    model = model_of(tmp_path, "overflows_to_a_constant")
-    cli("predict", model, scenes.parent / "0.mkv", "--precision", "fp16").refused("65504")
-    assert cli("predict", model, scenes.parent / "0.mkv").status == 0
+def test_it_is_mended_on_the_way_to_a_verdict_too(tmp_path):
+    model, clips = model_of(tmp_path, "overflows_to_a_constant"), make_probes(SHAPE)
+    with opened(model, "onnxruntime", "fp16") as half, opened(model, "torch") as source:
+        assert np.allclose(half.run(clips), source.run(clips), atol=0.05)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +108,7 @@ def test_it_is_refused_on_the_way_to_a_verdict_too(tmp_path, cli, scenes):
 def test_a_sound_fp16_graph_exports(tmp_path, factory):
     manifest = workflows.export(model_of(tmp_path, factory), out=tmp_path / "b", precision="fp16")
     assert manifest.graphs[0].on_probes.same_verdict == 16
+    assert manifest.graphs[0].mixture.kept == []
 
 
 def test_the_way_from_probabilities_to_logits_is_all_in_float32(tmp_path):
@@ -107,7 +122,7 @@ def test_the_way_from_probabilities_to_logits_is_all_in_float32(tmp_path):
 def test_an_int8_graph_that_rounds_its_input_away_is_refused(tmp_path, cli):
     data = write_grey_clips(tmp_path / "data", {"calm": [40, 90], "fight": [160, 220]})
     command = ["export", model_of(tmp_path, "rides_on_an_offset"), "--out", tmp_path / "b"]
-    done = cli(*command, "--precision", "int8", "--calibration", data)
+    done = cli(*command, "--precision", "int8", "--calibration", data, "--keep", "none")
     done.refused("the int8 export failed", "same answer to every clip", "255 levels")
 
 
