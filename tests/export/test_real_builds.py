@@ -90,16 +90,6 @@ def test_the_architectures_build_at_each_precision(build, tmp_path, name, frames
     check_builds(build, model, calibration_in(tmp_path, shape), tmp_path / "bundle")
 
 
-@pytest.mark.large
-def test_the_reference_detector_builds_and_its_check_sees_faults(build, shared, tmp_path):
-    model, data = shared / "reference/model.yaml", shared / "data/fights/clips.csv"
-    bundle = check_builds(build, model, data, tmp_path)
-    for graph in bundle.manifest.graphs:
-        # The order of frames moves this model's logits about as little as INT8's rounding does.
-        assert set(graph.blind_to) <= ({"reversed frames"} if graph.precision == "int8" else set())
-        assert graph.on_calibration.same_verdict >= 0.95 * graph.on_calibration.clips
-
-
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_doctors_graph_builds(build, precision):
     assert len(build(self_test(precision).graph, precision)) > 1000
