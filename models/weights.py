@@ -36,7 +36,7 @@ def load_weights(
     while _is_wrapper(module):
         module = next(module.children())
     own, parameters = module.state_dict(), [name for name, _ in module.named_parameters()]
-    sets = find_sets(_read_file(path), list(own), parameters)
+    sets = find_sets(read_weights_file(path), list(own), parameters)
     if not sets:
         raise InputError(f"{path} holds no weights; {_MEND}")
     # Batch norm's step counter plays no part in inference, and old checkpoints lack it.
@@ -130,7 +130,7 @@ def _check_fit(
         raise InputError(f"{path} doesn't fit the model: {'; '.join(listed)}")
 
 
-def _read_file(path: Path) -> Any:
+def read_weights_file(path: Path) -> Any:
     if path.is_dir():
         raise InputError(
             f"{path} is a folder; name the file of weights in it, such as model.safetensors "

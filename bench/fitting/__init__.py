@@ -1,0 +1,1 @@
+"""Fitting a description to a model: drafting a `model.yaml`, and trying other preprocessing."""
