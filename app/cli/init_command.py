@@ -25,7 +25,8 @@ _ROWS_SHOWN = 8
 )
 def init(
     file: Annotated[
-        Path, Argument(metavar="FILE", help="An ONNX file, an engine, a checkpoint or a model.yaml.")
+        Path,
+        Argument(metavar="FILE", help="An ONNX file, an engine, a checkpoint or a model.yaml."),
     ],
     out: Annotated[Path, Option(help="A new file, such as model.yaml.")],
     **options: Any,

@@ -12,7 +12,7 @@ from cabinbench.bench.fitting.files import draft_from
 from cabinbench.bench.fitting.from_data import adopt_the_best, guess_the_length, name_the_classes
 from cabinbench.bench.fitting.ranking import Ranking, rank
 from cabinbench.core.data.clip_sets import load_clip_set
-from cabinbench.core.errors import InputError
+from cabinbench.core.errors import CabinbenchError, InputError
 from cabinbench.core.extras import require
 from cabinbench.core.loader import check_loader
 from cabinbench.core.options import EngineAndDataOptions
@@ -71,8 +71,12 @@ def init(
     except BaseException:
         path.unlink()  # the mend is in the command or the data, and the command must run again
         raise
-    with loader.open() as engine, open_feeder(loader, engine) as feeder:
-        ranking = rank(feeder, entries, loader.model.progress)
+    try:
+        with loader.open() as engine, open_feeder(loader, engine) as feeder:
+            ranking = rank(feeder, entries, loader.model.progress)
+    except CabinbenchError as error:
+        next_step = f"{path} was written unranked; give it to init in the place of FILE to go on"
+        raise type(error)(f"{error} ({next_step})") from error
     adopt_the_best(draft, ranking, feeder.own, card.clip)
     write_text(path, draft.text(path.parent))
     return Described(path, draft, ranking)

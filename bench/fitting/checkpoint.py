@@ -77,7 +77,9 @@ def _describe_ours(draft: Draft, match: _Match) -> None:
         draft.put("source.backbone", match.backbone, "read")
     if match.sets[1:]:
         names = [found.name for found in match.sets]
-        draft.put("source.weights_key", names[0], "guessed", f"which of {listed(names)} do you ship?")
+        draft.put(
+            "source.weights_key", names[0], "guessed", f"which of {listed(names)} do you ship?"
+        )
     frames, side = ARCHITECTURES[name]
     for key, size in ("frames", frames), ("height", side), ("width", side):
         draft.put(f"clip.{key}", size, "guessed", f"usual for {name}; a checkpoint doesn't say")

@@ -94,5 +94,7 @@ def _plain(value: object, folder: Path) -> object:
         return f"{_plain(value.file, folder)}:{value.function}"
     if isinstance(value, Path):
         # A link in the last place stays, since a hub's cache names the real file by its hash.
-        return Path(os.path.relpath(value.parent.resolve() / value.name, folder.resolve())).as_posix()
+        return Path(
+            os.path.relpath(value.parent.resolve() / value.name, folder.resolve())
+        ).as_posix()
     return value

@@ -137,10 +137,14 @@ def open_feeder(loader: EngineLoader, engine: Engine) -> Iterator[Feeder]:
         (clips,) = (value for value in graph.graph.input if value.name == INPUT_NAME)
         clips.type.tensor_type.elem_type = TensorProto.FLOAT
         cuda = loader.backend == "onnxruntime-cuda"
-        with OnnxRuntimeBackend(graph.SerializeToString(), card, precision=precision, cuda=cuda) as copy:
+        with OnnxRuntimeBackend(
+            graph.SerializeToString(), card, precision=precision, cuda=cuda
+        ) as copy:
             yield Feeder(card, own, copy.run_unrounded, True)
     else:
-        yield Feeder(card, own or unknown, lambda levels: engine.run(levels.astype(np.uint8)), False)
+        yield Feeder(
+            card, own or unknown, lambda levels: engine.run(levels.astype(np.uint8)), False
+        )
 
 
 def _most_precise_graph(bundle: Bundle) -> tuple[onnx.ModelProto, str]:
@@ -160,7 +164,10 @@ def _feeding_in(model: onnx.ModelProto, card: ModelCard) -> Feeding | None:
     if "Sub" not in operators or operators[operators.index("Sub") + 1 :][:1] != ["Mul"]:
         return None
     is_bgr = ("Gather", [2, 1, 0]) in front
-    offsets, scales = (np.resize(values, 3)[:: -1 if is_bgr else 1] for _, values in front[operators.index("Sub") :][:2])
+    offsets, scales = (
+        np.resize(values, 3)[:: -1 if is_bgr else 1]
+        for _, values in front[operators.index("Sub") :][:2]
+    )
     mean, std = (_rounded(values) for values in (offsets / 255, 1 / (255 * scales)))
     return Feeding(card.clip.fit, "grey" if card.grey else "bgr" if is_bgr else "rgb", mean, std)
 

@@ -103,7 +103,7 @@ def _copy_keys(draft: Draft, section: BaseModel, prefix: str) -> None:
 
 def _fill_with_the_usual(draft: Draft) -> None:
     if draft.value("source.loader") is None:
-        note = "your code from a video's path to the input; commands then check all of the above"
+        note = "your own preprocessing, to check this file against"
         draft.put("source.loader", "data.py:load_clip", "optional", note)
     if draft.is_users:
         return

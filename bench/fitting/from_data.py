@@ -50,19 +50,21 @@ def guess_the_length(draft: Draft, entries: Sequence[ClipEntry]) -> None:
         with suppress(UnreadableVideoError):
             lengths.append(entry.timeline(any_shape).seconds)
     if lengths and all(lengths) and (seconds := median(filter(None, lengths))) <= _LONGEST_CLIP:
-        draft.put("clip.seconds", max(0.1, round(seconds, 1)), "guessed", "the videos' usual length")
+        draft.put(
+            "clip.seconds", max(0.1, round(seconds, 1)), "guessed", "the videos' usual length"
+        )
 
 
 def adopt_the_best(draft: Draft, ranking: Ranking, own: Feeding, clip: ClipShape) -> None:
     """A `model.yaml` that the user wrote stays as it is, unless it did clearly worse."""
     best, given = ranking.best, (own, draft.value("labels"))
-    close = ((each.feeding, each.labels) for each in ranking.candidates if not each.clearly_worse)
-    if draft.is_users and given in close:
+    close = (each for each in ranking.candidates if not each.clearly_worse)
+    if draft.is_users and any((each.feeding, each.labels) == given for each in close):
         return
     for key, value in best.feeding.changes_from(own, clip).items():
         if value is None:
             del draft.entries[key]
-    values = {
+    values: dict[str, dict[str, object]] = {
         "labels": {"labels": best.labels},
         "fit": {"clip.fit": best.feeding.fit},
         "channels": {"input.channels": best.feeding.channels},

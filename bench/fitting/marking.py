@@ -63,7 +63,9 @@ class Marker:
     def best_order(self, logits: Logits, labels: Labels) -> Labels:
         """The order of the labels that agrees most with the answers. A tie keeps this order."""
         agreeing = (self._said(logits).T * self._weights) @ self._truth(labels)
-        _, order = linear_sum_assignment(agreeing + np.eye(len(labels)) / (2 * len(labels)), maximize=True)
+        _, order = linear_sum_assignment(
+            agreeing + np.eye(len(labels)) / (2 * len(labels)), maximize=True
+        )
         return tuple(labels[index] for index in order)
 
     def _said(self, logits: Logits) -> NDArray[np.bool_]:

@@ -152,7 +152,7 @@ class _Race:
             for each in better[:_MENDS_SHOWN]
         )
         return (
-            f"Of {clips}, the model gets {self._marks.sum()} right as it is described, and {mends}. "
+            f"Of {clips}, the model gets {self._marks.sum()} right as described, and {mends}. "
             "Check model.yaml against the training code, or add source.loader."
         )
 
