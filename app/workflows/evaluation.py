@@ -13,6 +13,7 @@ from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.executors import Workers
 from cabinbench.bench.evaluation.runner import Run
 from cabinbench.bench.evaluation.selection import Data, select_clips
+from cabinbench.bench.evaluation.self_checks.preprocessing import check_preprocessing
 from cabinbench.bench.evaluation.summary import source_logits, summarise_run
 from cabinbench.bench.report.publishing import write_pages
 from cabinbench.bench.runs.results import Results
@@ -75,9 +76,8 @@ def evaluate(
         selection = select_clips(clips, source.card, options, split=split, limit=limit, seed=seed)
         if options.get("generated"):
             selection = replace(selection, generated=True)
-        if not saved:
-            made_from = source.source.card if source.source else None
-            check_loader(source.card, selection.entries, source=made_from)
+        made_from = source.source.card if source.source else None
+        is_settled = saved or check_loader(source.card, selection.entries, source=made_from)
         listed = data if isinstance(data, str | Path) else None
         source.set_up_export(options, listed, loader.profile.tensorrt)
 
@@ -93,6 +93,7 @@ def evaluate(
                 for _ in source.progress(list(chain(*groups)), "Judging clips"):
                     run.keep(next(judged))
         records = run.records()
-        results = summarise_run(evaluator, loader, selection, records, folder.hashes)
+        fed = [] if is_settled else check_preprocessing(loader, engines, selection.entries, records)
+        results = summarise_run(evaluator, loader, selection, records, folder.hashes, fed)
         folder.finish(results, records, write_pages if out else lambda *_: None)
         return results

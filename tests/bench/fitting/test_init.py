@@ -75,9 +75,7 @@ def test_it_pairs_state_by_shape_and_then_by_name(tmp_path):
 
 
 def test_it_reads_an_engine(tmp_path, trt, fussy, blue_clips):
-    from tests.engines.test_own_engine import build_plan
-
-    (tmp_path / "own.engine").write_bytes(build_plan(fussy))
+    (tmp_path / "own.engine").write_bytes(trt.plan(fussy.read_bytes(), [(1, 4)]))
     init(tmp_path / "own.engine", out=tmp_path / "model.yaml", data=blue_clips)
     assert keys_of(tmp_path / "model.yaml") == ("NCTHW", "bgr", (2, 8, 8), 2)
     assert load_description(tmp_path / "model.yaml").input.std == (0.5, 0.5, 0.5)

@@ -72,7 +72,8 @@ def test_a_loader_takes_its_place(tmp_path, cli, fussy, blue_clips):
         "    return load(path, range, scale, lambda frame: frame, (0.5, 0.5))\n"
     )
     loader = {"loader": "team.py:clip_of"}
-    assert check_of(describe(tmp_path, fussy, labels=LABELS, **loader), blue_clips) is None
+    deaf = write_fussy_model(tmp_path / "deaf.onnx", bias=-5)
+    assert check_of(describe(tmp_path, deaf, **loader), blue_clips) is None
     wrong = describe(tmp_path, fussy, input={"channels": "rgb"}, **loader)
     cli("evaluate", wrong, blue_clips, "--out", tmp_path / "run").refused("input.channels: bgr")
 
