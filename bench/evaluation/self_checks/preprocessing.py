@@ -109,7 +109,7 @@ class _Race:
         self._drop_the_hopeless()
 
     def run(self, progress: Progress) -> list[_Alternative]:
-        """The alternatives that are clearly better, the best first."""
+        """The best of the alternatives that are clearly better. Several may tie."""
         wrong_first = np.argsort(self._marks, kind="stable").tolist()
         for index in progress(wrong_first, "Trying other preprocessing"):
             if self.hopes:
@@ -117,7 +117,8 @@ class _Race:
                 self._drop_the_hopeless()
         # A model that leans to one class gains from anything that pushes it the other way.
         better = [each for each in self.hopes if self._auc(each) >= self._auc(self._own) - 1e-9]
-        return sorted(better, key=lambda each: -self._marker.share_right(self.hopes[each]))
+        shares = {each: self._marker.share_right(self.hopes[each]) for each in better}
+        return [each for each in better if shares[each] == max(shares.values())]
 
     def _judge(self, index: int) -> None:
         entry = self._entries[index]
@@ -147,7 +148,7 @@ class _Race:
                 f"None of {self._tried} alternatives did clearly better on {clips} from {groups}."
                 f"{untried} Only source.loader can show a small difference."
             )
-        mends = "; ".join(
+        mends = ", or ".join(
             f"{self.hopes[each].sum()} if you {as_edits(self._changes(each))}"
             for each in better[:_MENDS_SHOWN]
         )

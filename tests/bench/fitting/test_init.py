@@ -66,11 +66,11 @@ def test_it_finds_pathways(tmp_path):
 
 def test_it_pairs_state_by_shape_and_then_by_name(tmp_path):
     frame, cell = ["n", 3, 32, 32], ["n", 2]
-    inputs = {"H": cell, "frame": frame, "C": cell, "last": frame}
-    outputs = {"scores": cell, "C_out": cell, "H_out": cell, "last_out": frame}
+    inputs = {"h": cell, "frame": frame, "c": cell, "last": frame}
+    outputs = {"scores": cell, "c_out": cell, "h_out": cell, "last_out": frame}
     init(write_graph(tmp_path / "m.onnx", inputs, outputs), out=tmp_path / "model.yaml")
     model = load_description(tmp_path / "model.yaml")
-    assert model.state.carry == {"H": "H_out", "C": "C_out", "last": "last_out"}
+    assert model.state.carry == {"h": "h_out", "c": "c_out", "last": "last_out"}
     assert (model.state.frames, model.input.layout) == (1, "(NT)CHW")
 
 
@@ -81,13 +81,10 @@ def test_it_reads_an_engine(tmp_path, trt, fussy, blue_clips):
     assert load_description(tmp_path / "model.yaml").input.std == (0.5, 0.5, 0.5)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("name", "backbone"),
-    [
-        ("x3d-s", None),
-        pytest.param("lrcn", "resnet18", marks=pytest.mark.large),
-        *(pytest.param(n, None, marks=pytest.mark.large) for n in ("c2d", "i3d", "slow", "c3d")),
-    ],
+    [("lrcn", "resnet18"), *((name, None) for name in ("x3d-s", "c2d", "i3d", "slow", "c3d"))],
 )
 def test_it_recognises_our_architectures(tmp_path, name, backbone):
     import torch

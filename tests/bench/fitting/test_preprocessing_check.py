@@ -24,7 +24,7 @@ def check_of(model, data, **options):
     return next((check for check in results.self_checks if check.name == "preprocessing"), None)
 
 
-@pytest.mark.parametrize("exported", [False, True])
+@pytest.mark.parametrize("exported", [pytest.param(False, marks=pytest.mark.large), True])
 @pytest.mark.parametrize(
     ("wrong", "mend"),
     [
