@@ -49,6 +49,7 @@ def evaluate(
     defences: Sequence[Spec] = (),
     from_run: str | Path | None = None,
     split: str | None = None,
+    by: Sequence[str] | None = None,
     limit: int | None = None,
     seed: int = 0,
     save_clips: bool = False,
@@ -59,6 +60,7 @@ def evaluate(
 
     With neither `attacks` nor `suite`, the suite is `quick`. The run is written to the folder
     `out`, and what that holds of the same run isn't judged again. With no `out`, nothing is kept.
+    `by` names columns of the clip list, for each of whose values the figures are given too.
     """
     loader = EngineLoader.from_options(model, options, options.get("source"))
     source, workers = loader.model, Workers(options.get("workers", 1), options.get("scheduler"))
@@ -71,9 +73,10 @@ def evaluate(
         path = held.enter_context(scratch_folder()) if out is None else Path(out)
         folder = held.enter_context(RunWriter(path, frames and out is not None, save_clips))
         planner = Planner(source.card, source.require_gradients, folder.is_for_reuse, saved)
-        plan = planner.plan(attacks, suite, defences, folder.finished_earlier())
+        plan = planner.plan(attacks, suite, defences, folder.finished_earlier(), by or ())
         require("cv2", "scaling video")
         selection = select_clips(clips, source.card, options, split=split, limit=limit, seed=seed)
+        plan.check_columns(selection.entries)
         if options.get("generated"):
             selection = replace(selection, generated=True)
         made_from = source.source.card if source.source else None
@@ -95,5 +98,6 @@ def evaluate(
         records = run.records()
         fed = [] if is_settled else check_preprocessing(loader, engines, selection.entries, records)
         results = summarise_run(evaluator, loader, selection, records, folder.hashes, fed)
+        run.keep_stills(results.worst_clips)
         folder.finish(results, records, write_pages if out else lambda *_: None)
         return results

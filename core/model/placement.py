@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from cabinbench.core.model.clip_shape import ClipShape, Rounding
@@ -50,6 +51,7 @@ def rounding_of(shape: ClipShape) -> Rounding:
     return shape.rounding or ("opencv" if is_opencv(shape.resize) else "torchvision")
 
 
+@lru_cache(maxsize=64)  # a stream asks for each frame
 def place(shape: ClipShape, aspect: float) -> Placement:
     """Place a frame whose width over height, as a player shows it, is `aspect`."""
     rounder = _ROUNDERS[rounding_of(shape)]

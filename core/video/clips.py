@@ -120,11 +120,6 @@ def middles(span: Fraction, parts: int) -> list[Fraction]:
     return [span * (2 * part + 1) / (2 * parts) for part in range(parts)]
 
 
-def size_before_crop(shape: ClipShape, aspect: float) -> tuple[int, int]:
-    """The width and height that a whole frame is scaled to."""
-    return place(shape, aspect)[:2]
-
-
 def fit_picture(picture: Image, shape: ClipShape, *, aspect: float) -> Image:
     """Scale, then crop or pad. `aspect` is width over height as a player shows the picture."""
     width, height, left, top = place(shape, aspect)

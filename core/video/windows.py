@@ -28,7 +28,6 @@ from cabinbench.core.video.timeline import Edges, Excerpt, Timeline
 MAX_WINDOWS = 100_000
 DEFAULT_RATE = 5.0
 """The windows a second that the live loop judges, unless it is told otherwise."""
-_RATE = Fraction(str(DEFAULT_RATE))
 
 _StartsAndFrames = Iterator[tuple[Fraction, list[int]]]
 
@@ -64,12 +63,15 @@ def needs_windows(
     window = clip_seconds or card.clip.seconds
     if not (card.alarm and window and seconds):
         return False
-    in_a_row = Fraction(_most_in_a_row(card) - 1) / _RATE
+    in_a_row = (card.longest_row - 1) * _live_step(card, Fraction(str(window)))
     return seconds >= 2 * window or 0 < in_a_row <= seconds - window + 1e-9
 
 
-def _most_in_a_row(card: ModelCard) -> int:
-    return max(map(card.windows_to_confirm, card.alarms), default=1)
+def _live_step(card: ModelCard, window: Fraction) -> Fraction:
+    """The seconds between the live loop's windows. A streaming model gives one at each step."""
+    if card.state:
+        return window * card.state.frames / card.clip.frames
+    return 1 / Fraction(str(DEFAULT_RATE))
 
 
 def window_starts(length: Fraction, window: Fraction) -> list[Fraction]:
@@ -91,40 +93,47 @@ def read_windows(
     lengths = timeline.seconds, None if strided is None else float(strided)
     if not needs_windows(card, *lengths):
         return WindowedVideo([Window(cut_clip(video, timeline, shape))], *lengths)
-    as_live, length = _most_in_a_row(card) > 1, edges[-1] - edges[0]
-    if length * (_RATE if as_live else 2 / (strided or Fraction(str(shape.seconds)))) > MAX_WINDOWS:
+    window = strided or Fraction(str(shape.seconds))
+    # `windows_in_a_row` counts the live loop's windows, so those are then the ones to cut.
+    live_step = _live_step(card, window) if card.longest_row > 1 else None
+    if (edges[-1] - edges[0]) / (live_step or window / 2) > MAX_WINDOWS:
         raise UnreadableVideoError(
             f"{video} is over the limit of {MAX_WINDOWS:,} windows; divide it"
         )
-    windows = (_counted_windows if shape.stride else _timed_windows)(edges, shape, as_live)
+    windows = (_counted_windows if shape.stride else _timed_windows)(edges, card, live_step)
     starts, picks = zip(*windows, strict=True)
     clips = _overlapping_clips(video, timeline, shape, picks)
     return WindowedVideo(map(Window, clips, map(float, starts)), *lengths)
 
 
-def _live_starts(last: Fraction) -> list[Fraction]:
-    """`windows_in_a_row` counts the live loop's windows, so those are the ones to cut."""
-    return [number / _RATE for number in range(max(0, int(last * _RATE)) + 1)]
+def _steps_up_to(last: Fraction, step: Fraction) -> list[Fraction]:
+    return [number * step for number in range(max(0, last // step) + 1)]
 
 
-def _timed_windows(edges: Edges, shape: ClipShape, as_live: bool) -> _StartsAndFrames:
-    length, window = edges[-1] - edges[0], Fraction(str(shape.seconds))
-    for start in _live_starts(length - window) if as_live else window_starts(length, window):
-        yield start, pick_frames(edges.between(edges[0] + start, edges[0] + start + window), shape)
+def _timed_windows(edges: Edges, card: ModelCard, live_step: Fraction | None) -> _StartsAndFrames:
+    length, window = edges[-1] - edges[0], Fraction(str(card.clip.seconds))
+    starts = _steps_up_to(length - window, live_step) if live_step else window_starts(length, window)
+    for start in starts:
+        own = edges.between(edges[0] + start, edges[0] + start + window)
+        yield start, pick_frames(own, card.clip)
 
 
-def _counted_windows(edges: Edges, shape: ClipShape, as_live: bool) -> _StartsAndFrames:
-    frames, window = frames_shown(edges), shape.frames * (shape.stride or 1)
+def _counted_windows(edges: Edges, card: ModelCard, live_step: Fraction | None) -> _StartsAndFrames:
+    frames, stride = frames_shown(edges), card.clip.stride or 1
+    window = card.clip.frames * stride
     spare = max(0, len(frames) - window)
-    if as_live:
-        times = _live_starts(edges[frames[spare]] - edges[0])
+    if live_step and card.state:
+        firsts = list(range(0, spare + 1, card.state.frames * stride))
+    elif live_step:
+        times = _steps_up_to(edges[frames[spare]] - edges[0], live_step)
         firsts = [max(0, bisect_left(edges, edges[0] + time) - frames[0]) for time in times]
     else:
         starts = window_starts(Fraction(spare + window), Fraction(window))
         firsts = list(dict.fromkeys(map(int, starts)))
+    if card.state or not live_step:
         times = [edges[frames[first]] - edges[0] for first in firsts]
     for time, first in zip(times, firsts, strict=True):
-        yield time, pick_by_stride(frames[first : first + window], shape)
+        yield time, pick_by_stride(frames[first : first + window], card.clip)
 
 
 def _overlapping_clips(

@@ -9,7 +9,8 @@ import numpy as np
 
 from cabinbench.attacks.budget import PixelBudget
 from cabinbench.bench.evaluation import judge
-from cabinbench.bench.evaluation.evaluator import Evaluator, Setup
+from cabinbench.bench.evaluation.evaluator import Evaluator
+from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.self_checks import probing
 from cabinbench.bench.evaluation.self_checks.claims import CLAIMS, Evidence
@@ -51,6 +52,7 @@ def run_self_checks(
                 claim=claim,
                 engine=engine.info.name,
                 defence=engine.info.defence,
+                alarm=setup.alarm,
                 outcome="fired" if against else "passed" if found else "not_needed",
                 detail=" ".join(item.detail for item in (against or found)[:_DETAILS_KEPT]),
             )
@@ -78,5 +80,6 @@ def _engine_repeats(setup: Setup, records: Sequence[ClipRecord], read: Reader) -
 def _carried_over(evaluator: Evaluator, setup: Setup) -> Iterator[Evidence]:
     """Saved clips are no better than the attack that made them."""
     for check in evaluator.saved.results.fired_checks if evaluator.saved else ():
-        if check.name != "transfer" and check.defence in (None, setup.engine.info.defence):
+        is_own = check.defence in (None, setup.engine.info.defence) and check.alarm == setup.alarm
+        if check.name != "transfer" and is_own:
             yield Evidence(check.name, True, f"In the earlier run: {check.detail}")

@@ -10,6 +10,7 @@ from PIL import Image
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.description import ModelCard
+from cabinbench.core.model.state_format import StateFormat
 from cabinbench.core.settings import validate
 from cabinbench.core.video.clips import fit_picture, pick_frames, read_clip
 from cabinbench.core.video.in_memory import FramesInMemory
@@ -191,6 +192,9 @@ def test_an_alarm_that_takes_windows_in_a_row_gets_the_live_loops(timing):
     for count in (16, 17):
         found = [(w.start, w.clip[0, 0, 0, 0]) for w in read_windows(numbered(count), card).windows]
         assert found == [(0, 1), (0.2, 3), (0.4, 5)]
+    streaming = card.model_copy(update={"state": StateFormat(frames=1)})
+    found = [(w.start, w.clip[0, 0, 0, 0]) for w in read_windows(numbered(19), streaming).windows]
+    assert found == [(0, 1), (0.3, 4), (0.6, 7)]
 
 
 def test_only_a_long_video_needs_a_rate_for_a_stride():
