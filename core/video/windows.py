@@ -112,7 +112,9 @@ def _steps_up_to(last: Fraction, step: Fraction) -> list[Fraction]:
 
 def _timed_windows(edges: Edges, card: ModelCard, live_step: Fraction | None) -> _StartsAndFrames:
     length, window = edges[-1] - edges[0], Fraction(str(card.clip.seconds))
-    starts = _steps_up_to(length - window, live_step) if live_step else window_starts(length, window)
+    starts = (
+        _steps_up_to(length - window, live_step) if live_step else window_starts(length, window)
+    )
     for start in starts:
         own = edges.between(edges[0] + start, edges[0] + start + window)
         yield start, pick_frames(own, card.clip)

@@ -10,11 +10,11 @@ import numpy as np
 from cabinbench.attacks.budget import PixelBudget
 from cabinbench.bench.evaluation import judge
 from cabinbench.bench.evaluation.evaluator import Evaluator
-from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.self_checks import probing
 from cabinbench.bench.evaluation.self_checks.claims import CLAIMS, Evidence
 from cabinbench.bench.evaluation.self_checks.from_records import evidence_in
+from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.runs.results import CLEAN, ClipRecord, SelfCheck
 from cabinbench.core.progress import Progress
 from cabinbench.core.text import counted

@@ -29,7 +29,10 @@ def check_of(model, data, **options):
     ("wrong", "mend"),
     [
         ({"input": {"channels": "rgb"}}, "40 if you write 'input.channels: bgr'"),
-        ({"input": {"mean": 0, "std": 1}}, "40 if you write 'input.mean: 0.5' and 'input.std: 0.5'"),
+        (
+            {"input": {"mean": 0, "std": 1}},
+            "40 if you write 'input.mean: 0.5' and 'input.std: 0.5'",
+        ),
         ({"input": {"mean": 0, "std": 1 / 255}}, "40 if you write 'input.mean: 0.5'"),
         (
             {"clip": {"fit": "crop", "short_side": 9}},
@@ -82,7 +85,9 @@ def test_a_loader_takes_its_place(tmp_path, cli, fussy, blue_clips):
     ("factory", "channels", "backend"),
     [("conv", "rgb", "onnxruntime"), ("conv", "bgr", "torch"), ("conv", "grey3", "onnxruntime")],
 )
-def test_feeding_gives_what_the_other_description_would(tmp_path, scenes, factory, channels, backend):
+def test_feeding_gives_what_the_other_description_would(
+    tmp_path, scenes, factory, channels, backend
+):
     def loader_of(**form):
         model = write_model(tmp_path, factory, input={"layout": "NCTHW"} | form)
         return EngineLoader.from_options(model, {"backend": backend})
