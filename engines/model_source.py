@@ -62,6 +62,17 @@ class ExportOptions:
     mixing: Mixing = field(default_factory=Mixing)
 
 
+def _of_whole_clips(graph: CheckedGraph) -> CheckedGraph:
+    if graph.card.state is None:
+        return graph
+    import onnx
+
+    from cabinbench.export.unrolling import unroll
+
+    unrolled = unroll(onnx.load_from_string(graph.content), graph.card)
+    return replace(graph, content=unrolled.SerializeToString())
+
+
 class ModelSource:
     """A `model.yaml`, a bundle or a `Model` in memory. It gives the model as a `bundle` of graphs
     and as a PyTorch `network`. Gradients come from that network, or else from a graph.
@@ -219,12 +230,14 @@ class ModelSource:
             return self.source.network
         assert isinstance(self.model, ModelDescription)
         for description in self.progress([self.model], "Loading the model"):
-            from cabinbench.models.network import copy_network, load_network
+            from cabinbench.models.network import Network, copy_network, load_module
+            from cabinbench.models.streaming_network import StreamingNetwork
 
+            make = StreamingNetwork if description.state else Network
             if self._in_memory:
-                network = copy_network(self._in_memory.module, description)
+                network = copy_network(self._in_memory.module, description, make)
             else:
-                network = load_network(description)
+                network = make(load_module(description), description)
         return network
 
     def crafting_network(self) -> "Network":
@@ -233,8 +246,15 @@ class ModelSource:
         from cabinbench.models.torch_backend import for_gradients
 
         other = self.source or self
-        network = self.network if self.has_network else other._convert(other._graph)
-        assert not isinstance(network, ExportError), "that was just checked"
+        if self.has_network and not getattr(self.network, "cuts_gradients", False):
+            return for_gradients(self.network)
+        # A graph's gradient reaches the earlier steps, whatever its source detached.
+        require("onnx2pytorch", "a white-box attack")
+        if isinstance(network := other._convert(other._graph), ExportError):
+            raise InputError(
+                f"{other.path}: the model detaches its state, so no gradient reaches the earlier "
+                f"frames, and its graph gives none either: {network}; take out the detach"
+            )
         return for_gradients(network)
 
     def lowered_networks(self) -> "dict[str, Network]":
@@ -280,7 +300,7 @@ class ModelSource:
         if graph.precision not in self._converted:
             for _ in self.progress([graph], f"Converting the {graph.precision} graph"):
                 try:
-                    self._converted[graph.precision] = network_from_graph(graph)
+                    self._converted[graph.precision] = network_from_graph(_of_whole_clips(graph))
                 except ExportError as error:
                     self._converted[graph.precision] = error
         return self._converted[graph.precision]
@@ -331,13 +351,20 @@ class ModelSource:
         require("onnxruntime", "exporting")
         if file := description.source.onnx:
             from cabinbench.export.onnx_source import graph_from_onnx
+            from cabinbench.export.streaming_onnx import graph_from_streaming_onnx
 
-            convert = partial(graph_from_onnx, file, description)
+            read = graph_from_streaming_onnx if description.state else graph_from_onnx
+            convert = partial(read, file, description)
         else:
             network = self.network  # first, since it says what to install if torch is missing
+            from cabinbench.export.streaming_torch import graph_from_streaming_network
             from cabinbench.export.torch_source import graph_from_network
+            from cabinbench.models.streaming_network import StreamingNetwork
 
-            convert = partial(graph_from_network, network)
+            if isinstance(network, StreamingNetwork):
+                convert = partial(graph_from_streaming_network, network)
+            else:
+                convert = partial(graph_from_network, network)
         (graph,) = (convert() for _ in self.progress([description], "Exporting"))
         return graph
 

@@ -32,11 +32,17 @@ class TorchOpener(EngineOpener):
             raise InputError("the torch back end runs fp32 only; leave out --precision")
         model.require_network("the torch back end")
         self.check_usable()
+        from cabinbench.models.streaming_network import StreamingTorchBackend
         from cabinbench.models.torch_backend import TorchBackend
 
-        with TorchBackend(model.network, cuda=self.cuda) as backend:
+        make = StreamingTorchBackend if model.card.state else TorchBackend
+        with make(model.network, cuda=self.cuda) as backend:
             check_consistency(backend, make_probes(model.card.clip), "fp32", batch=1)
-            batching = batching_on_gpu(model.card.clip) if self.cuda else Batching()
+            batching = (
+                batching_on_gpu(model.card.clip)
+                if self.cuda and not model.card.state
+                else Batching()
+            )
             yield Engine(backend, model.network.card, batching=batching)
 
 

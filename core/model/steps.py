@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from cabinbench.core.errors import InputError
 from cabinbench.core.model.description import ModelCard, OverTime
 
 Card = TypeVar("Card", bound=ModelCard)
@@ -14,6 +15,11 @@ Array = TypeVar("Array", bound=Any)
 def of_one_step(card: Card) -> Card:
     """The card or description of one call, as of an ordinary model with a short clip."""
     assert card.state is not None, "only a streaming model has steps"
+    if card.clip.frames % card.state.frames:
+        raise InputError(
+            f"{card.name}: state.frames is {card.state.frames}, so a clip of {card.clip.frames} "
+            "frames isn't a whole number of steps; make clip.frames a multiple of it"
+        )
     clip = card.clip.model_copy(update={"frames": card.state.frames})
     return card.model_copy(update={"clip": clip, "state": None})
 

@@ -79,7 +79,7 @@ def open_session(
 
 
 @contextmanager
-def _reporting_failure() -> Iterator[None]:
+def reporting_failure() -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -87,7 +87,7 @@ def _reporting_failure() -> Iterator[None]:
 
 
 def run_session(session: Any, outputs: list[str], inputs: dict[str, Any]) -> list[Logits]:
-    with _reporting_failure():
+    with reporting_failure():
         return [np.asarray(values, np.float32) for values in session.run(outputs, inputs)]
 
 
@@ -104,7 +104,7 @@ class _Stepper:
         from onnxruntime import OrtValue
 
         self._session, self._zeros = session, list(_zero_states(session).values())
-        with _reporting_failure():
+        with reporting_failure():
             self._sets = [
                 [OrtValue.ortvalue_from_numpy(zero.copy(), device, 0) for zero in self._zeros]
                 for _ in range(2)
@@ -117,7 +117,7 @@ class _Stepper:
 
     def _step(self, frames: Clips) -> Logits:
         binding = self._bindings[self._turn]
-        with _reporting_failure():
+        with reporting_failure():
             binding.bind_cpu_input(INPUT_NAME, frames)
             binding.bind_output(OUTPUT_NAME)
             self._session.run_with_iobinding(binding)
@@ -126,7 +126,7 @@ class _Stepper:
         return logits
 
     def reset(self) -> None:
-        with _reporting_failure():
+        with reporting_failure():
             for state, zero in zip(self._sets[self._turn], self._zeros, strict=True):
                 state.update_inplace(zero)
 
@@ -179,7 +179,7 @@ class OnnxRuntimeBackend(CheckedBackend):
         states = _zero_states(self.session)
         carry = dict(map(state_names, range(len(states))))
         for frames in self._split(clip)[:, None]:
-            with _reporting_failure():
+            with reporting_failure():
                 values = self.session.run([*names, *carry.values()], {INPUT_NAME: frames, **states})
             states = dict(zip(carry, values[len(names) :], strict=True))
             yield [np.asarray(tensor, np.float32) for tensor in values[: len(names)]]
@@ -194,7 +194,7 @@ class OnnxRuntimeBackend(CheckedBackend):
 
     def _run_at(self, address: int, count: int) -> Logits:
         binding, shape = self.session.io_binding(), (count, *self._dims)
-        with _reporting_failure():
+        with reporting_failure():
             binding.bind_input(INPUT_NAME, self._device, 0, np.uint8, shape, address)
             binding.bind_output(OUTPUT_NAME)
             self.session.run_with_iobinding(binding)

@@ -116,7 +116,9 @@ def test_a_dropout_is_not_calm_with_a_stride_either(strided, tmp_path):
 )
 def test_padding_is_no_fault_and_hides_none(tmp_path, fit):
     clip = {"frames": 4, "height": 32, "width": 40, "seconds": 1, **fit}
-    lit = [picture(100, n)[:, :16] for n in range(25)]  # it fills a fifth of the letterbox
+    blocks = np.random.default_rng(0).integers(60, 190, (16, 4, 3), np.uint8)
+    upright = blocks.repeat(8, 0).repeat(8, 1)  # it fills a fifth of the letterbox
+    lit = [np.roll(upright, 2 * n, 0) for n in range(25)]
     video = write_frames(tmp_path / "v.mkv", lit + [frame // 20 for frame in lit])
     verdicts = only(watched(write_onnx_model(tmp_path, clip=clip), video)[0], "verdict", "status")
     assert (verdicts[0], verdicts[-1]) == (("ok",), ("black",))
