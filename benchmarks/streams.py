@@ -18,19 +18,11 @@ import numpy as np
 
 from benchmarks.rig import FPS, RECORDING_SECONDS, Rig, lines_of, spread, started
 from cabinbench import workflows
-from cabinbench.bench.streams.attack_file import load_attack
-from cabinbench.bench.streams.playlists import ReplayInputReader
-from cabinbench.bench.streams.round_trip import play_through_loop
 from cabinbench.bench.timing.latency import measure_latency
 from cabinbench.core.model.bundle import load_bundle
-from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from cabinbench.runtime.live.settings import LoopSettings
-from cabinbench.runtime.replay.h264 import CRF
-from cabinbench.runtime.replay.pictures import FrameTransform
-from cabinbench.runtime.replay.playlist import Playlist
 from tests.rtsp_server import RtspServer, wait_until
-from tests.support import judged_by, opened
+from tests.support import opened
 
 LONG = float(os.environ.get("BENCHMARK_SHARE", 1))
 """Shortens the timed runs, for a quick look."""
@@ -185,12 +177,10 @@ def agreement(rig: Rig) -> None:
         server.wait_for_stream()
         with started("run", rig.bundle, server.url(), into=said):
             sender.wait()
-    playlist = Playlist(ReplayInputReader(str(recording), {}).read(Camera()).parts, True, seconds)
-    with judged_by(rig.bundle, "onnxruntime") as engine:
-        settings = LoopSettings(engine.card, real_time=False)
-        transform = FrameTransform(load_attack(attack).overlay.apply)
-        rows, _ = play_through_loop(playlist, transform, CRF, engine, settings)
-    offline = {Fraction(str(row["time"])): row for _, row in rows if row["event"] == "verdict"}
+    copy, rows = rig.scratch / "agreement.mp4", []
+    workflows.replay(recording, to=copy, attack=attack, loop=True, seconds=seconds)
+    workflows.run(rig.bundle, [copy], on_event=rows.append, fast=True)
+    offline = {Fraction(str(row["time"])): row for row in rows if row["event"] == "verdict"}
     live = lines_of(said, "verdict")
     joined = round(live[0]["clock"] - live[0]["time"] - lines_of(log, "frame")[0]["clock"])
     pairs = [(v, offline[joined + Fraction(str(round(v["time"], 1)))]) for v in live]
