@@ -28,20 +28,23 @@ def ours(bundle: Path, urls: list[str], seconds: float) -> None:
 
 
 def plain(bundle: Path, urls: list[str], seconds: float) -> None:
-    """Read, resize, and infer on every sixth frame; a thread for each stream, on one engine."""
+    """Read, resize, and infer on every sixth frame, with a clip that ends in that very frame. It
+    has a thread for each stream, on one engine.
+    """
     os.environ["OPENCV_FFMPEG_CAPTURE_OPTIONS"] = "rtsp_transport;tcp"
     opened = load_bundle(bundle)
     shape, until = opened.card.clip, time.monotonic() + seconds
-    length = round(FPS * (shape.seconds or 0))
+    length = round(FPS * (shape.seconds_at(FPS) or 0))
     picked = [(2 * part + 1) * length // (2 * shape.frames) for part in range(shape.frames)]
+    newest = picked[-1]
 
     def watch(url: str) -> None:
-        capture, window, count = cv2.VideoCapture(url, cv2.CAP_FFMPEG), deque(maxlen=length + 1), 0
+        capture, window, count = cv2.VideoCapture(url, cv2.CAP_FFMPEG), deque(maxlen=newest + 1), 0
         while time.monotonic() < until and (frame := capture.read()[1]) is not None:
             window.append(fit_picture(frame, shape, aspect=16 / 9)[..., ::-1])
-            if count >= length and count % (FPS // 5) == 0:
+            if count >= newest and (count - newest) % (FPS // 5) == 0:
                 engine.run(np.stack([window[index] for index in picked])[None])
-                say({"event": "verdict", "source": url, "time": count / FPS})
+                say({"event": "verdict", "source": url, "frame_time": count / FPS})
             count += 1
 
     with OnnxRuntimeBackend(opened.files[opened.variants("fp32")[0].file], opened.card) as engine:

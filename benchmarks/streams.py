@@ -50,17 +50,19 @@ def latency(rig: Rig, height: int = 1080, streams: int = 1) -> None:
         verdicts, delays = lines_of(said, "verdict"), []
         for url, log in logs.items():
             began = lines_of(log, "frame")[0]["clock"]
-            own = [v["said"] - began - v["time"] for v in verdicts if v["source"] == url]
+            own = [v["said"] - began - v["frame_time"] for v in verdicts if v["source"] == url]
             # A reader starts at a key frame, a whole number of seconds into the stream.
             delays += list(1000 * (np.array(own) - math.floor(min(own)))[25:])
         cpu = lines_of(said, "end")[0]["cpu"] / seconds
         print(
             f"  {reader}: {len(verdicts)} verdicts, "
-            f"sent to verdict {spread(delays)}, {cpu:.2f} cores"
+            f"newest frame sent to verdict {spread(delays)}, {cpu:.2f} cores"
         )
         for totals in lines_of(said, "summary"):
-            for name in ("processing_ms", "engine_ms", "age_ms"):
+            for name in ("latency_ms", "processing_ms", "engine_ms"):
                 print(f"    {name} {spread([verdict[name] for verdict in verdicts])}")
+            over = [verdict["latency_ms"] - verdict["engine_ms"] for verdict in verdicts]
+            print(f"    over the engine's time {spread(over)}")
             print(
                 "   ", {key: totals[key] for key in ("windows_dropped", "frames_dropped", "faults")}
             )

@@ -14,6 +14,7 @@ class Causal(nn.Module):
         self.gru, self.fc = nn.GRU(8, 6, batch_first=True), nn.Linear(6, 2)
         self.conv.weight.data *= 4
         self.fc.weight.data *= 8
+        self.fc.bias.data[1] += 2.3  # which puts the probes on both sides of the line
 
     def whole(self, clips):
         """(N, T, classes)."""
