@@ -18,7 +18,9 @@ def folder(tmp_path_factory):
     """The clips are labelled as the network's offline form answers."""
     folder = tmp_path_factory.mktemp("causal")
     for index, (clip, logits) in enumerate(zip(CLIPS, expected(CLIPS), strict=True)):
-        write_lossless(folder / f"data/{('calm', 'fight')[logits.argmax()]}/{index}.mkv", clip, SHAPE)
+        write_lossless(
+            folder / f"data/{('calm', 'fight')[logits.argmax()]}/{index}.mkv", clip, SHAPE
+        )
     workflows.export(described(folder), out=folder / "bundle")
     return folder
 
@@ -31,7 +33,10 @@ def test_it_reaches_a_report_with_pgd_and_bsc_and_gives_its_own_logits(folder, t
     clean = {path[-5]: r["logits"] for (name, path), r in records.items() if name == "clean"}
     assert [clean[str(n)] for n in range(4)] == pytest.approx(expected(CLIPS), abs=1e-4)
     assert conditions[attacks[0]]["fooling_rate"] == 1
-    assert {r["status"] for (name, _), r in records.items() if name == attacks[1]} <= {"held", "fooled"}
+    assert {r["status"] for (name, _), r in records.items() if name == attacks[1]} <= {
+        "held",
+        "fooled",
+    }
     assert (tmp_path / "run/report.html").is_file()
 
 

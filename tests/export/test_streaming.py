@@ -142,7 +142,9 @@ def test_int8_is_calibrated_on_real_states(tmp_path):
     class Delayed(networks.Causal):
         def forward(self, x, past=None):
             past = x.new_zeros(1, 3, 3, 32, 40) if past is None else past
-            return self.fc(self.conv(past).mean((2, 3, 4))[:, :6]), torch.cat([past[:, :, 1:], x], 2)
+            return self.fc(self.conv(past).mean((2, 3, 4))[:, :6]), torch.cat(
+                [past[:, :, 1:], x], 2
+            )
 
     for index, clip in enumerate(make_probes(SHAPE)[:8:2]):
         write_frames(tmp_path / f"data/{('calm', 'fight')[index % 2]}/{index}.mkv", list(clip))
@@ -152,14 +154,19 @@ def test_int8_is_calibrated_on_real_states(tmp_path):
     manifest = workflows.export(model, out=tmp_path / "bundle", **options)
     graph = onnx.load(tmp_path / "bundle/model-int8.onnx").graph
     scales = {t.name: onnx.numpy_helper.to_array(t) for t in graph.initializer}
-    assert [127 * scales[name] > 1 for name in scales if "past" in name or "input_1" in name][0]
+    (carried,) = (scale for name, scale in scales.items() if "input_1" in name and "scale" in name)
+    assert 127 * carried > 1
     size = np.abs(manifest.source_logits).max()
-    assert [g.on_calibration.largest_logit_error < 0.1 * size for g in manifest.graphs] == [True] * 3
+    assert [g.on_calibration.largest_logit_error < 0.1 * size for g in manifest.graphs] == [
+        True
+    ] * 3
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
 def test_streams_keep_apart_from_each_other_and_from_clips(tmp_path, streaming, backend):
-    with opened(streaming if backend != "torch" else described(tmp_path), backend=backend) as engine:
+    with opened(
+        streaming if backend != "torch" else described(tmp_path), backend=backend
+    ) as engine:
         check_streams(engine.backend)
 
 

@@ -9,5 +9,7 @@ from tests.support import SHAPE
 
 @pytest.mark.large
 def test_a_step_builds_at_each_precision(build, tmp_path):  # noqa: F811
-    bundle = check_builds(build, described(tmp_path), calibration_in(tmp_path, SHAPE), tmp_path / "b")
+    bundle = check_builds(
+        build, described(tmp_path), calibration_in(tmp_path, SHAPE), tmp_path / "b"
+    )
     assert bundle.manifest.takes_one_clip
