@@ -12,7 +12,7 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.loader import check_loader
 from cabinbench.core.model.description import load_description
 from tests.core.team_loader import IMAGENET
-from tests.support import write_model, write_video
+from tests.support import NETWORKS, ROOT, write_model, write_video
 
 CLIP = {"frames": 4, "height": 32, "width": 32, "seconds": 2.0, "fit": "stretch"}
 INPUT = {"layout": "NCTHW", "mean": list(IMAGENET[0]), "std": list(IMAGENET[1])}
@@ -43,7 +43,7 @@ def describe(folder, loader, clip=None, input=None):
         "from tests.core.team_loader import *\n\n"
         f"def clip_of(path):\n    return load(path, {loader})\n"
     )
-    source = {"factory": "team.py:load", "loader": "team.py:clip_of"}
+    source = {"factory": f"{NETWORKS}:conv", "loader": "team.py:clip_of"}
     keys = {"clip": CLIP | (clip or {}), "input": INPUT | (input or {})}
     return load_description(write_model(folder, source=source, **keys))
 
@@ -170,3 +170,36 @@ def test_it_says_when_nothing_was_compared(tmp_path, caplog):
     (tmp_path / "broken.mp4").write_text("no video")
     assert not check_loader(describe(tmp_path, ""), [tmp_path / "broken.mp4", Path("a.mp4#1")])
     assert "compared on no video" in caplog.text
+
+
+def test_the_manuals_loader_passes_with_the_keys_that_describe_it(tmp_path, video):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/same-pixels.md").read_text(), re.S)
+    (tmp_path / "data.py").write_text(code)
+    clip = {"frames": 8, "height": 112, "width": 112, "fit": "stretch", "resize": "bilinear"}
+    form = {"layout": "NCTHW", "channels": "bgr", "mean": 0.45, "std": 0.225}
+    source = {"factory": "data.py:load_clip", "loader": "data.py:load_clip"}
+    model = write_model(tmp_path, clip=clip, input=form, source=source)
+    assert check_loader(load_description(model), [video])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "predict MODEL VIDEO",
+        "run MODEL VIDEO --fast",
+        "evaluate MODEL DATA --out OUT",
+        "export MODEL --out OUT --precision int8 --calibration DATA",
+        "craft MODEL DATA --attack flicker --out OUT",
+        "bench MODEL --data DATA --out OUT",
+        "layers MODEL --data DATA --out OUT",
+        "train DATA --from MODEL --out OUT",
+        "round-trip MODEL VIDEO --events EVENTS --out OUT",
+    ],
+)
+def test_every_command_with_clips_stops_at_a_mismatch(tmp_path, cli, clip_list, command):
+    (tmp_path / "events.csv").write_text("start,end\n0.5,1\n")
+    model = describe(tmp_path, "normalisation=(0, 1)").path
+    names = {"MODEL": model, "DATA": clip_list, "VIDEO": clip_list.with_name("170.mkv")}
+    names |= {"OUT": tmp_path / "out.json", "EVENTS": tmp_path / "events.csv"}
+    done = cli(*(names.get(word, word) for word in command.split()))
+    done.refused("source.loader", "the normalisation", "input.mean")
