@@ -9,7 +9,7 @@ from cabinbench.bench.evaluation.selection import select_clips
 from cabinbench.bench.fitting.draft import Draft
 from cabinbench.bench.fitting.feeding import open_feeder
 from cabinbench.bench.fitting.files import draft_from
-from cabinbench.bench.fitting.from_data import adopt_the_best, guess_the_length, name_the_classes
+from cabinbench.bench.fitting.from_data import adopt_the_best, guess_the_length, labelled_clips, name_the_classes
 from cabinbench.bench.fitting.ranking import Ranking, rank
 from cabinbench.core.data.clip_sets import load_clip_set
 from cabinbench.core.errors import CabinbenchError, InputError
@@ -54,9 +54,7 @@ def init(
     draft, ranking = draft_from(Path(file)), None
     if data is not None and not draft.is_users:
         require("cv2", "scaling video")
-        listed = load_clip_set(
-            Path(data), None, options, split=split, on_missing=lambda _: None, multi_label=True
-        )
+        listed = labelled_clips(draft, Path(data), options, split)
         name_the_classes(draft, listed, data)
         guess_the_length(draft, listed)
     write_text(path, draft.text(path.parent))

@@ -3,20 +3,36 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from statistics import median
 
 from cabinbench.bench.fitting.draft import Draft, Origin
 from cabinbench.bench.fitting.feeding import Feeding
 from cabinbench.bench.fitting.ranking import Ranking
-from cabinbench.core.data.clip_sets import ClipEntry, sample
+from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set, sample
 from cabinbench.core.errors import InputError, UnreadableVideoError, some_of
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.yaml_text import listed
+from cabinbench.core.options import DataOptions
 from cabinbench.core.text import counted, letters_of
 
 _QUIET = re.compile(r"calm|neutral|background|negative|safe|ok|no.*")  # and normal, nonviolent
 _VIDEOS_MEASURED, _LONGEST_CLIP = 9, 10.0
 _RIVALS_NAMED = 5
+
+
+def labelled_clips(
+    draft: Draft, data: Path, options: DataOptions, split: str | None
+) -> list[ClipEntry]:
+    """A label such as `none` is a class if the model has an output left for it."""
+    load = partial(load_clip_set, data, None, options, split=split, on_missing=lambda _: None)
+    entries = load(multi_label=True)
+    names = {label for entry in entries for label in entry.labels}
+    if {len(entry.labels) for entry in entries} == {0, 1} and len(names) + 1 in draft.class_counts:
+        with suppress(InputError):  # an empty cell is no name
+            entries = load()
+    return entries
 
 
 def name_the_classes(draft: Draft, entries: Sequence[ClipEntry], data: object) -> None:

@@ -149,6 +149,13 @@ def test_awkward_labels_stay_text(tmp_path, fussy):
     assert set(load_description(tmp_path / "model.yaml").labels) == {"no", "a: [b] #c"}
 
 
+def test_none_is_a_class_if_the_model_has_an_output_for_it(tmp_path, fussy):
+    data = write_clips(tmp_path, count=4)
+    data.write_text(data.read_text().replace("calm", "none"))
+    model = load_description(init(fussy, out=tmp_path / "model.yaml", data=data).path)
+    assert (model.labels, model.alarm, model.multi_label) == (("fight", "none"), "fight", None)
+
+
 def test_bad_input_gets_one_line_and_leaves_no_file(tmp_path, cli, fussy, blue_clips):
     out = "--out", tmp_path / "model.yaml"
     (tmp_path / "text.onnx").write_text("no graph")
