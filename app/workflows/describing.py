@@ -9,9 +9,13 @@ from cabinbench.bench.evaluation.selection import select_clips
 from cabinbench.bench.fitting.draft import Draft
 from cabinbench.bench.fitting.feeding import open_feeder
 from cabinbench.bench.fitting.files import draft_from
-from cabinbench.bench.fitting.from_data import adopt_the_best, guess_the_length, labelled_clips, name_the_classes
+from cabinbench.bench.fitting.from_data import (
+    adopt_the_best,
+    guess_the_length,
+    labelled_clips,
+    name_the_classes,
+)
 from cabinbench.bench.fitting.ranking import Ranking, rank
-from cabinbench.core.data.clip_sets import load_clip_set
 from cabinbench.core.errors import CabinbenchError, InputError
 from cabinbench.core.extras import require
 from cabinbench.core.loader import check_loader

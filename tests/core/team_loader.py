@@ -52,3 +52,12 @@ def by_another_decoder(frame):
     """A bias, and some noise."""
     noise = np.random.default_rng(0).normal(-1.5, 2, frame.shape)
     return (frame[..., ::-1] + noise).round().clip(0, 255).astype(np.uint8)
+
+
+def build():
+    import torch
+
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 4 * SIDE * SIDE, 2))
+    for parameter in module.parameters():
+        parameter.data = torch.linspace(-0.01, 0.01, parameter.numel()).reshape(parameter.shape)
+    return module

@@ -12,7 +12,7 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.loader import check_loader
 from cabinbench.core.model.description import load_description
 from tests.core.team_loader import IMAGENET
-from tests.support import NETWORKS, ROOT, write_model, write_video
+from tests.support import ROOT, write_model, write_video
 
 CLIP = {"frames": 4, "height": 32, "width": 32, "seconds": 2.0, "fit": "stretch"}
 INPUT = {"layout": "NCTHW", "mean": list(IMAGENET[0]), "std": list(IMAGENET[1])}
@@ -43,7 +43,7 @@ def describe(folder, loader, clip=None, input=None):
         "from tests.core.team_loader import *\n\n"
         f"def clip_of(path):\n    return load(path, {loader})\n"
     )
-    source = {"factory": f"{NETWORKS}:conv", "loader": "team.py:clip_of"}
+    source = {"factory": "team.py:build", "loader": "team.py:clip_of"}
     keys = {"clip": CLIP | (clip or {}), "input": INPUT | (input or {})}
     return load_description(write_model(folder, source=source, **keys))
 
