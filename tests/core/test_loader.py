@@ -182,6 +182,7 @@ def test_the_manuals_loader_passes_with_the_keys_that_describe_it(tmp_path, vide
     assert check_loader(load_description(model), [video])
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     "command",
     [

@@ -101,6 +101,7 @@ def test_it_recognises_our_architectures(tmp_path, name, backbone):
     assert (len(model.labels), model.source.weights_key) == (3, "state_dict.model")
 
 
+@pytest.mark.large
 def test_it_says_what_to_fill_in_for_another_architecture(tmp_path, cli, blue_clips):
     import torch
 
