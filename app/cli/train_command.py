@@ -1,6 +1,7 @@
 """The arguments of `train`, and what it prints."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -80,8 +81,22 @@ def _print_test(test: "HeldOutTest", clips: int, *, is_fine_tuned: bool) -> None
         rows.append([old.condition, old.alarm or "", "before", *_figures(old), ""])
         rows.append(["", "", "after", *_figures(new), f"{new.correct - old.correct:+d}"])
     print_table(rows)
-    for caution in test.cautions:
+    for caution in [*_one_sided_gains(test), *test.cautions]:
         print(printable(f"Note: {caution}"))
+
+
+def _one_sided_gains(test: "HeldOutTest") -> Iterator[str]:
+    """A model that leans further to one answer holds more often there, without being any better."""
+    was_attacked = any(score.condition != "clean" for score in test.after)
+    for old, new in zip(test.before, test.after, strict=True) if was_attacked else ():
+        for key, words in (("missed_alarms", "misses"), ("false_alarms", "false alarms")):
+            was, now = getattr(old, key), getattr(new, key)
+            if old.condition == "clean" and was and now and now[0] > was[0]:
+                of = f" of {old.alarm}" if old.alarm else ""
+                yield (
+                    f"On clean clips, {words}{of} rose from {was[0]} to {now[0]}. A model can "
+                    "gain under attack just by leaning to one answer."
+                )
 
 
 def _figures(score: "HeldOutScore") -> list[str]:

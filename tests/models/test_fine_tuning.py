@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.model.description import ModelCard, load_description
 from cabinbench.models.network import load_network
 from cabinbench.models.training.adversary import Batch
+from cabinbench.models.training.folder import HeldOutScore, HeldOutTest
 from cabinbench.models.training.objective import Objective
 from cabinbench.models.training.sampling import TrainingVideo, without_excess
 from tests import networks
@@ -177,6 +179,28 @@ def test_each_epoch_takes_every_incident_and_another_sample_of_the_quiet_clips()
         False,
     )
     assert without_excess(videos[:12], 1) == videos[:12]
+
+
+def test_a_gain_that_comes_with_more_misses_is_pointed_out(cli, data, tmp_path, monkeypatch):
+    def scores(*missed):
+        return [
+            HeldOutScore(
+                condition=name,
+                correct=6 - count,
+                clips=6,
+                interval=None,
+                missed_alarms=(count, 3),
+                false_alarms=(0, 3),
+            )
+            for name, count in zip(("clean", "glare"), missed, strict=True)
+        ]
+
+    test = HeldOutTest(before=scores(0, 3), after=scores(2, 2), cautions=[])
+    monkeypatch.setattr("cabinbench.workflows.training._compare", lambda *_: test)
+    done = cli(
+        "train", data, "--from", own_model(tmp_path / "m"), "--epochs", 1, "--out", tmp_path / "t"
+    )
+    assert re.findall(r"clips, (.*) rose from (.*?)\.", done.out) == [("misses", "0 to 2")]
 
 
 def test_few_steps_in_training_are_tested_with_many():
