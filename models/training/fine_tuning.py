@@ -16,6 +16,7 @@ from cabinbench.core.model.probes import moving_scene
 from cabinbench.core.reading import read_yaml
 from cabinbench.models.architectures import stages_of
 from cabinbench.models.network import Network, load_module
+from cabinbench.models.streaming_network import StreamingNetwork
 from cabinbench.models.training.adversary import pixels_of
 from cabinbench.models.training.folder import WEIGHTS, as_yaml
 from cabinbench.models.training.initial import StartingPoint, first_stages
@@ -40,7 +41,7 @@ def start_from_model(
     learnable = [parameter for parameter in module.parameters() if parameter.is_floating_point()]
     # What the user's code froze stays frozen, unless it froze everything for inference.
     learnable = [parameter for parameter in learnable if parameter.requires_grad] or learnable
-    network = Network(module, description)
+    network = (StreamingNetwork if description.state else Network)(module, description)
     stages = stages_of(module) if description.source.architecture else _stages_in(module)
     frozen = first_stages(stages, settings.freeze, description.name)
     kept = {id(parameter) for stage in frozen for parameter in stage.parameters()}

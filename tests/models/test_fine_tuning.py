@@ -20,7 +20,7 @@ from cabinbench.models.training.adversary import Batch
 from cabinbench.models.training.folder import HeldOutScore, HeldOutTest
 from cabinbench.models.training.objective import Objective
 from cabinbench.models.training.sampling import TrainingVideo, without_excess
-from tests import networks
+from tests import networks, streaming_networks
 from tests.footage import write_frames, write_onnx_model
 from tests.models.test_training import OPTIONS, trainable
 from tests.support import CARD, SHAPE, grey, snapshot, write_model
@@ -120,6 +120,18 @@ def test_the_new_description_differs_only_in_its_weights(data, tmp_path, changes
     assert not torch.equal(load_network(old)(clip), load_network(new)(clip))
     tested = {(score.condition, score.alarm) for score in training.test.after}
     assert len(tested) == 4 * len(old.alarms)
+
+
+@pytest.mark.parametrize("name", ["Causal", "Keeping"])
+def test_a_streaming_model_learns_through_its_steps(data, tmp_path, name):
+    source = {"factory": f"{streaming_networks.__file__}:{name}"}
+    model = write_model(tmp_path / "m", source=source, state={"frames": 1})
+    options = QUICK | {"epochs": 4, "learning_rate": 0.02}
+    training = workflows.train(data, from_model=model, out=tmp_path / "t", **options)
+    assert (training.test.before[0].correct, training.test.after[0].correct) == (3, 6)
+    old = getattr(streaming_networks, name)().state_dict()
+    new = load_file(tmp_path / "t/weights.safetensors")
+    assert {key for key in old if torch.equal(old[key], new[key])} <= {"memory"}
 
 
 def test_a_stopped_training_against_comments_ends_as_an_unbroken_one(data, tmp_path):
