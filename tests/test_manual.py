@@ -76,6 +76,8 @@ def project(tmp_path_factory):
     (folder / "events.csv").write_text("start,end\n1,2\n")
     (folder / "car-alarms.csv").write_text("start,end\n1.5,2\n")
     (folder / "gate.yaml").write_text(blocks(ROOT / "docs/suites.md", "yaml")[0])
+    footage.write_onnx_model(folder)
+    (folder / "model.onnx").rename(folder / "detector.onnx")
     workflows.export(write_model(folder, "brightness"), out=folder / "exported")
     return folder
 

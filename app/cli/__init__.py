@@ -18,6 +18,7 @@ from cabinbench.core.errors import CabinbenchError, cause_of
 
 # Importing a module adds its commands, in the order that `--help` shows them.
 for _name in (
+    "init_command",
     "commands",
     "export_commands",
     "doctor_command",

@@ -8,6 +8,7 @@ from cabinbench.workflows.building import build
 from cabinbench.workflows.comparing import compare
 from cabinbench.workflows.crafting import craft
 from cabinbench.workflows.demonstration import demo
+from cabinbench.workflows.describing import init
 from cabinbench.workflows.diagnosis import doctor
 from cabinbench.workflows.evaluation import evaluate
 from cabinbench.workflows.exporting import export
@@ -33,6 +34,7 @@ __all__ = [
     "evaluate",
     "export",
     "history",
+    "init",
     "inspect",
     "layers",
     "open_run",
