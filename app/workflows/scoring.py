@@ -27,7 +27,6 @@ _log = logging.getLogger(__name__)
 
 
 class RoundTripOptions(OwnLoopOptions, PipelineOptions, total=False):
-    mcap: str | Path | None
     generated: bool
     """Makes the report say that the drives aren't real footage."""
 

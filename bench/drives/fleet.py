@@ -1,8 +1,8 @@
 """What a round trip plays: a list of drives, one video, or clips end to end."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from cabinbench.core.hashes import hash_bytes, hash_json, hash_path
 from cabinbench.core.model.description import ModelCard, find_label
 from cabinbench.core.text import counted, safe_text
 from cabinbench.core.tracks import split_track
+from cabinbench.core.video.playback import play
 from cabinbench.device_profiles.profiles import Camera
 from cabinbench.runtime.replay.playlist import PlaylistItem
 from cabinbench.runtime.sources import file_source
@@ -125,9 +126,11 @@ def _read_source(source: str, options: FleetOptions, card: ModelCard | None) -> 
     if any(each.files != first.files for each in read.values()):
         raise InputError(f"{source} has other clips for each alarm; give its clip list instead")
     incidents = {alarm: [part.incidents for part in each.parts] for alarm, each in read.items()}
+    fps, is_one_video = options.get("fps"), not first.excerpts
     files = {file: fingerprint_of(file) for file in dict.fromkeys(first.files)}
-    identity = [[files[file] for file in first.files], first.excerpts, options.get("fps")]
-    drive = Recording(name, first.parts, files, incidents, hash_json(identity), first.splits)
+    identity = [[files[file] for file in first.files], first.excerpts, fps]
+    parts = [_threaded(first.parts[0], first.files[0], fps)] if is_one_video else first.parts
+    drive = Recording(name, parts, files, incidents, hash_json(identity), first.splits)
     cautions = list(dict.fromkeys(note for each in read.values() for note in each.cautions))
     known = first.grouped, first.attack, cautions, first.unreadable
     return Fleet(name, [drive], tuple(read), False, *known)
@@ -175,9 +178,16 @@ def _recording(drive: Drive, alarms: Sequence[str], group: str, content: str) ->
     file = drive.file.absolute()  # a worker may be in another folder
     source = file_source(str(file), drive.fps, drive.excerpt)
     part = PlaylistItem(source, incidents[alarms[0]][0], group=group)
+    part = part if drive.excerpt else _threaded(part, file, drive.fps)
     fingerprint = hash_json([content, str(drive.excerpt), drive.fps])
     splits = frozenset([drive.split])
     return Recording(drive.id, [part], {file: content}, incidents, fingerprint, splits, start)
+
+
+def _threaded(part: PlaylistItem, file: Path, fps: float | None) -> PlaylistItem:
+    """On one thread, decoding would be the slowest stage of a long drive."""
+    connect = partial(play, file, fps=fps, threaded=True)
+    return replace(part, source=replace(part.source, connect=connect))
 
 
 def _only_label(drives: Sequence[Drive], given: str | None, events: Path) -> str:

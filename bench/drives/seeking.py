@@ -11,13 +11,10 @@ from pathlib import Path
 from av.video.reformatter import VideoReformatter
 
 from cabinbench.bench.drives.fleet import Recording
-from cabinbench.core.video.containers import open_video
+from cabinbench.core.video.containers import INDEXED, open_video
 from cabinbench.core.video.playback import Frame, play_excerpt
 from cabinbench.core.video.reader import VideoFile, reader_for, size_of, upright_rgb
 from cabinbench.core.video.timeline import Excerpt
-
-_INDEXED = ("mov,", "matroska")
-"""The containers whose timestamps never jump, and which have an index to seek by."""
 
 
 def frames_between(
@@ -52,7 +49,7 @@ def _by_the_index(file: Path, start: float) -> Iterator[Frame]:
     with open_video(file) as (container, stream):
         tick, converter = stream.time_base, VideoReformatter()
         first = next(container.decode(stream), None)
-        if not (container.format.name.startswith(_INDEXED) and tick and first) or first.pts is None:
+        if not (container.format.name.startswith(INDEXED) and tick and first) or first.pts is None:
             return
         container.seek(first.pts + int(start / tick), stream=stream)
         usual = 1 / Fraction(stream.guessed_rate or 25)

@@ -28,14 +28,15 @@ def matching_sources(name: str, sources: Collection[str]) -> list[str]:
 def same_source(first: str, second: str) -> bool:
     """Whether two names may mean one source.
 
-    A file goes by its path, its name, or its name less the suffix, with or without its track.
+    A file goes by its path, its name, or its name less the suffix, with or without its track or
+    topic.
     """
     first, second = (folded(safe_text(name)).replace("\\", "/") for name in (first, second))
     if "://" in first and "://" in second:
         return _fits(first, second) or _fits(second, first)
     if "***" in first + second and (_fits(first, second) or _fits(second, first)):
         return True
-    tracks = [re.search(r"(?<! )#\d+$", name) for name in (first, second)]
+    tracks = [re.search(r"(?<! )#(\d+|/[\w/]+)$", name) for name in (first, second)]
     if all(tracks) and len({track[0] for track in tracks if track}) > 1:
         return False
     ours, theirs = (
