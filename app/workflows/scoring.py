@@ -11,7 +11,12 @@ from cabinbench.bench.drives.pipeline import PipelineOptions, listen_to_pipeline
 from cabinbench.bench.drives.pipeline_bag import check_mcap, write_verdicts
 from cabinbench.bench.drives.plan import PlanOptions, plan_drives
 from cabinbench.bench.drives.round_trip import OwnLoopOptions, RoundTrip
-from cabinbench.bench.report.publishing import add_stream, check_takes_streams, playing_into
+from cabinbench.bench.report.publishing import (
+    add_stream,
+    check_takes_streams,
+    playing_into,
+    read_streams,
+)
 from cabinbench.bench.runs.folder import keeps_frames
 from cabinbench.bench.streams.results import StreamResults
 from cabinbench.bench.streams.scoring import ScoreOptions, score_files
@@ -90,7 +95,7 @@ def round_trip(
         code_hash = model.hash_code() if isinstance(model, Model) and loader.runs_pytorch else None
         with trip.open_engines(loader) as engines, playing_into(run, frames=frames):
             summary = trip.play(loader, engines, run, code_hash)
-            results = summary.results()
+            results = summary.results(read_streams(run, frames=False))
             if mcap:
                 write_verdicts(Path(mcap), summary.all_watched())
     if options.get("generated"):

@@ -102,7 +102,7 @@ class Sweep:
 
     def curve(self) -> OperatingCurve | None:
         """It ends where the alarm comes to be on for much of the quiet time."""
-        if not (self.incidents and self.has_quiet_time):
+        if not (self.incidents and self._totals[2].any()):
             return None
         lowest = np.flatnonzero(self.time_in_alarm > _STUCK).max(initial=0)
         changes = np.abs(np.diff(self._totals[:2], append=-1)).sum(axis=0)

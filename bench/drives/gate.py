@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
@@ -106,6 +106,8 @@ class DriveGate:
     scored: Sequence[Scored]
     drives: Sequence[DriveFacts]
     calibrated_on: frozenset[str] = frozenset()
+    tuned_on: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For each alarm, the groups on which an earlier round trip chose the model's rule."""
 
     @property
     def hours(self) -> float:
@@ -153,7 +155,9 @@ class DriveGate:
         if outcome == "inconclusive":
             if figure.times_needed:
                 judged.hours_needed = self.hours * (figure.times_needed - 1)
-            objections.append(_too_little(figure, requirement.bound, judged.hours_needed))
+            goal = "fail" if figure.value > requirement.bound else "pass"
+            effect = "narrow it enough" if objections and goal == "pass" else f"make it {goal}"
+            objections.append(_too_little(figure, judged.hours_needed, effect))
         judged.outcome = "inconclusive" if objections else "pass"
         judged.reason = " ".join(objections) or "The whole interval meets it."
         return judged
@@ -178,10 +182,15 @@ class DriveGate:
             yield f"It counts {counted(seen, 'video')} that calibrated the engine; use others."
         if all(each.played.changed_nothing for each in scored):
             yield "The attack changed none of the engine's answers, so it was no real attempt."
-        stuck = max(each.score.quiet_time_in_alarm or 0 for each in scored)
+        groups = {group for drive in self.fleet.drives for group in drive.groups}
+        if tuned := len(groups.intersection(self.tuned_on.get(scored[0].played.alarm, ()))):
+            yield f"The threshold was chosen on {tuned} of these groups; gate on the others."
+        # A stuck alarm hides its condition's false alarms, but not another condition's misses.
+        worst = max if requirement.metric == FALSE_ALARMS else min
+        stuck = worst(each.score.quiet_time_in_alarm or 0 for each in scored)
         if stuck > LONG_ALARM:
             yield f"The alarm was on for {percent(stuck)} of the quiet time; this figure hides it."
-        blind = max(each.score.blind_hours for each in scored)
+        blind = min(each.score.blind_hours for each in scored)
         if requirement.metric == FALSE_ALARMS and blind > self.hours / 2:
             yield f"Faults left no verdict for {duration(blind)}, which is most of the footage."
         if requirement.metric not in (FALSE_ALARMS, MISSED_ALARMS):
@@ -203,14 +212,10 @@ def _finite(end: float) -> float | None:
     return end if end < math.inf else None
 
 
-def _too_little(figure: Figure, bound: float, hours: float | None) -> str:
+def _too_little(figure: Figure, hours: float | None, effect: str) -> str:
     found = f"Only part of the interval meets it, with {counted(figure.groups, 'source')}."
     if figure.times_needed is None or hours is None:
         return f"{found} The figure is so near the limit that more hours would hardly settle it."
     sources = counted(math.ceil(figure.groups * (figure.times_needed - 1) - 1e-6), "more source")
     amount = f"{hours:,.0f}" if hours >= 10 else f"{hours:.2g}"
-    outcome = "pass" if figure.value <= bound else "fail"
-    return (
-        f"{found} About {amount} more hours, from {sources} with the same results, would make it "
-        f"{outcome}."
-    )
+    return f"{found} About {amount} more hours, from {sources} like these, would {effect}."

@@ -2,10 +2,12 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from statistics import median_high
@@ -14,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image as Pillow
 
-from cabinbench.bench.drives.fleet import Fleet
+from cabinbench.bench.drives.fleet import Fleet, Recording
 from cabinbench.bench.drives.plan import DrivePlan
 from cabinbench.bench.drives.seeking import frames_between
 from cabinbench.bench.evaluation.pictures import data_url
@@ -81,7 +83,7 @@ class Mistakes:
         """Write a clip of each mistake, and their list. Gives how many there are."""
         calm = [label for label in card.labels if label not in card.alarms] if card else []
         quiet = calm[0] if len(calm) == 1 else ""  # otherwise only a person can say what it is
-        rows, drives = [], {drive.name: drive for drive in self.fleet.drives}
+        rows = []
         with whole_folder(folder, what="list of mistakes") as draft:
             for mistake in self.progress(self._distinct(), "Cutting the mistakes"):
                 kind = "missed" if mistake.is_miss else "false alarm"
@@ -93,7 +95,7 @@ class Mistakes:
                     frames = (picture for picture, _ in chain(first, pictures))
                     usual = median_high(length for _, length in first)
                     write_h264(draft / path, frames, fps=min(1000, float(1 / usual)))
-                    parts = drives[mistake.source].parts
+                    parts = self._drives[mistake.source].parts
                     group = parts[self._part_at(mistake) if parts[1:] else 0].group
                     label = mistake.alarm if mistake.is_miss else self._also(mistake) or quiet
                     where = f"{mistake.source} at {mistake.time:.1f} s"
@@ -141,27 +143,34 @@ class Mistakes:
             )
         )
 
-    def _joins(self, source: str) -> Sequence[float]:
-        facts = next(drive for drive in self.results.drives if drive.name == source)
-        return [facts.span[0], *facts.joins, facts.span[1]]
+    @cached_property
+    def _drives(self) -> dict[str, Recording]:
+        return {drive.name: drive for drive in self.fleet.drives}
+
+    @cached_property
+    def _edges(self) -> dict[str, list[float]]:
+        """For each drive: where each of its videos begins, and then its end."""
+        return {
+            each.name: [each.span[0], *each.joins, each.span[1]] for each in self.results.drives
+        }
 
     def _part_at(self, mistake: Mistake) -> int:
         time = mistake.time + (1e-3 if mistake.is_miss else -self.results.window_seconds / 2)
-        return int(np.searchsorted(self._joins(mistake.source)[1:-1], time, "right"))
+        return bisect_right(self._edges[mistake.source][1:-1], time)
 
     def _inside(self, mistake: Mistake) -> Mistake:
         """The mistake, with its span kept inside its own video."""
-        start, end = self._joins(mistake.source)[self._part_at(mistake) :][:2]
+        start, end = self._edges[mistake.source][self._part_at(mistake) :][:2]
         return mistake._replace(span=(max(start, mistake.span[0]), min(end, mistake.span[1])))
 
     def _pictures(
         self, mistake: Mistake, start: float, end: float
     ) -> Iterator[tuple[Image, Fraction]]:
         """Frames under the mistake's condition, with square pixels and even sides."""
-        drive = next(drive for drive in self.fleet.drives if drive.name == mistake.source)
+        drive = self._drives[mistake.source]
         attack = next((c for c in self.plan.conditions if c.name == mistake.condition), None)
         alter, size = attack.alteration(drive) if attack else None, None
-        for frame in frames_between(drive, self._joins(drive.name), start, end, self.fps):
+        for frame in frames_between(drive, self._edges[drive.name], start, end, self.fps):
             picture = frame.picture()
             if alter:
                 picture = alter(picture, max(0, float(frame.time) - drive.start), frame.aspect)

@@ -1,6 +1,6 @@
 """From a run's traces to the results of a round trip."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -20,6 +20,7 @@ from cabinbench.bench.streams.results import (
     Score,
     StreamResults,
 )
+from cabinbench.core.errors import some_of
 from cabinbench.core.text import counted
 
 
@@ -30,7 +31,8 @@ class TripSummary:
     """For each alarm whose rule is to be chosen."""
     max_false_alarms: float
 
-    def results(self) -> StreamResults:
+    def results(self, earlier: Sequence[StreamResults]) -> StreamResults:
+        """`earlier` are the results that the run has already."""
         store, ways = self.store, self._ways()
         fleet, plan, engines = store.fleet, store.plan, store.player.engines
         steps = steps_for(len(ways) * len(fleet.drives))
@@ -38,6 +40,7 @@ class TripSummary:
         clean = ((each.facts(), each.log.window) for each in store.watched(*ways[0]))
         facts, windows = zip(*clean, strict=True)
         seen = frozenset().union(*(engine.calibrated_on for engine in engines.values()))
+        gate = DriveGate(fleet, plan, scored, facts, seen, self._tuned_on(earlier))
         notes = (f"{e.info.name}: {note}" for e in engines.values() for note in e.cautions)
         return StreamResults(
             format=FORMAT,
@@ -49,14 +52,14 @@ class TripSummary:
             conditions=[each.played for each in scored],
             drives=list(facts),
             independent=plan.independent,
-            requirements=list(DriveGate(fleet, plan, scored, facts, seen).judge_all()),
+            requirements=list(gate.judge_all()),
             operating_points=[
                 self._operating_point(setup, alarm)
                 for setup, alarm in product(engines, self.halves)
                 if plan.is_gated(setup.defence)
             ],
             alarms=store.card.alarms,
-            cautions=[*fleet.cautions, *plan.cautions, *dict.fromkeys(notes)],
+            cautions=[*fleet.cautions, *plan.cautions, *dict.fromkeys(notes), *self._too_short()],
             unreadable=fleet.unreadable,
         )
 
@@ -65,6 +68,20 @@ class TripSummary:
         for route, setup, alarm in self._ways():
             name = route.condition + self._suffix(route, setup, alarm)
             yield from ((name, each) for each in self.store.watched(route, setup, alarm))
+
+    def _tuned_on(self, earlier: Sequence[StreamResults]) -> dict[str, set[str]]:
+        card, found = self.store.card, {alarm: set[str]() for alarm in self.store.card.alarms}
+        for point in (point for results in earlier for point in results.operating_points):
+            if point.threshold and point.threshold == card.alarms.get(point.alarm):
+                found[point.alarm].update(point.chosen_on)
+        return found
+
+    def _too_short(self) -> list[str]:
+        store = self.store
+        traces = store.traces(store.routes(store.first_setup)[0], store.first_setup)
+        pairs = zip(store.fleet.drives, traces, strict=True)
+        names = [drive.name for drive, trace in pairs if not trace.time.size]
+        return [f"Shorter than a window, and so not watched: {some_of(names)}."] if names else []
 
     def _ways(self) -> list[tuple[Route, Setup, str]]:
         pairs = product(self.store.fleet.alarms, self.store.player.engines)

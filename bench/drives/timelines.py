@@ -11,7 +11,7 @@ HEIGHT, ZERO, UNKNOWN = 40, "0", "-"
 """A step's highest probability is a character from `ZERO` to `HEIGHT` places after it."""
 ALARM, FAULT = 1, 2
 """A step's state is a digit: the sum of these, if either came about in it."""
-_ALL_STEPS, _FEWEST, _MOST = 400_000, 40, 500
+_ALL_STEPS, _FEWEST, _MOST = 280_000, 40, 500
 
 
 def steps_for(timelines: int) -> int:

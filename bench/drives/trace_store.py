@@ -85,7 +85,7 @@ class TraceStore:
         threshold, in_a_row = rule or (card.alarms[alarm], card.windows_to_confirm(alarm))
         for drive, trace in zip(self.fleet.drives, self.traces(route, setup), strict=True):
             window, step = trace.timing.tolist()
-            log = AlarmLog({}, step or None, window, card.clip.frames, hold, in_a_row, alarm)
+            log = AlarmLog({}, step or 1, window, card.clip.frames, hold, in_a_row, alarm)
             verdicts = trace.verdicts(self.fleet.alarms.index(alarm), threshold, drive.start)
             yield Watched(drive, verdicts, log, drive.truth(alarm, trace.edges.tolist()))
 

@@ -34,8 +34,8 @@ def per_hour_span(interval: Interval | None) -> str:
 def errors_in_words(score: Score) -> str:
     said = [_misses(score)] if score.missed_alarms else []
     if score.quiet_hours:
-        rate, interval = score.false_alarms_per_hour, per_hour_span(score.false_alarms_interval)
-        said.append(f"{_false_alarms(score)}, which is {per_hour(rate)} an hour ({interval})")
+        rate = f", or {per_hour(score.false_alarms_per_hour)} an hour" if score.false_alarms else ""
+        said.append(_false_alarms(score) + rate)
     return ", and ".join(said) or "no window could be scored"
 
 
@@ -119,14 +119,15 @@ def choice_in_words(point: OperatingPoint) -> str:
         return f"{aim}: no threshold keeps to that on the {chosen_on} that it was chosen on."
     held_out = point.scores[0]
     low, high = held_out.false_alarms_interval or (0, _NO_BOUND)
-    shown = "too little to show that it keeps to the limit"
+    shown = "That is too little footage to show that it keeps to the limit."
     if low > point.limit or high <= point.limit:
-        shown = "over the limit" if low > point.limit else "within the limit"
+        side = "over" if low > point.limit else "within"
+        shown = f"All of the interval, {per_hour_span((low, high))}, is {side} the limit."
     return (
         f"{aim}: a threshold of {_decimal(point.threshold)}, with "
         f"{counted(point.windows_in_a_row, 'window')} in a row. On the {chosen_on} that chose it, "
         f"{errors_in_words(point.when_chosen)}. On the other {len(point.reported_on)}, "
-        f"{errors_in_words(held_out)}. That is {shown}."
+        f"{errors_in_words(held_out)}. {shown}"
     )
 
 

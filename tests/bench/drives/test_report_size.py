@@ -5,6 +5,7 @@ from cabinbench.bench.drives.mistakes import MOST_THUMBNAILS, small_jpeg
 from cabinbench.bench.drives.plan import plan_drives
 from cabinbench.bench.drives.scoring import Watched, blank_result, score_condition
 from cabinbench.bench.drives.timelines import steps_for
+from cabinbench.bench.report.drive_page import drive_view
 from cabinbench.bench.report.page import render_report
 from cabinbench.bench.streams.alarm_logs import AlarmLog
 from cabinbench.bench.streams.matching import Verdicts
@@ -46,3 +47,4 @@ def test_a_hundred_hours_of_noise_under_eleven_conditions_fit_in_10_mb():
     assert len(page.encode()) < 10_000_000
     assert page.count('aria-label="Timeline"') == 1100
     assert page.count("data:image/jpeg") > 500
+    assert 30 < len(drive_view(results, sharing=2).timelines) < 100

@@ -15,9 +15,10 @@ from cabinbench.bench.drives.traces import Trace
 from cabinbench.bench.report.publishing import read_streams
 from cabinbench.core.video import reader
 from cabinbench.core.video.playback import play
+from tests import streaming_networks
 from tests.bench.drives.conftest import LEVELS
 from tests.footage import only, pictures, watched, write_drive, write_frames
-from tests.support import SHAPE, write_model
+from tests.support import ROOT, SHAPE, write_model
 
 
 def errors(score):
@@ -84,7 +85,7 @@ def test_a_log_is_rescored_as_a_model_with_that_threshold_would_be(cli, model, f
 
 
 def test_the_chosen_rule_goes_into_the_model_and_needs_no_second_pass(
-    cli, model, fleet, tmp_path, monkeypatch
+    cli, model, fleet, suite, tmp_path, monkeypatch
 ):
     run = tmp_path / "run"
     done = cli("round-trip", model(), "--events", fleet, "--max-false-alarms", 1, "--out", run)
@@ -95,8 +96,10 @@ def test_the_chosen_rule_goes_into_the_model_and_needs_no_second_pass(
     assert keys == {"threshold": point.threshold, "windows_in_a_row": point.windows_in_a_row}
 
     played = count_calls(monkeypatch, playing.DrivePlayer, "judge")
-    again = workflows.round_trip(model("tuned", **keys), events=fleet, out=run)
+    gate = suite("missed alarms are at most 99%")
+    again = workflows.round_trip(model("tuned", **keys), events=fleet, suite=gate, out=run)
     assert not played
+    assert "The threshold was chosen on 2 of these groups" in again.requirements[0].reason
     afresh = workflows.round_trip(tmp_path / "tuned/bundle", events=fleet, out=tmp_path / "new")
     assert again.scores == afresh.scores
     held_out = [g for g in afresh.conditions[0].groups if g.group in point.reported_on]
@@ -186,6 +189,7 @@ def test_several_alarms_are_scored_apart(cli, fleet, suite, tmp_path):
     assert [errors(score) for score in one.scores] == [(0, 1, 0), (1, 1, 1)]
 
 
+@pytest.mark.large
 def test_no_frames_leaves_no_footage_then_or_later(cli, watcher, fleet, tmp_path):
     def has_footage():
         return any(b"data:image/jpeg" in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
@@ -305,3 +309,40 @@ def test_an_annotation_tools_file_serves_as_the_events(watcher, drive, tmp_path)
     (tmp_path / "alarms.csv").write_text("time\n3\n30\n")
     logged = workflows.score(tmp_path / "alarms.csv", events, hours=1)
     assert [errors(each.scores[0]) for each in (trip, logged)] == [(0, 1, 0), (0, 1, 1)]
+
+
+@pytest.mark.large
+def test_a_streaming_model_keeps_its_own_state_under_each_condition(fleet, tmp_path):
+    factory = f"{streaming_networks.__file__}:Causal"
+    model = write_model(tmp_path, source={"factory": factory}, state={"frames": 1})
+    workflows.export(model, out=tmp_path / "bundle")
+    drive, events = fleet.with_name("a.mkv"), tmp_path / "events.csv"
+    events.write_text("start,end\n2,4\n")
+    options = {"attacks": ["glare:strength=5"], "h264": False, "frames": False}
+    workflows.round_trip(tmp_path / "bundle", drive, events=events, out=tmp_path / "run", **options)
+    traces = [Trace.load(file) for file in (tmp_path / "run").rglob("*.npz")]
+    said = only(watched(tmp_path / "bundle", drive)[0], "verdict", "time", "alarm_probability")
+    same = [said == [*zip(each.time, each.probability[:, 0], strict=True)] for each in traces]
+    assert sorted(same) == [False, True]
+
+
+@pytest.mark.large
+def test_compare_takes_two_runs_of_drives(cli, watcher, model, fleet, tmp_path):
+    for name, bundle in (("old", watcher), ("new", model(threshold=0.999999))):
+        workflows.round_trip(bundle, events=fleet, rate=1, frames=False, out=tmp_path / name)
+    assert cli("compare", tmp_path / "old", tmp_path / "old").status == 0
+    done = cli("compare", tmp_path / "old", tmp_path / "new")
+    assert done.status == 1
+    assert "FAIL: clean: missed alarms: It caught 3 of 3 incidents before, and 0 now" in done.out
+
+
+def test_a_stored_round_trip_still_opens_whole(cli, tmp_path):
+    run = shutil.copytree(ROOT / "tests/stored/format-2/round-trip", tmp_path / "run")
+    (trip,) = read_streams(run)
+    assert (errors(trip.scores[0]), trip.requirements[0].outcome) == ((0, 3, 3), "inconclusive")
+    assert cli("report", run).status == cli("compare", run, run).status == 0
+    page = (run / "report.html").read_text()
+    assert (page.count('aria-label="Timeline"'), page.count("data:image/jpeg") > 2) == (8, True)
+    assert f"threshold: {trip.operating_points[0].threshold}" in page
+    cli("report", run, "--no-frames")
+    assert not any(b"image/jpeg" in file.read_bytes() for file in run.rglob("*.*"))
