@@ -44,7 +44,7 @@ def draw_charts(charts: Iterable[Chart]) -> list[Plot]:
 def _draw(chart: Chart, lines: Sequence[Line]) -> Plot:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
-    from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
+    from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
     figure = Figure((5, 3.2))
     axes = figure.add_axes((0.14, 0.15, 0.82, 0.82))
@@ -68,8 +68,10 @@ def _draw(chart: Chart, lines: Sequence[Line]) -> Plot:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     if chart.log_x:
         axes.set_xscale("log")
-        axes.xaxis.set_major_formatter(LogFormatter())
-        axes.xaxis.set_minor_formatter(LogFormatter())
+        low, high = axes.get_xlim()
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
     elif chart.x_ticks:
         axes.set_xticks(range(len(chart.x_ticks)), chart.x_ticks)
     elif chart.x_is_share:
