@@ -12,7 +12,7 @@ from cabinbench.export import self_test as known
 from cabinbench.export.self_test import CARD, self_test
 from cabinbench.runtime.agreement import expect
 from cabinbench.runtime.backends.tensorrt.gpu import find_gpu
-from tests.support import opened
+from tests.support import ROOT, opened
 
 KNOWN = self_test("fp32")
 ON_A_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("real", "trt_on_real_cuda")]
@@ -71,3 +71,12 @@ def test_bytes_that_are_no_engine_are_an_error():
 
 def test_doctors_self_test_passes():
     assert workflows.doctor().self_test == dict.fromkeys(PRECISIONS)
+
+
+def test_two_cameras_keep_their_own_states():
+    """The stored model's state goes halfway to each frame's colour."""
+    with opened(ROOT / "tests/stored/format-2/streaming-bundle", "tensorrt") as engine:
+        red, blue = (np.full((4, 16, 16, 3), rgb, np.uint8) for rgb in ([51, 0, 0], [0, 0, 51]))
+        one, other = engine.open_stream(), engine.open_stream()
+        fights = [one.feed(red, 2), other.feed(blue, 3), one.feed(blue, 3)]
+        assert np.concatenate(fights)[:, 1] == pytest.approx([4, 6, -4, -1], abs=1e-3)
