@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from cabinbench.core.data.annotations import Annotations, Mark, MarkedVideo
 from cabinbench.core.data.clip_lists import ListFile
 from cabinbench.core.data.columns import (
-    LABEL,
     LABELS,
     PATH,
     SPLIT,
     find_column,
     has_column,
     label_column,
+    note_once,
+    source_word,
     words_of,
 )
 from cabinbench.core.data.excerpts import WHOLE, read_clip_times
@@ -40,15 +41,23 @@ def drive_table(file: ListFile) -> Table | None:
 
 
 def is_no_clip_list(table: Table) -> bool:
-    """A clip list has a path and a label in every row. So a table is surely of drives if it lacks
-    one of those columns, or if its rows have either times and a label, or neither.
+    """Whether a table is surely of drives, and not a clip list with a slip in it.
+
+    A clip list has a path and a label in every row, though that column may have a strange name.
     """
     starts = [name for name in table.columns if role_hinted_by(name) == "start"]
-    if not (starts and has_column(table.columns, PATH) and has_column(table.columns, LABEL)):
+    if not (starts and has_column(table.columns, PATH)):
         return bool(starts)
-    label = label_column(table) or ""
-    kinds = {(bool(row[label]), any(row[name] for name in starts)) for _, row in table.rows}
-    return (False, False) in kinds and kinds <= {(False, False), (True, True)}
+    timed = [any(row[name] for name in starts) for _, row in table.rows]
+    if label := label_column(table, LABELS):
+        return not all(timed) and timed == [bool(row[label]) for _, row in table.rows]
+    others = _describing_columns(table, [find_column(table, PATH), find_column(table, SPLIT)])
+    return not all(timed) or all(len(set(table.values(name))) < 2 for name in others)
+
+
+def _describing_columns(table: Table, known: list[str | None]) -> list[str]:
+    unread = (name for name in table.columns if name and name not in known)
+    return [name for name in unread if not (role_hinted_by(name) or source_word(name))]
 
 
 def read_drive_table(table: Table, card: ModelCard | None) -> Annotations:
@@ -61,8 +70,13 @@ def read_drive_table(table: Table, card: ModelCard | None) -> Annotations:
     unread = [name for name in table.columns if not (name in known or role_hinted_by(name))]
     if not has_labels:
         timed = [row for row, times in zip(table.rows, intervals, strict=True) if times != WHOLE]
+        incidents, others = (
+            Table(table.file, table.columns, timed),
+            _describing_columns(table, known),
+        )
         for alarm in (card and card.alarms) or [""]:
-            check_all_real(Table(table.file, table.columns, timed), unread, alarm)
+            for caution in check_all_real(incidents, others, alarm):
+                note_once(caution)
     videos = []
     for (place, cells), times, group in zip(table.rows, intervals, groups, strict=True):
         name, text, subset = (cells[column] if column else "" for column in (path, label, split))

@@ -63,6 +63,8 @@ def test_a_clip_list_with_times_keeps_its_meaning(folder):
     assert named(cut(folder, "path,start,end,label\na.mp4,4,4.5,fight")) == ["a.mp4@4-4.5 fight"]
     with pytest.raises(InputError, match="line 3: the label is empty"):
         cut(folder, "path,start,end,label\na.mp4,,,fight\nb.mp4,,,")
+    with pytest.raises(InputError, match="no header with 'path' and 'label'"):
+        cut(folder, "path,start,end,y\na.mp4,0,3,0\na.mp4,4,7,1")
     ticked = cut(folder, "path,start,end,fight\na.mp4,0,3,0", card_with(multi_label=True))
     assert named(ticked) == ["a.mp4@0-3"]
 
