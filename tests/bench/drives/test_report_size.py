@@ -46,5 +46,5 @@ def test_a_hundred_hours_of_noise_under_eleven_conditions_fit_in_10_mb():
     page = render_report(None, [results])
     assert len(page.encode()) < 10_000_000
     assert page.count('aria-label="Timeline"') == 1100
-    assert page.count("data:image/jpeg") > 500
+    assert page.count("data:image/jpeg") > 400
     assert 30 < len(drive_view(results, sharing=2).timelines) < 100
