@@ -110,10 +110,12 @@ class Contrast(NamedTuple):
 def clearly_worse(contrasts: Sequence[Contrast]) -> list[int]:
     """The indices of the slices that are wrong more often than their rest, the widest gap first.
 
-    The chance of a false alert is shared out over all that are tested (Bonferroni).
+    The chance of a false alert is shared out over all that are tested (Bonferroni). Two engines
+    often give the same verdicts, and those are one test.
     """
     tested = [index for index, contrast in enumerate(contrasts) if contrast.can_be_tested]
-    worse = [n for n in tested if _is_significant(contrasts[n], FALSE_ALERTS / len(tested))]
+    distinct = len({tuple(array.tobytes() for array in contrasts[index]) for index in tested})
+    worse = [n for n in tested if _is_significant(contrasts[n], FALSE_ALERTS / distinct)]
     return sorted(worse, key=lambda index: -contrasts[index].gap)
 
 
