@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cabinbench.attacks.base import Attack
@@ -228,7 +228,7 @@ class Planner:
                     if folder is None and requirement.under not in self._plan.attacks:
                         _check_is_installed(requirement.under, "attack", "condition")
                     name = self._add_attack(requirement.under, folder)
-                    requirement = replace(requirement, under=name)
+                    requirement = requirement._replace(under=name)
             self._plan.requirements.append(requirement)
         if not self._plan.attacks and any(r.under == WORST_CASE for r in self._plan.requirements):
             raise InputError("a requirement is on the worst case, but there is no attack")

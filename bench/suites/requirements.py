@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from cabinbench.bench.runs.results import (
@@ -29,8 +28,9 @@ _QUOTES = "`'\"\u2018\u2019\u201c\u201d"
 _MAX_LENGTH = 500
 
 
-@dataclass(frozen=True)
-class Requirement:
+class Sentence(NamedTuple):
+    """The parts of a requirement, on clips or on drives. A percentage has become a share."""
+
     text: str
     metric: str
     label: str | None
@@ -40,6 +40,10 @@ class Requirement:
     bound: float
     where: Where = ()
     """The slice that it is on."""
+
+
+class Requirement(Sentence):
+    """A sentence on clips, checked against the model."""
 
     def is_on(self, alarm: str | None) -> bool:
         """Whether it is judged for this one of several alarms. Naming none, it is for each."""
@@ -85,18 +89,6 @@ class Requirement:
             "recall": rate_of([r.predicted == r.label for r in own], [r.group for r in own]),
         }[self.metric]
         return (rate.rate, rate.interval) if rate else (None, None)
-
-
-class Sentence(NamedTuple):
-    """The parts of a requirement, on clips or on drives. A percentage has become a share."""
-
-    text: str
-    metric: str
-    label: str | None
-    under: str
-    at_least: bool
-    bound: float
-    where: Where = ()
 
 
 def parse_sentence(sentence: str) -> Sentence:

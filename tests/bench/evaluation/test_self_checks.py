@@ -86,7 +86,7 @@ def test_an_engine_that_wavers_is_noticed(tmp_path, brightness, clips, monkeypat
     monkeypatch.setattr(
         judge,
         "judge_clean",
-        lambda engine, clip, label: clean(engine, clip + next(calls) // 6, label),
+        lambda engine, clip, *rest: clean(engine, clip + next(calls) // 6, *rest),
     )
     assert outcomes(brightness, clips, tmp_path)["repeats"] == "fired"
 
