@@ -44,7 +44,7 @@ def test_bench_runs_each_scenario_and_keeps_the_samples(tmp_path, cli, watcher, 
     assert "not Jetson Orin NX 16GB" in done.out
     result = json.loads((tmp_path / "bench.json").read_text())
     (block,), raw = result["single"]["blocks"], result["camera"]["raw"]
-    assert (result["format"], result["engine"]["defence"]) == (1, "lgs")
+    assert (result["format"], result["engine"]["defence"]) == (3, "lgs")
     assert (
         len(block["calls"]["total"])
         == len(block["calls"]["stages"]["defence"])
