@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from cabinbench.cli import init_command  # noqa: F401
 from cabinbench.core.model.description import load_description
 from cabinbench.workflows.describing import init
 from tests.bench.fitting.models import CLIP, INPUT, LABELS, write_clips, write_graph
