@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cabinbench.attacks.bsc.comments import Layout
+from cabinbench.attacks.bsc.comments import TEXT, Layout
 from cabinbench.attacks.bsc.layout_search import LayoutSearch, layout_from
 from cabinbench.attacks.saliency.static import salient_pixels
 
@@ -45,7 +45,7 @@ def reinforce(search: LayoutSearch, *, overlap_weight: float) -> None:
 
     As in the paper, the batch is finished, and the result is its least salient success.
     """
-    low, high = (np.tile(bound, search.count) for bound in search.comments.bounds)
+    low, high = (np.tile(bound[:TEXT], search.count) for bound in search.comments.bounds)
     seeded = torch.Generator().manual_seed(int(search.rng.integers(2**62)))
     with _drawing_from(seeded):
         agent = Agent((high - low + 1).tolist())
@@ -55,7 +55,7 @@ def reinforce(search: LayoutSearch, *, overlap_weight: float) -> None:
             with _drawing_from(seeded):
                 actions, log_probability = agent(BATCH)
             layouts = [
-                layout_from(low + row) for row in actions.numpy()[: search.queries.remaining]
+                layout_from((low + row).reshape(-1, TEXT)) for row in actions.numpy()[: search.queries.remaining]
             ]
             rewards, successes = query_layouts(search, layouts, overlap_weight)
             if successes:

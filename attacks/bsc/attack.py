@@ -8,9 +8,10 @@ from typing_extensions import Self
 
 from cabinbench.attacks.base import DEFAULT_QUERIES, REUSE_MARGIN, Proposal, Sample, Threat
 from cabinbench.attacks.bsc.baselines import basin_hopping, random_search
-from cabinbench.attacks.bsc.comments import Comments, Layout, square_like
+from cabinbench.attacks.bsc.comments import TEXT, Comments, Layout, Placement, square_like
+from cabinbench.attacks.bsc.label_search import label_search
 from cabinbench.attacks.bsc.layout_search import LayoutSearch
-from cabinbench.attacks.bsc.local_search import blind_search, local_search
+from cabinbench.attacks.bsc.local_search import local_search
 from cabinbench.attacks.bsc.settings import CommentSettings
 from cabinbench.attacks.bsc.shrinking import shrink_layout
 from cabinbench.attacks.bsc.threat import CommentsOnly
@@ -70,25 +71,34 @@ class Bsc(CommentSettings):
     def threat(self, shape: ClipShape) -> Threat:
         return CommentsOnly(partial(self.overlay, shape=shape), self._count)
 
-    def perturb(self, sample: Sample, start: Layout | None = None) -> Proposal:
-        """The local search tries `start` first: a layout that worked on a clip like this one."""
+    def perturb(self, sample: Sample, start: Proposal | None = None) -> Proposal:
+        """The local search tries `start` first: comments that worked on a clip like this one."""
         frames, height, width, _ = sample.clip.shape
-        text = self._text_for(sample)
+        texts = self._texts_for(sample)
         try:
-            comments = self.overlay(text, ClipShape(frames=frames, height=height, width=width))
+            comments = self._overlay(texts, ClipShape(frames=frames, height=height, width=width))
         except InputError as error:  # a caption, since typed text was checked at the start
             raise AttackError(str(error)) from None
         search = LayoutSearch(sample, comments, self._count, margin=self.margin or 0)
-        search.starts += [start] if start and not comments.overlap(start) else []
+        search.starts += _layouts_like(start, comments, texts) if start else []
         self._search(search)
         layout = search.best or ()
         if search.succeeded and self.shrink:
             layout = shrink_layout(search, layout, self.shrink)
+        text, numbers = _for_the_record(comments, texts, layout)
         drawn = comments.draw(sample.clip, layout)
-        return Proposal(drawn, search.first_success, text=text, layout=layout)
+        return Proposal(drawn, search.first_success, text=text, layout=numbers)
 
     def overlay(self, text: str | None, shape: ClipShape) -> Comments:
-        return self._rasterised(text, shape)
+        """What a proposal's layout places. Its `text` has a line for each text."""
+        return self._overlay(self._texts if text is None else tuple(text.split("\n")), shape)
+
+    def _overlay(self, texts: tuple[str, ...], shape: ClipShape) -> Comments:
+        return self._rasterised(texts, shape)
+
+    @property
+    def _chooses_style(self) -> bool:
+        return self.search == "local"
 
     @property
     def _count(self) -> int:
@@ -96,15 +106,42 @@ class Bsc(CommentSettings):
 
     @property
     def _overlay_in_words(self) -> str:
-        return f"Scrolls {self.comments} lines of text over the clip"
+        free = {"words": self._texts[1:], "speed": self.speed is None}
+        chosen = " and ".join(what for what in free if free[what] and self._chooses_style)
+        choice = f", choosing their {chosen}" if chosen else ""
+        return f"Scrolls {self.comments} lines of text over the clip{choice}"
 
     def _search(self, search: LayoutSearch) -> None:
         if self.search == "rl":
             from cabinbench.attacks.bsc.agent import reinforce
 
             return reinforce(search, overlap_weight=self.overlap_weight)
-        local = blind_search if self.sees_label_only else local_search
+        local = label_search if self.sees_label_only else local_search
         return {"local": local, "bh": basin_hopping, "random": random_search}[self.search](search)
+
+
+def _layouts_like(start: Proposal, comments: Comments, texts: tuple[str, ...]) -> list[Layout]:
+    """The layout of an earlier proposal, if a search among these texts could have made it."""
+    lines, rows = (start.text or "").split("\n"), [Placement(*row) for row in start.layout or ()]
+    if not set(lines) <= set(texts):
+        return []
+    layout = tuple(row._replace(text=texts.index(lines[row.text])) for row in rows)
+    return [] if comments.overlap(layout) else [layout]
+
+
+def _for_the_record(
+    comments: Comments, texts: tuple[str, ...], layout: Layout
+) -> tuple[str, list[tuple[int, ...]]]:
+    """The texts that were used, and rows that count only those. Fixed columns are left out."""
+    if not comments.has_choices:
+        return texts[0], [placement[:TEXT] for placement in layout]
+    used = sorted({placement.text for placement in layout}) or [0]
+    rows: list[tuple[int, ...]] = []
+    for placement in layout:
+        # Out of sight either way, but within the bounds of the texts that remain.
+        x = max(placement.x, -int(comments.widths[placement.text]))
+        rows.append(placement._replace(x=x, text=used.index(placement.text)))
+    return "\n".join(texts[index] for index in used), rows
 
 
 @register("attack", "patch")
@@ -113,8 +150,12 @@ class Patch(Bsc):
     area it has.
     """
 
-    def overlay(self, text: str | None, shape: ClipShape) -> Comments:
-        return square_like(super().overlay(text, shape), self.comments)
+    def _overlay(self, texts: tuple[str, ...], shape: ClipShape) -> Comments:
+        return square_like(super()._overlay(texts, shape), self.comments)
+
+    @property
+    def _chooses_style(self) -> bool:
+        return False
 
     @property
     def _count(self) -> int:

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from cabinbench.attacks.bsc.comments import Layout
+from cabinbench.attacks.bsc.comments import TEXT, Layout
 from cabinbench.attacks.bsc.layout_search import LayoutSearch, layout_from
 
 _LONGEST_HOP = 0.25  # as a share of each variable's range
@@ -31,13 +31,14 @@ def basin_hopping(search: LayoutSearch) -> None:
     """
     from scipy.optimize import basinhopping
 
-    low, high = (np.tile(bound, search.count) for bound in search.comments.bounds)
+    low, high = (np.tile(bound[:TEXT], search.count) for bound in search.comments.bounds)
 
     def layout_at(point: NDArray[np.float64]) -> Layout:
-        return layout_from(np.rint(low + point.clip(0, 1) * (high - low)))
+        return layout_from(np.rint(low + point.clip(0, 1) * (high - low)).reshape(-1, TEXT))
 
     def random_point() -> NDArray[np.float64]:
-        return np.asarray((np.ravel(search.random_layout()) - low) / np.maximum(1, high - low))
+        numbers = np.array(search.random_layout())[:, :TEXT].ravel()
+        return np.asarray((numbers - low) / np.maximum(1, high - low))
 
     def margin(point: NDArray[np.float64]) -> float:
         layout = layout_at(point)

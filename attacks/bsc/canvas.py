@@ -21,11 +21,11 @@ class Canvas:
     def draw(self, layout: Layout) -> Clip:
         drawn, height = self.clip.copy(), self.comments.height
         for number, placement in enumerate(layout):
-            y = placement.y
-            if any(abs(y - earlier.y) < height for earlier in layout[:number]):
-                drawn[:, y : y + height] = self.comments.draw_band(drawn, placement)
+            rows = self.comments.rows_of(placement)
+            if any(abs(placement.y - earlier.y) < height for earlier in layout[:number]):
+                drawn[:, rows] = self.comments.draw_band(drawn, placement)
             else:
-                drawn[:, y : y + height] = self._on_clean(placement)
+                drawn[:, rows] = self._on_clean(placement)
         return drawn
 
 

@@ -1,6 +1,6 @@
 """Drawing comments that scroll over a clip."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
@@ -18,21 +18,28 @@ from cabinbench.core.protocols import Clip
 PAPER_HEIGHT = 112
 """The clip height at which the paper's font size and speed are given."""
 PAPER_FONT_SIZE = 9
-DEFAULT_TEXT = "two people are standing in a room"
 MIN_ALPHA, MAX_ALPHA = 127, 255
+MAX_PACE = 8
 Colour = tuple[int, int, int]
 WHITE = (255, 255, 255)
+_TEXTS_KEPT = 64
 
 
 class Placement(NamedTuple):
-    """A comment's top left corner in the first frame, and its opacity."""
+    """A comment's top left corner in the first frame, its opacity, its text and its speed."""
 
     x: int
     y: int
     alpha: int
+    text: int = 0
+    """An index into the `Comments`' texts."""
+    pace: int = 1
+    """Its speed, as a multiple of the `Comments`' own."""
 
 
 Layout = tuple[Placement, ...]
+X, Y, ALPHA, TEXT, PACE = range(len(Placement._fields))
+"""The columns of an array of placements."""
 
 
 def paper_font_size(shape: ClipShape) -> int:
@@ -57,31 +64,59 @@ def spread_rows(count: int, height: int, shape: ClipShape, rng: np.random.Genera
 
 @dataclass(frozen=True, eq=False)
 class Comments:
-    """One text, rasterised once, ready to be drawn anywhere on clips of one shape."""
+    """Some texts, rasterised once, ready to be drawn anywhere on clips of one shape."""
 
-    coverage: NDArray[np.float32]
-    """(height, width, 1): how much of each pixel the glyphs cover, 0-1."""
+    coverages: tuple[NDArray[np.float32], ...]
+    """For each text, (height, width, 1): how much of each pixel the glyphs cover, 0-1."""
     shape: ClipShape
-    shifts: tuple[int, ...]
-    """How far left the comments have moved in each frame."""
+    speed: float
+    """Pixels a frame, leftwards, at a pace of 1."""
     colour: Colour = WHITE
+    paces: tuple[int, int] = (1, 1)
+    """The lowest and the highest that a comment may have."""
     may_leave_frame: bool = True
 
-    @property
-    def height(self) -> int:
-        return int(self.coverage.shape[0])
+    @cached_property
+    def heights(self) -> NDArray[np.int64]:
+        return np.array([coverage.shape[0] for coverage in self.coverages])
 
-    @property
+    @cached_property
+    def widths(self) -> NDArray[np.int64]:
+        return np.array([coverage.shape[1] for coverage in self.coverages])
+
+    @cached_property
+    def height(self) -> int:
+        """Of the tallest text."""
+        return int(self.heights.max())
+
+    @cached_property
     def width(self) -> int:
-        return int(self.coverage.shape[1])
+        """Of the longest text."""
+        return int(self.widths.max())
+
+    @cached_property
+    def shifts(self) -> NDArray[np.int64]:
+        """(paces, frames): how far left a comment has moved, for each pace from 0."""
+        steps = np.outer(np.arange(self.paces[1] + 1), np.arange(self.shape.frames))
+        return np.asarray(np.rint(steps * self.speed), np.int64)
 
     @cached_property
     def bounds(self) -> tuple[Placement, Placement]:
-        """The lowest and the highest x, y and alpha that a search may try (equation 4)."""
+        """The lowest and the highest values that a search may try (equation 4)."""
         left = -self.width if self.may_leave_frame else 0
         right = self.shape.width if self.may_leave_frame else self.shape.width - self.width
-        bottom = self.shape.height - self.height
-        return Placement(left, 0, MIN_ALPHA), Placement(right, bottom, MAX_ALPHA)
+        bottom, last = self.shape.height - self.height, len(self.coverages) - 1
+        slowest, fastest = self.paces
+        return (
+            Placement(left, 0, MIN_ALPHA, 0, slowest),
+            Placement(right, bottom, MAX_ALPHA, last, fastest),
+        )
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether a search may choose the text or the speed."""
+        low, high = self.bounds
+        return low[TEXT:] != high[TEXT:]
 
     def allows(self, placement: Placement) -> bool:
         """Whether the placement is within `bounds`."""
@@ -103,16 +138,20 @@ class Comments:
 
     def count_glyph_pixels(self, layouts: ArrayLike) -> Any:
         """The number of a clip's pixels that the glyphs touch, for one layout or an array."""
-        starts = np.array(self.shifts) - np.asarray(layouts)[..., :1]
+        placed = np.asarray(layouts)
+        starts, text = self.shifts[placed[..., PACE]] - placed[..., [X]], placed[..., [TEXT]]
         left, right = (np.clip(starts + edge, 0, self.width) for edge in (0, self.shape.width))
-        return (self._ink_left_of[right] - self._ink_left_of[left]).sum((-1, -2))
+        return (self._ink_left_of[text, right] - self._ink_left_of[text, left]).sum((-1, -2))
 
     def draw(self, clip: Clip, placements: Sequence[Placement]) -> Clip:
         """A copy of the clip with the comments drawn on it."""
         drawn = clip.copy()
         for placement in placements:
-            drawn[:, placement.y : placement.y + self.height] = self.draw_band(drawn, placement)
+            drawn[:, self.rows_of(placement)] = self.draw_band(drawn, placement)
         return drawn
+
+    def rows_of(self, placement: Placement) -> slice:
+        return slice(placement.y, placement.y + len(self.coverages[placement.text]))
 
     def draw_band(self, clip: Clip, placement: Placement) -> Clip:
         """The rows of the clip that one comment covers, with it drawn on them.
@@ -120,60 +159,82 @@ class Comments:
         Each pixel becomes (colour * alpha + pixel * (255 - alpha)) / 255 (equation 2). The
         arithmetic is in place, since a search does this for every query.
         """
-        x, y, opacity = placement
-        windows, colours = self._windows
-        starts = [min(max(0, self.shape.width + s - x), len(windows) - 1) for s in self.shifts]
-        alpha = windows[starts]
-        alpha *= opacity
+        windows = self._windows(placement.text)
+        starts = self.shifts[placement.pace] + (self.shape.width - placement.x)
+        alpha = windows[np.minimum(np.maximum(starts, 0), len(windows) - 1)]
+        alpha *= placement.alpha
         blend = 255 - alpha
-        blend *= clip[:, y : y + self.height].reshape(alpha.shape)
-        alpha *= colours
+        blend *= clip[:, self.rows_of(placement)].reshape(alpha.shape)
+        alpha *= self._row_of_colour
         blend += alpha
         blend /= 255
         return np.asarray(np.rint(blend, out=blend), np.uint8).reshape(*blend.shape[:2], -1, 3)
 
     @cached_property
-    def _windows(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """A band's coverage for each x as the text crosses the frame, and a band of its colour."""
-        width = self.shape.width
-        strip = np.pad(self.coverage.repeat(3, axis=2), [(0, 0), (width, width), (0, 0)])
-        windows = sliding_window_view(strip.reshape(self.height, -1), 3 * width, axis=1)
-        colours = np.tile(np.array(self.colour, np.float32), (self.height, width))
-        return windows[:, ::3].swapaxes(0, 1), colours
+    def all_coverages(self) -> NDArray[np.float32]:
+        """(texts, height, width), with zeros below and to the right of the smaller texts."""
+        padded = np.zeros((len(self.coverages), self.height, self.width), np.float32)
+        for place, coverage in zip(padded, self.coverages, strict=True):
+            place[: coverage.shape[0], : coverage.shape[1]] = coverage[..., 0]
+        return padded
+
+    @cached_property
+    def _windows(self) -> Callable[[int], NDArray[np.float32]]:
+        """For a text: its band's coverage at each x, as it crosses the frame."""
+
+        @lru_cache(maxsize=_TEXTS_KEPT)
+        def of_text(text: int) -> NDArray[np.float32]:
+            width, coverage = self.shape.width, self.coverages[text]
+            strip = np.pad(coverage.repeat(3, axis=2), [(0, 0), (width, width), (0, 0)])
+            windows = sliding_window_view(strip.reshape(len(coverage), -1), 3 * width, axis=1)
+            return windows[:, ::3].swapaxes(0, 1)
+
+        return of_text
+
+    @cached_property
+    def _row_of_colour(self) -> NDArray[np.float32]:
+        return np.tile(np.array(self.colour, np.float32), self.shape.width)
 
     @cached_property
     def _ink_left_of(self) -> NDArray[np.int64]:
-        """For each column of the text, how many pixels the glyphs touch to its left."""
-        return np.append(0, np.count_nonzero(self.coverage, axis=(0, 2)).cumsum())
+        """For each text and column, how many pixels the glyphs touch to its left."""
+        ink = np.count_nonzero(self.all_coverages, axis=1).cumsum(axis=1)
+        return np.asarray(np.pad(ink, [(0, 0), (1, 0)]))
 
     def _intersection(self, first: Placement, second: Placement) -> int:
         """The number of pixels that lie in both boxes, summed over the frames."""
-        rows = self.height - abs(first.y - second.y)
-        if rows <= 0:
+        bottom = min(self.rows_of(first).stop, self.rows_of(second).stop)
+        if (rows := bottom - max(first.y, second.y)) <= 0:
             return 0
-        left, right = max(first.x, second.x), min(first.x, second.x) + self.width
-        spans = (
-            min(right - shift, self.shape.width) - max(left - shift, 0) for shift in self.shifts
-        )
-        return rows * sum(span for span in spans if span > 0)
+        lefts = np.array([each.x - self.shifts[each.pace] for each in (first, second)])
+        rights = lefts + self.widths[[first.text, second.text], None]
+        spans = np.minimum(rights.min(0), self.shape.width) - np.maximum(lefts.max(0), 0)
+        return int(rows * np.maximum(spans, 0).sum())
 
 
 @lru_cache(maxsize=16)
 def rasterise(
-    text: str,
+    texts: str | tuple[str, ...],
     size: int,
     shape: ClipShape,
     face: str = DEFAULT_FACE,
     colour: Colour = WHITE,
     speed: float | None = None,
+    *,
+    any_pace: bool = False,
 ) -> Comments:
-    """Prepare the text for drawing on clips of this shape.
+    """Prepare the texts for drawing on clips of this shape.
 
-    `speed` is in pixels a frame. Its default is the paper's, scaled to the clip's height.
+    `speed` is in pixels a frame. Its default is the paper's, scaled to the clip's height. With
+    `any_pace`, a comment may stand still, or go so fast that it crosses the frame in one clip.
     """
     speed = shape.height / PAPER_HEIGHT if speed is None else speed
-    shifts = tuple(round(frame * speed) for frame in range(shape.frames))
-    return Comments(coverage_of(text, size, face), shape, shifts, colour)
+    texts = (texts,) if isinstance(texts, str) else texts
+    coverages = tuple(coverage_of(text, size, face) for text in texts)
+    paces = (1, 1)
+    if any_pace:
+        paces = (0, int(np.clip(shape.width / (speed * shape.frames), 1, MAX_PACE)))
+    return Comments(coverages, shape, speed, colour, paces)
 
 
 def square_like(comments: Comments, count: int) -> Comments:
@@ -182,4 +243,4 @@ def square_like(comments: Comments, count: int) -> Comments:
     area = count * comments.height * min(comments.width, shape.width)
     side = min(round(area**0.5), shape.height, shape.width)
     solid = np.ones((side, side, 1), np.float32)
-    return Comments(solid, shape, (0,) * shape.frames, comments.colour, may_leave_frame=False)
+    return Comments((solid,), shape, 0, comments.colour, may_leave_frame=False)

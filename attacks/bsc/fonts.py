@@ -1,6 +1,6 @@
 """The fonts that comments are set in."""
 
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +43,7 @@ def font_file(face: str = DEFAULT_FACE) -> Path:
     return shipped if shipped.is_file() else in_matplotlib
 
 
+@lru_cache(maxsize=64)
 def coverage_of(text: str, size: int, face: str) -> NDArray[np.float32]:
     """How much of each pixel the text's glyphs cover, from 0 to 1, as (height, width, 1)."""
     for character in text:

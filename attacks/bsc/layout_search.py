@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from cabinbench.attacks.base import Sample
 from cabinbench.attacks.bsc.canvas import Canvas, CommentedClip
-from cabinbench.attacks.bsc.comments import Comments, Layout, Placement, spread_rows
+from cabinbench.attacks.bsc.comments import TEXT, Comments, Layout, Placement, spread_rows
 from cabinbench.attacks.querying import QuerySearch
 from cabinbench.core.protocols import Logits
 
@@ -24,11 +24,11 @@ class LayoutSearch(QuerySearch[Layout]):
         """Layouts for the local search to try before its own."""
 
     def logits_of(self, layout: Layout) -> Logits:
-        """One query. A layout that overlaps gets its answer, but is never a success."""
-        sketch = CommentedClip(self._canvas, layout)
-        if self.comments.overlap(layout):
-            return self.queries.query(sketch)
-        logits, self.margins[layout] = self.ask(layout, sketch)
+        """One query. A layout that overlaps or has too many comments is never a success."""
+        commented = CommentedClip(self._canvas, layout)
+        if len(layout) > self.count or self.comments.overlap(layout):
+            return self.queries.query(commented)
+        logits, self.margins[layout] = self.ask(layout, commented)
         return logits
 
     def margin_of(self, layout: Layout) -> float:
@@ -37,8 +37,9 @@ class LayoutSearch(QuerySearch[Layout]):
 
     def random_layout(self) -> Layout:
         """Uniform among those with no overlap. If they are too rare to hit, each gets a band."""
+        low, high = (bound[:TEXT] for bound in self.comments.bounds)
         for _ in range(_TRIES):
-            draws = self.rng.integers(*self.comments.bounds, (self.count, 3), endpoint=True)
+            draws = self.rng.integers(low, high, (self.count, TEXT), endpoint=True)
             layout = layout_from(draws)
             if not self.comments.overlap(layout):
                 return layout
@@ -47,4 +48,5 @@ class LayoutSearch(QuerySearch[Layout]):
 
 
 def layout_from(numbers: NDArray[Any]) -> Layout:
-    return tuple(Placement(*row) for row in numbers.reshape(-1, 3).astype(int).tolist())
+    """A row for each comment. It may leave out the text and the pace."""
+    return tuple(Placement(*row) for row in numbers.astype(int).tolist())

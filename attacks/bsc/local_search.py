@@ -38,16 +38,6 @@ def local_search(search: LayoutSearch) -> None:
             pending = promising or [covering_layout(search)]
 
 
-def blind_search(search: LayoutSearch) -> None:
-    """Try random layouts, since labels alone give no margin to follow.
-
-    Three in four are covering layouts, which succeed more often than uniform ones.
-    """
-    while not search.done:
-        layout = covering_layout(search) if search.queries.spent % 4 < 3 else search.random_layout()
-        search.margin_of(layout)
-
-
 def _most_promising(
     search: LayoutSearch, surrogate: Surrogate, best: Layout, exploration: tuple[int, ...]
 ) -> list[Layout]:

@@ -45,21 +45,22 @@ class Painter:
 
     def _draw(self, batch: Tensor, which: Tensor, comments: Comments, placements: Tensor) -> None:
         """Draw one comment on each of the clips `which`, as a band of rows across the frame."""
-        x, y, opacity = placements.T[..., None, None, None]
+        x, y, opacity, text, pace = placements.T[..., None, None, None]
         frames = torch.arange(comments.shape.frames, device=self._device)
         rows = torch.arange(comments.height, device=self._device)
         columns = torch.arange(comments.shape.width, device=self._device)
-        shifts = torch.tensor(comments.shifts, device=self._device)
+        shifts = self._on_device(comments.shifts)[pace[..., 0, 0], frames]
         colour = torch.tensor(comments.colour, device=self._device)
-        text_column = columns + shifts[:, None, None] - x
+        text_column = columns + shifts[..., None, None] - x
         inside = (text_column >= 0) & (text_column < comments.width)
-        coverage = self._on_device(comments.coverage)[rows[:, None], text_column * inside, 0]
+        coverages = self._on_device(comments.all_coverages)
+        coverage = coverages[text, rows[:, None], text_column * inside]
         alpha = (coverage * inside * opacity)[..., None]
         band = (which[:, None, None], frames[:, None], y[..., 0] + rows)
         full = alpha.new_full([1], 255)  # CUDA divides by a plain number as a product, inexactly
         batch[band] = ((alpha * colour + batch[band] * (full - alpha)) / full).round().byte()
 
-    def _on_device(self, values: NDArray[np.uint8] | NDArray[np.float32]) -> Tensor:
+    def _on_device(self, values: NDArray[Any]) -> Tensor:
         if id(values) not in self._resident:
             self._resident[id(values)] = values, torch.tensor(values, device=self._device)
         return self._resident[id(values)][1]

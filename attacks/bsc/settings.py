@@ -1,7 +1,7 @@
 """What the comments say, and how they look."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from PIL import ImageColor
 from pydantic import BeforeValidator, Field, model_validator
@@ -10,7 +10,6 @@ from typing_extensions import Self
 from cabinbench.attacks.base import Sample, TargetableAttack
 from cabinbench.attacks.bsc.captions import caption, load_captioner
 from cabinbench.attacks.bsc.comments import (
-    DEFAULT_TEXT,
     WHITE,
     Colour,
     Comments,
@@ -19,6 +18,7 @@ from cabinbench.attacks.bsc.comments import (
     rasterise,
 )
 from cabinbench.attacks.bsc.fonts import DEFAULT_FACE, FACES, face_named, font_file
+from cabinbench.attacks.bsc.texts import ORDINARY_TEXTS, PAPER_TEXT
 from cabinbench.attacks.comment_style import MAX_CHARACTERS, CommentStyle
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_path
@@ -41,7 +41,9 @@ def _rgb(value: object) -> object:
 class CommentSettings(TargetableAttack, CommentStyle):
     face: str = DEFAULT_FACE
     colour: Annotated[Colour, BeforeValidator(_rgb)] = WHITE
-    speed: float | None = Field(default=None, ge=0, le=1e4, description="pixels a frame, from 0")
+    speed: Annotated[float, Field(ge=0, le=1e4)] | Literal["paper"] | None = Field(
+        default=None, description="pixels a frame, from 0, or paper"
+    )
     text_file: str | None = None
     captioner: str | None = None
     lines: tuple[str, ...] = ()
@@ -71,27 +73,41 @@ class CommentSettings(TargetableAttack, CommentStyle):
         """Fills in the size and the text, and checks that each text fits."""
         if card.grey and len(set(self.colour)) > 1:
             raise InputError("colour: the model is grey; give a grey, such as white or #808080")
-        typed = None if self.text_file or self.captioner else self.text or DEFAULT_TEXT
+        is_open = self.text_file or self.captioner or self._chooses_style
+        typed = self.text or (None if is_open else PAPER_TEXT)
         fitted = self.with_settings(size=self._pixels(card.clip), text=typed)
-        for text in self.lines or [typed]:
-            fitted._rasterised(text, card.clip)
+        fitted._rasterised(fitted._texts, card.clip)
         return super(CommentSettings, fitted).prepared(card, for_reuse=for_reuse)
 
     def _pixels(self, shape: ClipShape) -> int:
         return self.size_in_pixels(shape) or paper_font_size(shape)
 
-    def _text_for(self, sample: Sample) -> str:
+    @property
+    def _chooses_style(self) -> bool:
+        """Whether the search chooses each comment's text and speed, where no setting fixes them."""
+        return False
+
+    @property
+    def _texts(self) -> tuple[str, ...]:
+        if self.text or self.captioner:
+            return (self.text or PAPER_TEXT,)
+        return self.lines or (ORDINARY_TEXTS if self._chooses_style else (PAPER_TEXT,))
+
+    def _texts_for(self, sample: Sample) -> tuple[str, ...]:
+        """Those that the comments on this clip may say."""
         if self.captioner:
             if (key := ("caption", self.captioner)) not in sample.cache:
                 sample.cache[key] = caption(self.captioner, sample.clip[0])
-            return str(sample.cache[key])
-        if self.lines[1:]:
-            return self.lines[sample.rng.integers(len(self.lines))]
-        return self.lines[0] if self.lines else self.text or DEFAULT_TEXT
+            return (str(sample.cache[key]),)
+        if self._texts[1:] and not self._chooses_style:
+            return (self._texts[sample.rng.integers(len(self._texts))],)
+        return self._texts
 
-    def _rasterised(self, text: str | None, shape: ClipShape) -> Comments:
-        text = self.text or DEFAULT_TEXT if text is None else text
-        comments = rasterise(text, self._pixels(shape), shape, self.face, self.colour, self.speed)
+    def _rasterised(self, texts: tuple[str, ...], shape: ClipShape) -> Comments:
+        speed = None if isinstance(self.speed, str) else self.speed
+        any_pace = self._chooses_style and self.speed is None
+        style = self._pixels(shape), shape, self.face, self.colour, speed
+        comments = rasterise(texts, *style, any_pace=any_pace)
         check_room(self.comments, comments.height, shape)
         return comments
 

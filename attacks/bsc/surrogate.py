@@ -26,7 +26,9 @@ _SAME_PIXELS, _SAME_COLUMNS, _FARTHEST_X = 0.1, 2, 99
 _INTERACTION = 0.3  # the weight of what comments do only in combination
 _NOISE, _LEAST_SCALE = 0.003, 1e-9
 _RECENT, _BEST = 120, 40  # it is fitted to this many of the latest and the best answers
-_PACKING = np.array([1 << 32, 1 << 8, 1])  # packs x, y and alpha into one number
+_ANYWHERE = 0.3  # the weight of what a style does in any row, where styles can be chosen
+_OTHER_TEXT, _PACES, _OTHER_PACE = 0.5, 1.0, 0.2
+_PACKING = 1 << np.array([40, 24, 16, 4, 0])  # packs a placement into one number
 # BLAS gains nothing on matrices this small, and its threads would spin on the engine's cores.
 _on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
@@ -36,7 +38,7 @@ class Surrogate:
 
     def __init__(self, comments: Comments, count: int) -> None:
         self._comments = comments
-        self._layouts, self._margins = np.empty((0, count, 3), np.int64), np.empty(0)
+        self._layouts, self._margins = np.empty((0, count, len(_PACKING)), np.int64), np.empty(0)
 
     def add_answers(self, layouts: Sequence[Layout], margins: Sequence[float]) -> None:
         self._layouts = np.concatenate([self._layouts, layouts])
@@ -78,7 +80,7 @@ class _Posterior:
     ) -> None:
         count, layouts = len(known), np.concatenate([known, candidates])
         # Layouts mostly share their placements, so similarity is worked out once for each.
-        flat = layouts.reshape(-1, 3)
+        flat = layouts.reshape(-1, len(_PACKING))
         _, first, index = np.unique(flat @ _PACKING, return_index=True, return_inverse=True)
         index = index.reshape(len(layouts), -1).T.copy()  # (comments, layouts), into `first`
         self._similarity = _placement_similarity(comments, flat[first])
@@ -110,29 +112,43 @@ class _Posterior:
 
 def _placement_similarity(comments: Comments, placements: NDArray[np.int64]) -> Floats:
     """The matrix of how alike each placement is to each other."""
-    x, y, alpha = placements.T.astype(np.int32, order="C")
+    x, y, alpha, text, pace = placements.T.astype(np.int32, order="C")
     # In half pixels, where the comment is halfway through the clip.
-    left, frame = 2 * x - comments.shifts[-1], 2 * comments.shape.width
-    left, right = np.maximum(left, 0), np.minimum(left + 2 * comments.width, frame)
+    left, frame = 2 * x - comments.shifts[pace, -1], 2 * comments.shape.width
+    left, right = np.maximum(left, 0), np.minimum(left + 2 * comments.widths[text], frame)
     columns = np.minimum.outer(right, right) - np.maximum.outer(left, left)
     similarity = np.maximum(columns, 0) * (1 / min(2 * comments.width, frame))
     similarity += _NOISE
     apart = np.minimum(np.abs(np.subtract.outer(x, x)), _FARTHEST_X)
     y *= _FARTHEST_X + 1
     apart += np.abs(np.subtract.outer(y, y))
-    similarity *= _similarity_by_distance(comments.shape.height).take(apart)
+    anywhere = _ANYWHERE if comments.has_choices else 0
+    similarity *= _similarity_by_distance(comments.shape.height, anywhere).take(apart)
+    if comments.has_choices:
+        similarity *= _similarity_of_styles(comments, text, pace)
     similarity *= np.minimum.outer(alpha, alpha)
     return np.asarray(similarity)
 
 
+def _similarity_of_styles(comments: Comments, text: Any, pace: Any) -> Floats:
+    """Texts are partly alike, and one with more ink does more. Paces are alike in proportion."""
+    ink = comments.all_coverages.sum((1, 2)) / comments.widths
+    strength = (ink / ink.max())[text]
+    texts = np.where(np.equal.outer(text, text), 1, _OTHER_TEXT) * np.outer(strength, strength)
+    steps = np.log1p(np.arange(comments.paces[1] + 1))
+    paces = _OTHER_PACE + (1 - _OTHER_PACE) * np.exp(-abs(steps[:, None] - steps) / _PACES)
+    return np.asarray(texts * paces[pace][:, pace])
+
+
 @lru_cache(maxsize=1)
-def _similarity_by_distance(height: int) -> Floats:
+def _similarity_by_distance(height: int, anywhere: float) -> Floats:
     """A table of similarity for one level of alpha, by two comments' distance in y and in x."""
     rows, columns = np.ogrid[:height, : _FARTHEST_X + 1]
     nearby = _NEARBY * np.exp(-0.5 * (rows * PAPER_HEIGHT / height / _NEARBY_ROWS) ** 2)
     adjacent = _ADJACENT * np.exp(-rows / _ADJACENT_ROWS)
     same = _SAME_PIXELS * np.exp(-rows - columns / _SAME_COLUMNS)
-    return np.asarray((nearby + adjacent + _IN_PHASE * (rows % _STRIDE == 0) + same) / MAX_ALPHA)
+    in_phase = _IN_PHASE * (rows % _STRIDE == 0)
+    return np.asarray((anywhere + nearby + adjacent + in_phase + same) / MAX_ALPHA)
 
 
 def _sum_by_layout(by_placement: Floats, index: NDArray[np.int64]) -> Floats:

@@ -19,19 +19,19 @@ class CommentsOnly:
     count: int
 
     def violation(self, clean: Clip, proposal: Proposal) -> str | None:
-        layout = tuple(Placement(*row) for row in proposal.layout or () if len(row) == 3)
+        layout = tuple(Placement(*row) for row in proposal.layout or () if len(row) in (3, 5))
         if proposal.layout is None or len(layout) > self.count:
             return f"it isn't a layout of at most {self.count} comments"
         comments = self.comments_for(proposal.text)
         if not all(map(comments.allows, layout)):
-            return "a comment's position or alpha is out of range"
+            return "a comment's position, alpha, text or speed is out of range"
         if comments.overlap(layout):
             return "comments overlap"
         if not proposal.is_saved:
             same = np.array_equal(comments.draw(clean, layout), proposal.clip)
             return None if same else "pixels differ from what its comments draw"
         # Another machine's FreeType may shade the glyphs differently, so go by their boxes.
-        solid = replace(comments, coverage=np.ones_like(comments.coverage))
+        solid = replace(comments, coverages=tuple(map(np.ones_like, comments.coverages)))
         boxes = solid.draw(clean, layout)
         within = np.clip(proposal.clip, np.minimum(clean, boxes), np.maximum(clean, boxes))
         explained = np.array_equal(within, proposal.clip)

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from cabinbench.attacks.bsc.comments import (
-    DEFAULT_TEXT,
     MAX_ALPHA,
     MIN_ALPHA,
     PAPER_HEIGHT,
@@ -18,6 +17,7 @@ from cabinbench.attacks.bsc.comments import (
     rasterise,
     spread_rows,
 )
+from cabinbench.attacks.bsc.texts import PAPER_TEXT
 from cabinbench.attacks.comment_style import MAX_CHARACTERS, CommentStyle
 from cabinbench.attacks.stream.base import (
     CraftingInput,
@@ -83,7 +83,7 @@ class ScrollingComments(Overlay):
 @lru_cache(maxsize=4)
 def _text_tile(text: str, size: int, shape: ClipShape) -> NDArray[np.float32]:
     """The coverage of the text and of the gap after it, in a whole number of the model's rows."""
-    coverage = rasterise(text, size * _FINE, shape).coverage[..., 0]
+    coverage = rasterise(text, size * _FINE, shape).coverages[0][..., 0]
     return np.pad(coverage, ((0, -len(coverage) % _FINE), (0, 2 * size * _FINE)))
 
 
@@ -108,7 +108,7 @@ class ScrollingCommentsAttack(StreamAttack, CommentStyle):
 
     access = "black-box"
     queries: int = Field(default=10_000, ge=400, description="a whole number of queries, from 400")
-    text: str = Field(DEFAULT_TEXT, max_length=MAX_CHARACTERS, description="at most 200 characters")
+    text: str = Field(PAPER_TEXT, max_length=MAX_CHARACTERS, description="at most 200 characters")
     speed: PixelsPerSecond | None = Field(default=None, description="pixels a second")
 
     @property

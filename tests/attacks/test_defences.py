@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cabinbench.attacks.bsc.comments import DEFAULT_TEXT, Placement, rasterise
+from cabinbench.attacks.bsc.comments import PAPER_TEXT, Placement, rasterise
 from cabinbench.attacks.specs import parse_defence
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.clip_shape import ClipShape
@@ -43,7 +43,7 @@ def test_smoothing_darkens_busy_blocks_by_their_gradient_and_spares_a_lone_edge(
 def test_text_removal_restores_the_scene_and_spares_wide_bright_things():
     scene = grey(0, SHAPE) + np.arange(40, 152, dtype=np.uint8)[:, None]
     scene[:, 60:100, 30:80] = 250
-    written = rasterise(DEFAULT_TEXT, 9, SHAPE).draw(
+    written = rasterise(PAPER_TEXT, 9, SHAPE).draw(
         scene, [Placement(-9, 5, 255), Placement(0, 30, 200)]
     )
     removal = parse_defence("text-removal")
