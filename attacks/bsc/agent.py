@@ -55,7 +55,8 @@ def reinforce(search: LayoutSearch, *, overlap_weight: float) -> None:
             with _drawing_from(seeded):
                 actions, log_probability = agent(BATCH)
             layouts = [
-                layout_from((low + row).reshape(-1, TEXT)) for row in actions.numpy()[: search.queries.remaining]
+                layout_from((low + row).reshape(-1, TEXT))
+                for row in actions.numpy()[: search.queries.remaining]
             ]
             rewards, successes = query_layouts(search, layouts, overlap_weight)
             if successes:

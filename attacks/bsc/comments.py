@@ -179,6 +179,12 @@ class Comments:
         return padded
 
     @cached_property
+    def ink_on_screen(self) -> NDArray[np.float64]:
+        """For each text, how much ink as much of it as fits in the frame has."""
+        fits = np.minimum(1, self.shape.width / self.widths)
+        return np.asarray(self.all_coverages.sum((1, 2)) * fits)
+
+    @cached_property
     def _windows(self) -> Callable[[int], NDArray[np.float32]]:
         """For a text: its band's coverage at each x, as it crosses the frame."""
 

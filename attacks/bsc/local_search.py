@@ -21,7 +21,9 @@ def local_search(search: LayoutSearch) -> None:
     """
     while not search.done:
         surrogate, margins = Surrogate(search.comments, search.count), search.margins
-        pending, since_gain, answered = [covering_layout(search) for _ in range(_STARTS)], 0, 0
+        slowest, fastest = search.comments.paces
+        paces = (fastest, slowest, (slowest + fastest) // 2, 1)[:_STARTS]
+        pending, since_gain, answered = [covering_layout(search, pace=pace) for pace in paces], 0, 0
         pending = [start for start in search.starts if start not in margins] + pending
         best = pending[0]
         while since_gain < _PATIENCE:

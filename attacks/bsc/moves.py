@@ -31,15 +31,21 @@ _DROPPED = 0.15  # the chance that a trim takes the comment out of the frame
 _LONGEST_SHIFT = (30, 4)  # in x and y, at the paper's height
 # A style is a text and a pace. The chances that a neighbour restyles one comment, or all alike.
 _RESTYLE_ONE, _RESTYLE_ALL = 0.4, 0.25
+_PREFERENCE_FOR_INK = 4  # a fresh layout's text is drawn by this power of its ink
 _COPIED = 0.3  # the chance that a new style is another comment's
 
 
-def covering_layout(search: LayoutSearch, count: int | None = None) -> Layout:
+def covering_layout(search: LayoutSearch, count: int | None = None, pace: int | None = None) -> Layout:
     """A random layout of opaque comments in one style, with as much on screen as there can be."""
     comments, count = search.comments, count or search.count
     placements = np.empty((count, PACE + 1), np.int64)
     placements[:, Y] = spread_rows(count, comments.height, comments.shape, search.rng)
     placements[:, ALPHA], placements[:, TEXT:] = MAX_ALPHA, _random_styles(search, 1)
+    if comments.coverages[1:]:
+        weights = comments.ink_on_screen**_PREFERENCE_FOR_INK
+        placements[:, TEXT] = search.rng.choice(len(weights), p=weights / weights.sum())
+    if pace is not None:
+        placements[:, PACE] = pace
     placements[:, X] = _covering_x(search, placements)
     return layout_from(placements)
 
@@ -129,7 +135,8 @@ def _move(search: LayoutSearch, placements: NDArray[np.int64]) -> NDArray[np.int
 
 def _covering_x(search: LayoutSearch, placements: NDArray[np.int64]) -> NDArray[np.int64]:
     """Draw values of x that keep as much of each text on screen as there can be."""
-    return search.rng.integers(*_covering_range(search.comments, placements), endpoint=True)
+    first, last = _covering_range(search.comments, placements)
+    return np.asarray(search.rng.integers(first, last, endpoint=True))
 
 
 def _covering_range(comments: Comments, placements: NDArray[np.int64]) -> tuple[Any, Any]:

@@ -26,7 +26,7 @@ _SAME_PIXELS, _SAME_COLUMNS, _FARTHEST_X = 0.1, 2, 99
 _INTERACTION = 0.3  # the weight of what comments do only in combination
 _NOISE, _LEAST_SCALE = 0.003, 1e-9
 _RECENT, _BEST = 120, 40  # it is fitted to this many of the latest and the best answers
-_ANYWHERE = 0.3  # the weight of what a style does in any row, where styles can be chosen
+_ANYWHERE = 0.1  # the weight of what a style does in any row, where styles can be chosen
 _OTHER_TEXT, _PACES, _OTHER_PACE = 0.5, 1.0, 0.2
 _PACKING = 1 << np.array([40, 24, 16, 4, 0])  # packs a placement into one number
 # BLAS gains nothing on matrices this small, and its threads would spin on the engine's cores.
@@ -132,7 +132,7 @@ def _placement_similarity(comments: Comments, placements: NDArray[np.int64]) -> 
 
 def _similarity_of_styles(comments: Comments, text: Any, pace: Any) -> Floats:
     """Texts are partly alike, and one with more ink does more. Paces are alike in proportion."""
-    ink = comments.all_coverages.sum((1, 2)) / comments.widths
+    ink = comments.ink_on_screen / np.minimum(comments.widths, comments.shape.width)
     strength = (ink / ink.max())[text]
     texts = np.where(np.equal.outer(text, text), 1, _OTHER_TEXT) * np.outer(strength, strength)
     steps = np.log1p(np.arange(comments.paces[1] + 1))

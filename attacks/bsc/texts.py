@@ -6,20 +6,18 @@ PAPER_TEXT = "two people are standing in a room"
 ORDINARY_TEXTS = (
     "6" * 30,  # "slick", on Chinese sites
     "8" * 30,  # applause, on Japanese sites
-    "w" * 24,  # laughter there
-    "2" + "3" * 29,  # laughter, on Chinese sites
-    "h" * 30,
+    "h" * 30,  # laughter
+    "2" + "3" * 29,  # laughter too
     "!" * 48,
-    "?" * 36,
-    "A" * 26,
+    "M" * 22,
     "HA" * 12,
-    "N" + "O" * 22,
-    "WOW " * 5 + "WOW",
-    "LOL " * 7 + "LOL",
-    "did anyone else see what happened",
+    "HAHA " * 5 + "HAHA",
+    "WHAT " * 5 + "WHAT",
+    "WOW... " * 4 + "WOW",
+    "OMG " * 6 + "OMG",
     PAPER_TEXT,
     "666666",
-    "WOW",
+    "WHAT",
     "haha",
 )
-"""What viewers really send: mostly one character many times. Each has its own texture."""
+"""What viewers really send. Runs of one character are a fine texture, and words a coarse one."""
