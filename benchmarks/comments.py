@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.clips import default_engine, read_split
+from cabinbench.attacks.bsc.texts import PAPER_TEXT
 from cabinbench.attacks.specs import prepare_attack
 from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.outcomes import CleanClip
@@ -19,6 +20,8 @@ from cabinbench.engines.engine import Engine
 BUDGET, PAPER_BUDGET = 2000, 25_000
 SEARCHES = {
     "local": "search=local,shrink=100",
+    "label": "search=local,sees=label",
+    "fixed": f"search=local,shrink=100,text={PAPER_TEXT},speed=paper",
     "rl": "search=rl",
     "random": "search=random",
     "bh": "search=bh",
@@ -104,7 +107,7 @@ def main() -> None:
         if arguments.full:
             theirs = search(engine, samples, SEARCHES["rl"], PAPER_BUDGET, 0)
             print(f"rl at {PAPER_BUDGET}: {describe(theirs)}", flush=True)
-            print(for_the_same_rate(search(engine, samples, SEARCHES["local"], BUDGET, 0), theirs))
+            print(for_the_same_rate(search(engine, samples, SEARCHES["fixed"], BUDGET, 0), theirs))
 
 
 if __name__ == "__main__":

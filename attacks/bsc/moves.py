@@ -35,7 +35,9 @@ _PREFERENCE_FOR_INK = 4  # a fresh layout's text is drawn by this power of its i
 _COPIED = 0.3  # the chance that a new style is another comment's
 
 
-def covering_layout(search: LayoutSearch, count: int | None = None, pace: int | None = None) -> Layout:
+def covering_layout(
+    search: LayoutSearch, count: int | None = None, pace: int | None = None
+) -> Layout:
     """A random layout of opaque comments in one style, with as much on screen as there can be."""
     comments, count = search.comments, count or search.count
     placements = np.empty((count, PACE + 1), np.int64)

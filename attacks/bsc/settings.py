@@ -18,15 +18,13 @@ from cabinbench.attacks.bsc.comments import (
     rasterise,
 )
 from cabinbench.attacks.bsc.fonts import DEFAULT_FACE, FACES, face_named, font_file
-from cabinbench.attacks.bsc.texts import ORDINARY_TEXTS, PAPER_TEXT
-from cabinbench.attacks.comment_style import MAX_CHARACTERS, CommentStyle
+from cabinbench.attacks.bsc.texts import ORDINARY_TEXTS, PAPER_TEXT, read_texts
+from cabinbench.attacks.comment_style import CommentStyle
 from cabinbench.core.errors import InputError
 from cabinbench.core.hashes import hash_path
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.description import ModelCard
-from cabinbench.core.reading import local_path, read_text
-
-MAX_LINES = 1000
+from cabinbench.core.reading import local_path
 
 
 def _rgb(value: object) -> object:
@@ -65,7 +63,7 @@ class CommentSettings(TargetableAttack, CommentStyle):
         return self.with_settings(
             face=face,
             face_hash=None if face in FACES else hash_path(font_file(face)),
-            lines=_lines_of(local_path(folder, self.text_file)) if self.text_file else (),
+            lines=read_texts(local_path(folder, self.text_file)) if self.text_file else (),
             captioner=captioner,
         )
 
@@ -110,14 +108,3 @@ class CommentSettings(TargetableAttack, CommentStyle):
         comments = rasterise(texts, *style, any_pace=any_pace)
         check_room(self.comments, comments.height, shape)
         return comments
-
-
-def _lines_of(path: Path) -> tuple[str, ...]:
-    lines = [" ".join(line.split()) for line in read_text(path, limit=1 << 20).splitlines()]
-    for number, line in enumerate(lines, start=1):
-        if len(line) > MAX_CHARACTERS:
-            raise InputError(f"{path}, line {number} has over {MAX_CHARACTERS} characters")
-    kept = tuple(filter(None, lines))
-    if not 0 < len(kept) <= MAX_LINES:
-        raise InputError(f"{path} has {len(kept)} lines of text; give 1 to {MAX_LINES}")
-    return kept

@@ -1,5 +1,12 @@
-"""What comments say when the user doesn't choose."""
+"""What comments may say."""
 
+from pathlib import Path
+
+from cabinbench.attacks.comment_style import MAX_CHARACTERS
+from cabinbench.core.errors import InputError
+from cabinbench.core.reading import read_text
+
+MAX_LINES = 1000
 PAPER_TEXT = "two people are standing in a room"
 """One caption, in the manner of those that the paper's captioner writes."""
 
@@ -21,3 +28,15 @@ ORDINARY_TEXTS = (
     "haha",
 )
 """What viewers really send. Runs of one character are a fine texture, and words a coarse one."""
+
+
+def read_texts(path: Path) -> tuple[str, ...]:
+    """A file's lines that aren't blank."""
+    lines = [" ".join(line.split()) for line in read_text(path, limit=1 << 20).splitlines()]
+    for number, line in enumerate(lines, start=1):
+        if len(line) > MAX_CHARACTERS:
+            raise InputError(f"{path}, line {number} has over {MAX_CHARACTERS} characters")
+    kept = tuple(filter(None, lines))
+    if not 0 < len(kept) <= MAX_LINES:
+        raise InputError(f"{path} has {len(kept)} lines of text; give 1 to {MAX_LINES}")
+    return kept

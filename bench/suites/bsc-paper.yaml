@@ -5,7 +5,7 @@ attacks:
     defences: [lgs]
   - attack: patch:search=rl,margin=0
     defences: [lgs]
-  - attack: bsc:search=local,margin=0
+  - attack: bsc:search=local,margin=0,text=two people are standing in a room,speed=paper
     defences: [lgs]
   - bsc:search=bh
   - bsc:search=random

@@ -6,6 +6,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cabinbench.attacks.bsc.comments import Comments, Placement, rasterise, square_like
 from cabinbench.attacks.bsc.fonts import FACES, font_file
+from cabinbench.attacks.bsc.moves import without_overlap
 from cabinbench.attacks.specs import prepare_attack
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.clip_shape import ClipShape
@@ -14,15 +15,17 @@ from tests.support import CARD, grey, random_clips
 SHAPE = ClipShape(frames=6, height=112, width=100)
 TEXT = "two people"
 COMMENTS = rasterise(TEXT, 9, SHAPE)
+TEXTS = (TEXT, "666", "w" * 20)
+CHOICES = rasterise(TEXTS, 9, SHAPE, any_pace=True)
 
 
-def random_placement(rng, rows=100):
-    x, y = rng.integers(-COMMENTS.width, 101), rng.integers(0, rows)
+def random_placement(rng):
+    x, y = rng.integers(-COMMENTS.width, 101), rng.integers(0, 100)
     return Placement(int(x), int(y), int(rng.integers(127, 256)))
 
 
 def test_the_papers_blend_formula():
-    block = Comments(np.ones((2, 3, 1), np.float32), SHAPE, shifts=(0, 1, 2, 3, 4, 5))
+    block = Comments((np.ones((2, 3, 1), np.float32),), SHAPE, speed=1)
     clip = random_clips(1, shape=SHAPE)[0]
     for alpha in range(127, 256):
         expected = clip.copy()
@@ -40,7 +43,7 @@ def test_drawing_matches_pillow_and_changes_nothing_else(face, colour):
     font = ImageFont.truetype(font_file(face), 9, layout_engine=ImageFont.Layout.BASIC)
     left, top, _, _ = font.getbbox(TEXT)
     for _ in range(20):
-        x, y, alpha = placement = random_placement(rng)
+        x, y, alpha, *_ = placement = random_placement(rng)
         for t, drawn in enumerate(rasterise(TEXT, 9, SHAPE, face, colour).draw(clip, [placement])):
             mask, frame = Image.new("L", (100, 112)), Image.fromarray(clip[t])
             ImageDraw.Draw(mask).text((x - t - left, y - top), TEXT, fill=alpha, font=font)
@@ -49,16 +52,32 @@ def test_drawing_matches_pillow_and_changes_nothing_else(face, colour):
             assert np.array_equal(drawn[np.asarray(mask) == 0], clip[t][np.asarray(mask) == 0])
 
 
+def solid(comments):
+    return replace(comments, coverages=tuple(map(np.ones_like, comments.coverages)))
+
+
+def any_placement(rng):
+    placement = Placement(*rng.integers(*CHOICES.bounds, endpoint=True).tolist())
+    return placement._replace(y=placement.y % 16)
+
+
 def test_overlap_is_between_boxes_inside_the_frame():
     rng, outcomes = np.random.default_rng(0), set()
-    boxes = Comments(np.ones_like(COMMENTS.coverage), SHAPE, COMMENTS.shifts)
-    for _ in range(300):
-        pair = [random_placement(rng, rows=20) for _ in range(2)]
-        first, second = (boxes.draw(grey(0, SHAPE), [placement]) > 0 for placement in pair)
-        outcomes.add(COMMENTS.overlap(pair))
-        assert COMMENTS.overlap(pair) == (first & second).any()
-    assert outcomes == {True, False}
+    for _ in range(500):
+        pair = [any_placement(rng) for _ in range(2)]
+        first, second = (solid(CHOICES).draw(grey(0, SHAPE), [each]) > 0 for each in pair)
+        (apart,) = without_overlap(CHOICES, np.array([pair]))
+        outcomes.add((CHOICES.overlap(pair), bool(apart)))
+        assert CHOICES.overlap(pair) == (first & second).any()
+    assert outcomes == {(True, False), (False, True), (False, False)}
     assert not COMMENTS.overlap([Placement(-COMMENTS.width, 0, 255)] * 2)
+
+
+def test_a_comment_has_its_own_text_and_speed():
+    clip = random_clips(1, shape=SHAPE)[0]
+    for text, pace in ((0, 0), (1, 3), (2, 8)):
+        alone = rasterise(TEXTS[text], 9, SHAPE, speed=pace).draw(clip, [Placement(40, 5, 200)])
+        assert np.array_equal(CHOICES.draw(clip, [Placement(40, 5, 200, text, pace)]), alone)
 
 
 def prepared(spec, shape=SHAPE):
@@ -66,18 +85,15 @@ def prepared(spec, shape=SHAPE):
 
 
 def test_ink_and_overlap_are_counted_in_pixels():
-    rng, solid = (
-        np.random.default_rng(1),
-        replace(COMMENTS, coverage=np.ones_like(COMMENTS.coverage)),
-    )
-    glyphs = replace(COMMENTS, coverage=np.ceil(COMMENTS.coverage))
+    rng = np.random.default_rng(1)
+    glyphs = replace(CHOICES, coverages=tuple(map(np.ceil, CHOICES.coverages)))
     for _ in range(50):
-        pair = [random_placement(rng, rows=12) for _ in range(2)]
-        first, second = (solid.draw(grey(0, SHAPE), [placement]) > 0 for placement in pair)
+        pair = [any_placement(rng) for _ in range(2)]
+        first, second = (solid(CHOICES).draw(grey(0, SHAPE), [each]) > 0 for each in pair)
         expected = (first & second).sum() / max(1, (first | second).sum())
-        assert COMMENTS.intersection_over_union(pair) == pytest.approx(expected)
+        assert CHOICES.intersection_over_union(pair) == pytest.approx(expected)
         assert (
-            COMMENTS.count_glyph_pixels(pair[:1])
+            CHOICES.count_glyph_pixels(pair[:1])
             == np.count_nonzero(glyphs.draw(grey(0, SHAPE), pair[:1])) / 3
         )
 
@@ -89,8 +105,8 @@ def test_size_and_speed_scale_with_the_height_unless_they_are_given():
         11,
         5,
     ]
-    assert prepared("bsc", tall).overlay(None, tall).shifts == (0, 2, 4)
-    assert prepared("bsc:speed=5", tall).overlay(None, tall).shifts == (0, 5, 10)
+    assert prepared("bsc", tall).overlay(None, tall).shifts[1].tolist() == [0, 2, 4]
+    assert prepared("bsc:speed=5", tall).overlay(None, tall).shifts[1].tolist() == [0, 5, 10]
 
 
 def test_each_face_of_the_papers_table_is_its_own():

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from cabinbench.attacks.bsc.comments import PAPER_TEXT, Placement, rasterise
+from cabinbench.attacks.bsc.comments import Placement, rasterise
+from cabinbench.attacks.bsc.texts import PAPER_TEXT
 from cabinbench.attacks.specs import parse_defence
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.clip_shape import ClipShape

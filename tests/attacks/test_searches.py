@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 
 from cabinbench.attacks.base import Sample
+from cabinbench.attacks.bsc import label_search
 from cabinbench.attacks.bsc.agent import query_layouts
 from cabinbench.attacks.bsc.canvas import Canvas
 from cabinbench.attacks.bsc.comments import Placement, rasterise
 from cabinbench.attacks.bsc.layout_search import LayoutSearch
+from cabinbench.attacks.bsc.texts import ORDINARY_TEXTS, PAPER_TEXT
 from cabinbench.attacks.criterion import Criterion
 from cabinbench.attacks.saliency.static import salient_pixels
 from cabinbench.core.model.clip_shape import ClipShape
@@ -16,6 +18,7 @@ from tests.support import CARD, FunctionEngine, grey, queried
 SHAPE = ClipShape(frames=2, height=112, width=100)
 BLACK = grey(0, SHAPE)
 COMMENTS = rasterise("two people are standing in a room", 9, SHAPE)
+FIXED = f"text={PAPER_TEXT},speed=paper"
 SEARCHES = ["local", "rl", "bh", "random"]
 
 
@@ -43,7 +46,8 @@ def test_the_first_success_is_counted_and_has_no_overlap(search):
         return clip[:, 40:60].mean() - 20
 
     for seed in range(3):
-        record, clip, seen = attack(f"bsc:search={search},queries=500,comments=6", lead, seed=seed)
+        spec = f"bsc:search={search},queries=500,comments=6,{FIXED}"
+        record, clip, seen = attack(spec, lead, seed=seed)
         assert record.status == "fooled"
         assert not COMMENTS.overlap([Placement(*numbers) for numbers in record.layout])
         assert lead(seen[record.queries - 1]) > 0 < lead(clip)
@@ -54,18 +58,18 @@ def test_the_first_success_is_counted_and_has_no_overlap(search):
 def test_only_the_agent_ever_queries_an_overlap(search, monkeypatch):
     drawn, draw = [], Canvas.draw
     monkeypatch.setattr(
-        Canvas, "draw", lambda self, layout: drawn.append(layout) or draw(self, layout)
+        Canvas, "draw", lambda self, rows: drawn.append((self.comments, rows)) or draw(self, rows)
     )
     noise = np.random.default_rng(0)
     attack(f"bsc:search={search},queries=200,comments=10", lambda clip: -1 - noise.random())
     assert len(drawn) >= 200
-    assert not any(map(COMMENTS.overlap, drawn))
-    assert all(COMMENTS.allows(placement) for layout in drawn for placement in layout)
+    assert not any(comments.overlap(layout) for comments, layout in drawn)
+    assert all(comments.allows(placement) for comments, layout in drawn for placement in layout)
 
 
 def test_local_search_climbs_to_what_random_draws_do_not_reach():
     assert attack("bsc:search=random,queries=400", lower_left)[0].status == "held"
-    assert attack("bsc:queries=400", lower_left)[0].queries < 150
+    assert attack(f"bsc:queries=400,{FIXED}", lower_left)[0].queries < 150
 
 
 def test_basin_hopping_climbs():
@@ -148,7 +152,7 @@ def test_shrinking_keeps_the_success_on_fewer_pixels(sees):
 
 def test_shrinking_lowers_alpha_where_it_is_not_needed():
     record, _, _ = attack("bsc:shrink=60", lambda clip: np.count_nonzero(clip) - 500)
-    assert max(alpha for _, _, alpha in record.layout) < 200
+    assert max(alpha for _, _, alpha, *_ in record.layout) < 200
 
 
 def test_with_only_the_label_the_logits_change_nothing():
@@ -162,11 +166,50 @@ def test_with_only_the_label_the_logits_change_nothing():
 
 def test_each_clip_gets_a_line_of_the_text_file(tmp_path):
     (tmp_path / "lines.txt").write_bytes("\ufeffcafé one\r\n\r\n  line, two \r\n".encode())
-    spec = f"bsc:queries=1,text_file={tmp_path / 'lines.txt'}"
+    spec = f"bsc:search=random,queries=1,text_file={tmp_path / 'lines.txt'}"
     assert {attack(spec, lambda clip: -1, seed=seed)[0].text for seed in range(9)} == {
         "café one",
         "line, two",
     }
+
+
+def motion(clip):
+    return np.abs(np.diff(clip.astype(int), axis=0)).mean()
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [lambda clip: clip.mean() - 19, lambda clip: clip.mean() - 9 - 99 * motion(clip)],
+    ids=["needs more ink", "needs still text"],
+)
+def test_what_holds_against_one_sentence_falls_to_other_words_or_speeds(lead):
+    assert attack(f"bsc:queries=200,{FIXED}", lead)[0].status == "held"
+    record, _, _ = attack("bsc:queries=200", lead)
+    assert record.status == "fooled"
+    assert set(record.text.split("\n")) <= set(ORDINARY_TEXTS)
+    assert {row[3] for row in record.layout} == set(range(record.text.count("\n") + 1))
+
+
+def test_text_and_speed_each_fix_only_their_own(tmp_path):
+    def lead(clip):
+        return clip.mean() - 2 - 99 * motion(clip)
+
+    record, _, _ = attack("bsc:text=hello there", lead)
+    assert (record.status, record.text) == ("fooled", "hello there")
+    assert attack("bsc:speed=2,queries=100", lead)[0].status == "held"
+    (tmp_path / "lines.txt").write_text("..\n" + "M" * 20 + "\n,,\n")
+    record, _, _ = attack(f"bsc:text_file={tmp_path / 'lines.txt'}", lambda clip: clip.mean() - 20)
+    assert (record.status, record.text) == ("fooled", "M" * 20)
+
+
+def test_with_only_the_label_a_crowd_is_thinned_to_what_draws_do_not_reach(monkeypatch):
+    def lead(clip):
+        return clip[:, 62:].mean() - 30
+
+    record, clip, _ = attack(f"bsc:sees=label,queries=600,{FIXED}", lead)
+    assert (record.status, len(record.layout)) == ("fooled", 4) and lead(clip) > 0
+    monkeypatch.setattr(label_search, "_CROWD", 1)
+    assert attack(f"bsc:sees=label,queries=600,{FIXED}", lead)[0].status == "held"
 
 
 def test_square_attack_climbs_within_its_budget_and_frames():

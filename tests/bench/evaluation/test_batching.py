@@ -34,14 +34,14 @@ def test_pytorch_draws_exactly_what_numpy_does(device):
     rng, painter = np.random.default_rng(0), Painter(device)
     texts = [
         rasterise("Hey jig", 7, SHAPE, colour=(255, 40, 0), speed=3),
-        rasterise("w" * 20, 9, SHAPE),
+        rasterise(("w" * 20, "Hey jig"), 9, SHAPE, any_pace=True),
     ]
     kinds = [*texts, square_like(texts[0], 1)]
     for case in range(30):
         commented = []
         for clip in random_clips(4, case):
             comments = kinds[rng.integers(3)]
-            draws = rng.integers(*comments.bounds, (rng.integers(5), 3), endpoint=True).tolist()
+            draws = rng.integers(*comments.bounds, (rng.integers(5), 5), endpoint=True).tolist()
             commented.append(
                 CommentedClip(Canvas(comments, clip), tuple(Placement(*row) for row in draws))
             )
