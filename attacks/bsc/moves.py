@@ -105,11 +105,15 @@ def _restyle(search: LayoutSearch, layouts: Layouts) -> None:
     chosen = takes_all | (rng.integers(comments, size=(count, 1)) == np.arange(comments))
     parts = np.array([[1, 0], [0, 1], [1, 1]], bool)[rng.integers(3, size=count)]
     changed = chosen[..., None] & parts[:, None]
+    before = layouts[chosen]
     layouts[..., TEXT:] = np.where(changed, styles[:, None], layouts[..., TEXT:])
-    # Left where it was, a shorter or faster text might be mostly off screen.
+    # A comment stays as far out of the frame as it was, whatever its new length and speed.
     placements = layouts[chosen]
+    outside = before[:, X] - before[:, X].clip(*_covering_range(search.comments, before))
     first, last = _covering_range(search.comments, placements)
-    placements[:, X] = placements[:, X].clip(first, last)
+    inside = np.where(outside < 0, first, np.where(outside > 0, last, before[:, X]))
+    low, high = search.comments.bounds
+    placements[:, X] = (inside.clip(first, last) + outside).clip(low.x, high.x)
     layouts[chosen] = placements
 
 

@@ -179,7 +179,7 @@ def motion(clip):
 
 @pytest.mark.parametrize(
     "lead",
-    [lambda clip: clip.mean() - 19, lambda clip: clip.mean() - 9 - 99 * motion(clip)],
+    [lambda clip: clip.mean() - 24, lambda clip: clip.mean() - 9 - 99 * motion(clip)],
     ids=["needs more ink", "needs still text"],
 )
 def test_what_holds_against_one_sentence_falls_to_other_words_or_speeds(lead):
@@ -204,7 +204,7 @@ def test_text_and_speed_each_fix_only_their_own(tmp_path):
 
 def test_with_only_the_label_a_crowd_is_thinned_to_what_draws_do_not_reach(monkeypatch):
     def lead(clip):
-        return clip[:, 62:].mean() - 30
+        return clip[:, 62:].mean() - 38
 
     record, clip, _ = attack(f"bsc:sees=label,queries=600,{FIXED}", lead)
     assert (record.status, len(record.layout)) == ("fooled", 4) and lead(clip) > 0
