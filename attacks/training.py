@@ -11,7 +11,6 @@ from torch import Tensor
 
 from cabinbench.attacks.base import REUSE_MARGIN, Attack, Batch, Proposal, Query, Sample, frames_of
 from cabinbench.attacks.bsc.attack import Bsc
-from cabinbench.attacks.bsc.layout_search import layout_from
 from cabinbench.attacks.criterion import Criterion
 from cabinbench.attacks.grey import clip_to_attack
 from cabinbench.attacks.specs import parse_attack, prepare_attack
@@ -137,8 +136,8 @@ def _commented(
     """
     budget = max(_FEWEST_QUERIES, attack.queries // _QUERY_SHARE) * (2 if memory is None else 1)
     search = attack.with_settings(search="local", shrink=0, margin=attack.margin or REUSE_MARGIN)
-    start = layout_from(np.array(memory[key])) if memory and key in memory else None
+    start = memory.get(key) if memory else None
     proposal = search.perturb(sample_with(queries=_TrainingQueries(model, budget)), start)
     if memory is not None:
-        memory[key] = [list(placement) for placement in proposal.layout or ()]
+        memory[key] = proposal.text, [list(placement) for placement in proposal.layout or ()]
     return proposal.clip

@@ -1,5 +1,6 @@
 """The bullet-screen-comment attack and the paper's white square. They see only the answers."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, ClassVar, Literal
 
@@ -23,6 +24,9 @@ from cabinbench.core.registry import register
 from cabinbench.core.settings import LOWER_CASE
 
 PAPER_LAMBDA = 1e-3
+Rows = Sequence[Sequence[int]]
+Recorded = tuple[str, Rows]
+"""A proposal's `text` and `layout`."""
 
 
 @register("attack", "bsc")
@@ -71,7 +75,7 @@ class Bsc(CommentSettings):
     def threat(self, shape: ClipShape) -> Threat:
         return CommentsOnly(partial(self.overlay, shape=shape), self._count)
 
-    def perturb(self, sample: Sample, start: Proposal | None = None) -> Proposal:
+    def perturb(self, sample: Sample, start: Recorded | None = None) -> Proposal:
         """The local search tries `start` first: comments that worked on a clip like this one."""
         frames, height, width, _ = sample.clip.shape
         texts = self._texts_for(sample)
@@ -80,7 +84,7 @@ class Bsc(CommentSettings):
         except InputError as error:  # a caption, since typed text was checked at the start
             raise AttackError(str(error)) from None
         search = LayoutSearch(sample, comments, self._count, margin=self.margin or 0)
-        search.starts += _layouts_like(start, comments, texts) if start else []
+        search.starts += _layouts_like(*start, comments, texts) if start else []
         self._search(search)
         layout = search.best or ()
         if search.succeeded and self.shrink:
@@ -106,9 +110,7 @@ class Bsc(CommentSettings):
 
     @property
     def _overlay_in_words(self) -> str:
-        free = {"words": self._texts[1:], "speed": self.speed is None}
-        chosen = " and ".join(what for what in free if free[what] and self._chooses_style)
-        choice = f", choosing their {chosen}" if chosen else ""
+        choice = f", choosing their {' and '.join(self.choices)}" if self.choices else ""
         return f"Scrolls {self.comments} lines of text over the clip{choice}"
 
     def _search(self, search: LayoutSearch) -> None:
@@ -120,18 +122,18 @@ class Bsc(CommentSettings):
         return {"local": local, "bh": basin_hopping, "random": random_search}[self.search](search)
 
 
-def _layouts_like(start: Proposal, comments: Comments, texts: tuple[str, ...]) -> list[Layout]:
+def _layouts_like(
+    text: str, numbers: Rows, comments: Comments, texts: tuple[str, ...]
+) -> list[Layout]:
     """The layout of an earlier proposal, if a search among these texts could have made it."""
-    lines, rows = (start.text or "").split("\n"), [Placement(*row) for row in start.layout or ()]
+    lines, rows = text.split("\n"), [Placement(*row) for row in numbers]
     if not set(lines) <= set(texts):
         return []
     layout = tuple(row._replace(text=texts.index(lines[row.text])) for row in rows)
     return [] if comments.overlap(layout) else [layout]
 
 
-def _for_the_record(
-    comments: Comments, texts: tuple[str, ...], layout: Layout
-) -> tuple[str, list[tuple[int, ...]]]:
+def _for_the_record(comments: Comments, texts: tuple[str, ...], layout: Layout) -> Recorded:
     """The texts that were used, and rows that count only those. Fixed columns are left out."""
     if not comments.has_choices:
         return texts[0], [placement[:TEXT] for placement in layout]

@@ -86,6 +86,12 @@ class CommentSettings(TargetableAttack, CommentStyle):
         return False
 
     @property
+    def choices(self) -> list[str]:
+        """What the search is left to choose, besides where the comments are."""
+        is_free = {"words": bool(self._texts[1:]), "speed": self.speed is None}
+        return [what for what, free in is_free.items() if free and self._chooses_style]
+
+    @property
     def _texts(self) -> tuple[str, ...]:
         if self.text or self.captioner:
             return (self.text or PAPER_TEXT,)

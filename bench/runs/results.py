@@ -20,7 +20,7 @@ from cabinbench.device_profiles.sampling import DeviceLoad
 
 FORMAT = 3
 """From 3 on, the model may have several alarms or other new keys, a clip may have no label or
-several, and a requirement may be on a slice.
+several, a requirement may be on a slice, and a comment may have its own text and speed.
 """
 PLAIN_FORMAT = 2
 """A run with none of those is still written in this one."""

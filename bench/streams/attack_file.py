@@ -14,8 +14,8 @@ from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.reading import read_stored
 
 FORMAT = 2
-"""From 2 on, the overlay's `clip` may have more keys, such as a letterbox. A file with none of
-them is still written as format 1.
+"""From 2 on, the overlay's `clip` may have more keys, such as a letterbox, and each lane of
+comments its own text. A file with none of that is still written as format 1.
 """
 StoredOverlay = ScrollingComments | Pattern
 

@@ -13,6 +13,7 @@ import numpy as np
 from cabinbench.attacks.base import Gradients
 from cabinbench.attacks.stream import parse_stream_attack
 from cabinbench.attacks.stream.base import CraftingInput, Overlay, Region, random_start
+from cabinbench.attacks.stream.comments import ScrollingComments
 from cabinbench.attacks.stream.pattern import Pattern
 from cabinbench.bench.stats.intervals import FEW_GROUPS
 from cabinbench.bench.stats.metrics import rate_of
@@ -113,8 +114,9 @@ class Crafter:
             sources = counted(count, "independent source")
             cautions.append(f"Tried on {sources}, so the intervals are wide.")
         clip_alone = ModelCard(name=self._card.name, labels=self._card.labels, clip=overlay.clip)
+        has_texts = isinstance(overlay, ScrollingComments) and len(set(overlay.texts)) > 1
         return AttackFile(
-            format=1 if fits_first_format(clip_alone) else FORMAT,
+            format=1 if fits_first_format(clip_alone) and not has_texts else FORMAT,
             spec=self._spec,
             settings=self.attack.model_dump(),
             model=engine.card.name,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cabinbench.attacks.base import Attack
+from cabinbench.attacks.bsc.attack import Bsc
 from cabinbench.attacks.configurable import Configurable, UserCode
 from cabinbench.attacks.defences.base import Defence
 from cabinbench.attacks.specs import (
@@ -69,7 +70,8 @@ class Plan:
         """The oldest format whose readers get the run right. They pass over columns and slices."""
         is_plain = fits_first_format(card) and all(len(entry.labels) == 1 for entry in entries)
         has_new_form = any(requirement.is_new_form for requirement in self.requirements)
-        return PLAIN_FORMAT if is_plain and not has_new_form else FORMAT
+        has_styles = any(isinstance(a, Bsc) and a.choices for a in self.attacks.values())
+        return PLAIN_FORMAT if is_plain and not (has_new_form or has_styles) else FORMAT
 
     def check_columns(self, entries: Sequence[ClipEntry]) -> None:
         """Refuse a slice that these clips don't have, before any of them is judged."""
