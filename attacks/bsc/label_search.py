@@ -1,55 +1,58 @@
 """The search for an attacker who is told only the verdict.
 
 A layout that fails says nothing about how near it came. But a screen crowded with comments often
-fools the engine, and then each answer shows whether the others can make up for one that is faded.
-Crowded layouts cost queries like any other, and never count as a success.
+fools the engine. With that crowd drawn faintly behind it, a layout is better the fainter the crowd
+can be. Crowded screens cost queries like any other, and never count as a success.
 """
 
-import numpy as np
-
-from cabinbench.attacks.bsc.comments import ALPHA, MAX_ALPHA, Layout
+from cabinbench.attacks.bsc.comments import MAX_ALPHA, Layout
 from cabinbench.attacks.bsc.layout_search import LayoutSearch, layout_from
 from cabinbench.attacks.bsc.moves import covering_layout, neighbours, without_overlap
 
-_CROWD = 3  # times the comments that are allowed
 _DRAWS_FIRST = 24
-_DROP, _MOVE = 0.3, 0.8  # the chances of dropping a comment outright, and of moving the others
-_MEAN_FADE = 40
-_CANDIDATES, _PATIENCE = 16, 100
+_FRESH = 0.15  # the chance of trying a fresh layout, and not a neighbour of the best
+_LEAST_GAIN = 3  # in the crowd's alpha
+_CANDIDATES, _PATIENCE = 8, 150
 
 
 def label_search(search: LayoutSearch) -> None:
-    """Try allowed and crowded layouts in turn, and thin each crowd that fools the engine."""
-    comments = search.comments
-    most = min(_CROWD * search.count, comments.shape.height // comments.height)
+    """Draw layouts and crowds in turn, until a crowd fools the engine and can be faded out."""
+    rows = search.comments.shape.height // search.comments.height
     while not search.done:
         search.logits_of(covering_layout(search))
-        if most > search.count and search.queries.spent >= _DRAWS_FIRST and not search.done:
-            crowded = covering_layout(search, most)
-            if search.is_success(search.logits_of(crowded)):
-                _thin(search, crowded)
+        if rows > search.count and search.queries.spent >= _DRAWS_FIRST and not search.done:
+            crowd = covering_layout(search, rows)
+            if search.is_success(search.logits_of(crowd)):
+                _fade_out(search, crowd)
 
 
-def _thin(search: LayoutSearch, layout: Layout) -> None:
-    """Fade the comments out one at a time, keeping each change that still fools the engine."""
-    failures = 0
+def _fade_out(search: LayoutSearch, crowd: Layout) -> None:
+    """Climb to layouts that fool the engine with a fainter crowd, until one needs none."""
+
+    def fools(layout: Layout, alpha: int) -> bool:
+        behind = tuple(comment._replace(alpha=alpha) for comment in crowd if alpha > 0)
+        return not search.done and search.is_success(search.logits_of(behind + layout))
+
+    def least_alpha(layout: Layout, enough: int) -> int:
+        step = 2 * _LEAST_GAIN
+        while fools(layout, enough - step):
+            enough, step = enough - step, 2 * step
+        while (step := step // 2) >= _LEAST_GAIN:
+            enough -= step * fools(layout, enough - step)
+        return enough
+
+    chosen = search.rng.choice(len(crowd), search.count, replace=False)
+    best = tuple(crowd[index] for index in chosen)
+    alpha, failures = least_alpha(best, MAX_ALPHA), 0
     while failures < _PATIENCE and not search.done:
-        thinner = _fade_one(search, layout)
-        if search.is_success(search.logits_of(thinner)):
-            layout, failures = thinner, 0
-        else:
-            failures += 1
+        rival, failures = _rival_of(search, best), failures + 1
+        if fools(rival, alpha - _LEAST_GAIN):
+            best, alpha, failures = rival, least_alpha(rival, alpha - _LEAST_GAIN), 0
 
 
-def _fade_one(search: LayoutSearch, layout: Layout) -> Layout:
-    """Only one comment is ever less than opaque, so a layout of the allowed size is in bounds."""
-    rng, placements = search.rng, np.array(layout)
-    alphas = placements[:, ALPHA].copy()
-    if rng.random() < _MOVE:
-        moved = neighbours(search, layout, _CANDIDATES)
-        if len(apart := moved[without_overlap(search.comments, moved)]):
-            placements = rng.choice(apart)
-    fading = alphas.argmin() if alphas.min() < MAX_ALPHA else rng.integers(len(layout))
-    alphas[fading] -= MAX_ALPHA if rng.random() < _DROP else 1 + int(rng.exponential(_MEAN_FADE))
-    placements[:, ALPHA] = alphas
-    return layout_from(placements[alphas > 0])
+def _rival_of(search: LayoutSearch, layout: Layout) -> Layout:
+    near = neighbours(search, layout, _CANDIDATES)
+    near = near[without_overlap(search.comments, near)]
+    if not len(near) or search.rng.random() < _FRESH:
+        return covering_layout(search)
+    return layout_from(search.rng.choice(near))

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from cabinbench.attacks.base import Sample
-from cabinbench.attacks.bsc import label_search
 from cabinbench.attacks.bsc.agent import query_layouts
 from cabinbench.attacks.bsc.canvas import Canvas
 from cabinbench.attacks.bsc.comments import Placement, rasterise
@@ -202,14 +201,16 @@ def test_text_and_speed_each_fix_only_their_own(tmp_path):
     assert (record.status, record.text) == ("fooled", "M" * 20)
 
 
-def test_with_only_the_label_a_crowd_is_thinned_to_what_draws_do_not_reach(monkeypatch):
+def test_with_only_the_label_a_crowd_guides_the_search_but_is_no_success():
     def lead(clip):
-        return clip[:, 62:].mean() - 38
+        return clip[:, 50:].mean() - 36
 
-    record, clip, _ = attack(f"bsc:sees=label,queries=600,{FIXED}", lead)
-    assert (record.status, len(record.layout)) == ("fooled", 4) and lead(clip) > 0
-    monkeypatch.setattr(label_search, "_CROWD", 1)
-    assert attack(f"bsc:sees=label,queries=600,{FIXED}", lead)[0].status == "held"
+    record, _, seen = attack(f"bsc:sees=label,queries=600,comments=5,{FIXED}", lead, seed=1)
+    assert (record.status, len(record.layout), record.queries) == ("fooled", 5, len(seen))
+    above = [clip[:, :40].mean() for clip in seen if lead(clip) > 0]
+    assert above[0] > 4 * above[-1]  # the crowd, where it doesn't help, has faded
+    record, _, seen = attack(f"bsc:sees=label,queries=80,comments=2,{FIXED}", lead)
+    assert record.status == "held" and any(lead(clip) > 0 for clip in seen)
 
 
 def test_square_attack_climbs_within_its_budget_and_frames():
