@@ -68,8 +68,8 @@ def _draw(chart: Chart, lines: Sequence[Line]) -> Plot:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     if chart.log_x:
         axes.set_xscale("log")
-        low, high = axes.get_xlim()
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        left, right = axes.get_xlim()
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if right < 300 * left else (1,)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
     elif chart.x_ticks:
