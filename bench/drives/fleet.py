@@ -118,7 +118,8 @@ def _read_source(source: str, options: FleetOptions, card: ModelCard | None) -> 
         alarm or "alarm": ReplayInputReader(source, options, alarm, card).read(Camera())
         for alarm in alarms
     }
-    first, name = next(iter(read.values())), safe_text(Path(source).name)
+    first, (video, track) = next(iter(read.values())), split_track(Path(source))
+    name = safe_text(video.name + ("" if track is None else f"#{track}"))
     if not (first.files and first.incidents_known):
         raise InputError(
             "give labelled clips, or a recording with --events (a header alone if none)"

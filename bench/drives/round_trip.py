@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 import timeit
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -111,5 +112,7 @@ class RoundTrip:
 def _seconds_a_call(engine: Engine) -> float:
     clip = np.full(engine.card.clip.dims, 128, np.uint8)
     with suppress(EngineError):  # some models fail on a blank clip
-        return min(timeit.repeat(lambda: engine.logits(clip), number=1, repeat=2))
+        return min(
+            timeit.repeat(lambda: engine.logits(clip), timer=time.thread_time, number=1, repeat=2)
+        )
     return math.inf

@@ -18,7 +18,7 @@ from cabinbench.bench.streams.truth import SourceTruth, read_exported_truth, rea
 from cabinbench.core.bags.files import is_bag
 from cabinbench.core.data.clip_sets import load_clip_set
 from cabinbench.core.data.drives import merge_spans
-from cabinbench.core.data.frame_times import edges_of, frame_time, seconds_at_least
+from cabinbench.core.data.frame_times import edges_of, frame_time, quick_edges, seconds_at_least
 from cabinbench.core.data.tables import is_spreadsheet
 from cabinbench.core.data.times import RELATIVE, Notation, UnclearTimeError, parse_time
 from cabinbench.core.errors import InputError, UnreadableVideoError, some_of, suggest
@@ -112,7 +112,7 @@ class ReplayInputReader:
         events, fps = self.options.get("events"), self.options.get("fps")
         if not events:
             return ReplayInput([PlaylistItem(source)], files, incidents_known=False)
-        edges = cache(lambda: edges_of(files[0], fps))
+        edges = cache(lambda: quick_edges(files[0], fps))
         time_of = (lambda frame: frame_time(edges(), frame)) if files else frame_timer(fps)
         listed, alarms = Path(events), tuple(self.card.alarms) if self.card else ()
         known = read_exported_truth(listed, self.alarm, self.options, Path(self.address), alarms)
