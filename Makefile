@@ -10,7 +10,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 EDITABLE := --config-settings editable_mode=strict -e
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
 
-.PHONY: demo test test-large lint check-install check-bindings check-board check-gstreamer stream-tools install
+.PHONY: demo test test-large lint check-install check-bindings check-board check-gstreamer check-ros stream-tools install
 
 demo: install
 	$(BIN)/cabinbench demo
@@ -38,6 +38,9 @@ check-board: install $(TOOLS)/python3.10 $(TOOLS)/python3.12
 
 check-gstreamer: install
 	PYTHON=$(BIN)/python scripts/check-gstreamer
+
+check-ros: install
+	PYTHON=$(BIN)/python scripts/check-ros
 
 # The RTSP tests skip without a server, which needs micromamba unless it is on PATH.
 stream-tools: $(if $(shell command -v micromamba),$(TOOLS)/mediamtx)
