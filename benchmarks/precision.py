@@ -2,7 +2,8 @@
 
     python -m benchmarks.precision model.yaml clips.csv [--splits N]
 
-All are calibrated on the same clips of the train split, and then counted on every clip.
+All are calibrated on the same clips of the train split, and then counted on every clip. The model
+`x3d-xs` is that architecture with random weights, on 4 frames of 64 x 64.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 
+from benchmarks.speed.x3d import write_x3d
 from cabinbench.core.data.clip_sets import load_clip_set
 from cabinbench.core.model.bundle import INPUT_NAME, Bundle
 from cabinbench.core.model.decision import DecisionRule
@@ -143,8 +145,12 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--splits", type=int, default=0, help="How many other halvings to try.")
     logging.disable(logging.WARNING)
-    for line in compare(**vars(parser.parse_args())):
-        print(line, flush=True)
+    given = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        is_x3d = str(given.model) == "x3d-xs"
+        model = write_x3d(Path(folder), "x3d-xs", 4, side=64) if is_x3d else given.model
+        for line in compare(model, given.data, given.splits):
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

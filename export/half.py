@@ -6,7 +6,7 @@ from collections.abc import Collection
 import onnx
 
 from cabinbench.export.graphs import constant_tensors, drop_unused, element_types, sort_nodes
-from cabinbench.export.nodes import name_of, origin_of, with_names
+from cabinbench.export.nodes import name_of, origin_of, types_of_ends, with_names
 
 # Sums over a whole feature map overflow in half precision, as X3D's do.
 _WIDE_SUMS = [
@@ -65,7 +65,7 @@ def _skip_round_trips(half: onnx.ModelProto) -> None:
     """The converter casts to half and back between two float32 nodes. That would overflow a
     square before its sum, and round a small probability to 0 before its logarithm.
     """
-    types = element_types(half)
+    types = element_types(half) | types_of_ends(half.graph)
     casts = [node for node in half.graph.node if node.op_type == "Cast"]
     before: dict[str, str] = {}
     for node in casts:

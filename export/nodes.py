@@ -11,7 +11,8 @@ from cabinbench.export.graphs import names_read_by
 
 STACKED = "/stacked/"
 """In the name of a stacked graph's node, this follows the name of the node that it replaces."""
-_WRAPPER = "module"  # `LogitsModel` holds the user's model under this name
+# Where our own modules hold the user's, when a streaming model's step is traced and otherwise.
+_WRAPPERS = re.compile(r"^(body\.module\.module|module)(\.|$)")
 
 
 def name_of(node: onnx.NodeProto) -> str:
@@ -45,8 +46,7 @@ def module_of(name: str) -> str | None:
         is_index = scope.startswith(f"{last}.")
         path.append(scope.removeprefix(f"{last}.") if is_index else scope)
         last = scope
-    parts = ".".join(path).split(".")
-    return ".".join(parts[parts[0] == _WRAPPER :]) or None
+    return _WRAPPERS.sub("", ".".join(path)) or None
 
 
 def label_of(name: str) -> str:

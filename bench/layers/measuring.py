@@ -97,7 +97,7 @@ def explain_gap(profile: Profile, backend: str) -> str | None:
     by_call = zip_longest(*(layer.times for layer in profile.layers), fillvalue=0.0)
     interrupted = median(map(sum, by_call)) - total
     if interrupted > (plain - total) / 2 > 0:
-        return f"other programs took {interrupted:.3g} ms of a call; try again when they are done"
+        return f"other programs took {interrupted:.3g} ms of a profiled call; try a quiet machine"
     if high - low > abs(total - plain):
         return (
             f"the machine's speed varied, with the middle half of the calls from {low:.3g} to "

@@ -55,11 +55,12 @@ def profile_tensorrt(engine: Engine, known_nodes: Collection[str], clips: Clips)
         unprofiled.extend(take_turn(timer))
     with on_gpu():
         context = cast(TensorRtBackend, engine.backend).runner.engine.single_context()
-        inspector = context.engine.create_engine_inspector()
+        loaded: trt.ICudaEngine = context.engine
+        inspector: trt.EngineInspector = loaded.create_engine_inspector()
         inspector.execution_context = context
         details = inspector.get_engine_information(trt.LayerInformationFormat.JSON)
         context.profiler = Profiler()
-        del context, inspector  # they must not outlive the engine
+        del context, loaded, inspector  # they must not outlive the engine
     timer.time(WARM_UP_CALLS, {})
     profiled, samples = Calls(), defaultdict[str, list[float]](list)
     for _ in unprofiled.total:

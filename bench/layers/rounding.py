@@ -40,7 +40,8 @@ def study_rounding(model: ModelSource, precision: str, data: Clips | None) -> Ro
         keep = {layer.node for layer in entry.mixture.kept} if entry.mixture else set()
     else:
         return found
-    exact = np.stack(list(logits_on(layers.simulation(layers.names), card, clips)))
+    plain = layers.simulation(layers.names)
+    exact = np.stack(list(logits_on(plain, card, clips)))
     sound = np.isfinite(exact).all(axis=1)
     if not (layers.names and sound.any()):
         return found
@@ -48,7 +49,6 @@ def study_rounding(model: ModelSource, precision: str, data: Clips | None) -> Ro
     trials = Trials(layers, card, [clips[row] for row in np.flatnonzero(sound)], fidelity)
     together = np.array([each.error for each in trials.run(keep, range(len(trials.clips)))])
     # In FP16, a node that only moves values adds nothing to the rounding of the one before it.
-    plain = layers.simulation(layers.names)
     idle = {name_of(n) for n in plain.graph.node if kind_of(n.op_type) in (MOVING, REFORMATTING)}
     names = [n for n in layers.names if n not in keep and (precision == "int8" or n not in idle)]
     work = sum(count_multiplications(plain, card, clips[0]).values())

@@ -1,4 +1,4 @@
-"""X3D at its real size. The weights are random, which changes no time."""
+"""X3D, by default at its real size. The weights are random, which changes no time."""
 
 from pathlib import Path
 
@@ -10,8 +10,8 @@ from cabinbench.core.model.probes import make_probes
 from cabinbench.models.architectures import build_architecture, classifier_of
 
 
-def write_x3d(folder: Path, name: str, frames: int) -> Path:
-    shape = ClipShape(frames=frames, height=160, width=160)
+def write_x3d(folder: Path, name: str, frames: int, side: int = 160) -> Path:
+    shape = ClipShape(frames=frames, height=side, width=side)
     torch.manual_seed(0)
     module = build_architecture(name, 2).requires_grad_(False)
     for layer in module.modules():  # so that its logits spread as a trained model's do

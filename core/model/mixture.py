@@ -51,7 +51,7 @@ class Mixture(BaseModel):
 
     def summary(self, precision: str) -> str:
         layers = counted(self.layers, "layer")
-        kept = f"At {precision}, {len(self.kept) or 'none'} of {layers} stay in float32."
+        kept = f"Of the {layers} that {precision} can take, float32 keeps {len(self.kept) or 'none'}."
         if self.share_left is None:
             return kept
         return (
@@ -63,7 +63,7 @@ class Mixture(BaseModel):
     def agreement(self) -> str:
         few = ", which were too few to hold any out" * (self.judged_on == "calibration clips")
         return (
-            f"On {self.clips} {self.judged_on}{few}, a margin moves by up to {self.error:.2g} and "
-            f"{self.changed} change verdict. That {'meets' if self.met else 'MISSES'} the "
-            f"agreement of {self.max_error:g}."
+            f"On {self.clips} {self.judged_on}{few}, a margin moves by up to {self.error:.2g}, with "
+            f"{counted(self.changed, 'changed verdict')}. That "
+            f"{'meets' if self.met else 'MISSES'} the agreement of {self.max_error:g}."
         )

@@ -19,10 +19,10 @@ from cabinbench.export.mixing.options import MAX_ERROR, Mixing
 from cabinbench.export.mixing.search import AgreementTest, fewest_needed
 from cabinbench.export.mixing.trials import Trials, clips_to_afford
 from cabinbench.export.nodes import label_of, module_of, name_of, nodes_matching
-from cabinbench.export.overflow import LARGEST_HALF, largest_weights
+from cabinbench.export.overflow import LARGEST_HALF, find_overflow, largest_weights
 from cabinbench.export.quantise import to_int8
 from cabinbench.export.source_graph import SourceGraph
-from cabinbench.export.watching import count_multiplications, largest_values
+from cabinbench.export.watching import count_multiplications, largest_values, logits_on
 
 _SMALLEST_HALF = 2.0**-14  # below this, half precision loses digits until it has none
 _OVERHEAD = 0.1  # of the mean layer's multiplications
@@ -44,8 +44,10 @@ class Mixer:
         kept = {name: _kept(name, "named") for name in self._named()}
         if self.mixing.searches and not self._test.is_met(kept):
             kept |= self._out_of_range(set(kept)) or self._least_exact(set(kept))
-        mixture = self._describe(kept)
-        if not mixture.met and self.mixing.searches:
+        graph, mixture = self._layers.graph(kept), self._describe(kept)
+        if fault := self._test.fault(kept):
+            self._refuse_unless_seen(graph, fault)
+        elif not mixture.met and self.mixing.searches:
             missed = (
                 f"no choice of {self.precision} layers follows the source within "
                 f"{mixture.max_error:g}: a margin still moves by {mixture.error:.2g}, and "
@@ -53,9 +55,18 @@ class Mixer:
             )
             if self.mixing.max_error is not None:
                 raise ExportError(f"{missed}; raise --max-error, or use a higher precision")
-            if not self._test.is_broken(kept):
-                _log.warning("%s", missed)
-        return self._layers.graph(kept), mixture
+            _log.warning("%s", missed)
+        return graph, mixture
+
+    def _refuse_unless_seen(self, graph: onnx.ModelProto, fault: str) -> None:
+        """The export goes on to check the graph, and names the cause of a fault that it sees. But
+        ONNX Runtime hides some of FP16's rounding from it.
+        """
+        card, clips = self.source.card, self._trials.clips
+        overflow = find_overflow(graph, clips, card)
+        logits = overflow.logits if overflow else np.stack(list(logits_on(graph, card, clips)))
+        if not self.fidelity.fault(logits, self.precision):
+            raise ExportError(f"{fault}, when each layer rounds as on a GPU; keep more, or use fp32")
 
     def _named(self) -> list[str]:
         names, found = self._layers.names, []

@@ -35,13 +35,13 @@ class AgreementTest:
         found = self._run(keep, stop_early=True)
         if len(found) < len(self._trials.clips) or any(map(self._breaks, found, found.values())):
             return False
-        return not self.is_broken(keep)
+        return not self.fault(keep)
 
-    def is_broken(self, keep: Collection[str]) -> bool:
-        """Whether the export will refuse it, as a graph that doesn't follow its source at all."""
+    def fault(self, keep: Collection[str]) -> str | None:
+        """How it fails to follow its source at all, if it does."""
         found = self._run(keep, stop_early=False)
         logits = np.stack([found[row].logits for row in sorted(found)])
-        return self._trials.fidelity.fault(logits, self._precision) is not None
+        return self._trials.fidelity.fault(logits, self._precision)
 
     def _breaks(self, row: int, found: Deviation) -> bool:
         is_off = found.error > self._max_error or (found.crossed or 0) >= TIE

@@ -53,6 +53,11 @@ def less_fragile():
     return Fragile(10)
 
 
+def on_a_step_of_four():
+    """That is half precision's step at 5,000."""
+    return Fragile(5000)
+
+
 class TwoAlarms(Fragile):
     """`fight` is always raised, and far more surely than `fall`, which alone is fragile."""
 
@@ -96,7 +101,7 @@ def in_int8(folder):
 def test_the_one_fragile_layer_is_kept_and_named(export, tmp_path, greys):
     done = export()
     assert (done.status, done.err) == (0, "")
-    assert "1 of 4 layers stay in float32. 75% of their multiplications are left" in done.out
+    assert "4 layers that int8 can take, float32 keeps 1. 75% of their multiplications are left" in done.out
     assert "  body.1 (Conv): alone it gives an error of up to" in done.out
     assert "On 8 held-out clips" in done.out
     assert in_int8(tmp_path / "b") == ["body.0", "body.2", "body.3"]
@@ -174,6 +179,12 @@ def test_fp16_is_mended_where_it_loses_digits_too(tmp_path):
     assert {layer.reason for layer in graph.mixture.kept} == {"error"}
     assert "inner.1.0" in [layer.module for layer in graph.mixture.kept]
     assert graph.mixture.met
+
+
+def test_rounding_that_onnx_runtime_hides_is_refused(tmp_path, cli):
+    model = model_of(tmp_path, "on_a_step_of_four")
+    done = cli("export", model, "--out", tmp_path / "b", "--precision", "fp16", "--keep", "none")
+    done.refused("the fp16 export failed", "same answer to every clip")
 
 
 def test_a_stacked_graph_keeps_the_same_layers(tmp_path, monkeypatch):

@@ -128,6 +128,15 @@ def test_an_engine_without_details_says_so(trt, bundle, tmp_path):
     assert "DETAILED" in result.cautions[-1]
 
 
+def test_a_users_own_engine(trt, bundle, tmp_path):
+    (tmp_path / "own.engine").write_bytes(trt.plan((bundle / "model-fp16.onnx").read_bytes(), [[1, 4]]))
+    model = write_model(tmp_path, source={"engine": "own.engine", "precision": "fp16"})
+    result = workflows.layers(model, out=tmp_path / "l.json")
+    slowest = max(result.layers, key=lambda layer: layer.ms)
+    assert (slowest.module, slowest.kind, slowest.precision) == ("0", "convolution", "fp16")
+    assert (result.rounding, result.cautions[-1][:14]) == (None, "Errors and NaN")
+
+
 def test_tensorrts_names_are_read():
     known = {"a/Conv", "a/Add", "a/Relu", "a/Conv_1"}
     assert read_layer({"Name": "a/Conv + PWN(a/Add, a/Relu)"}, [1], known).nodes == [
