@@ -2,7 +2,8 @@
 
     python -m benchmarks.precision model.yaml clips.csv [--splits N]
 
-All are calibrated on the same clips of the train split, and then counted on every clip. The model
+All are calibrated on the same clips of the train split, and then counted on every clip. Only the
+full export holds half of them out, and only its time includes loading the model and the clips. The model
 `x3d-xs` is that architecture with random weights, on 4 frames of 64 x 64.
 """
 
@@ -30,8 +31,8 @@ from cabinbench.core.protocols import Clips
 from cabinbench.engines.model_source import ExportOptions, ModelSource
 from cabinbench.export.calibration import Calibration, CalibrationData
 from cabinbench.export.mixing.layers import Int8Layers
-from cabinbench.export.mixing.options import Mixing
 from cabinbench.export.nodes import label_of
+from cabinbench.export.quantise import to_int8
 from cabinbench.export.watching import count_multiplications, logits_on
 
 # What TensorRT needs of a graph.
@@ -49,10 +50,10 @@ class Reshuffled(CalibrationData):
         return replace(usual, held_out=order[: len(usual.held_out)].tolist())
 
 
-def exported(model: Path, data: CalibrationData, mixing: Mixing) -> tuple[Bundle, float]:
+def exported(model: Path, data: CalibrationData) -> tuple[Bundle, float]:
     """With the CPU seconds of the whole export, from loading the model."""
     began = time.process_time()
-    bundle = ModelSource(model, options=ExportOptions(("int8",), data, mixing=mixing)).bundle
+    bundle = ModelSource(model, options=ExportOptions(("int8",), data)).bundle
     return bundle, time.process_time() - began
 
 
@@ -102,8 +103,9 @@ def compare(model: Path, data: Path, splits: int) -> Iterator[str]:
     clips = [entry.read(card.clip) for entry in load_clip_set(data, None, multi_label=True)]
     exact = np.stack(list(logits_on(source, card, clips)))
     work = count_multiplications(source, card, clips[0])
-    everything, seconds = exported(model, calibration, Mixing(keep=()))
-    layers = Int8Layers(graph_in(everything)).names
+    for_ranges, began = calibration.read(card, no_progress).clips, time.process_time()
+    everything = to_int8(source, for_ranges, no_progress, card)
+    layers, seconds = Int8Layers(everything).names, time.process_time() - began
 
     def row(name: str, graph: onnx.ModelProto, seconds: float) -> str:
         logits = np.stack(list(logits_on(graph, card, clips)))
@@ -121,14 +123,13 @@ def compare(model: Path, data: Path, splits: int) -> Iterator[str]:
         )
 
     yield f"the float32 graph's margins vary by {np.ptp(exact, axis=1).std():.2f} between clips"
-    yield row("ours, --keep none", graph_in(everything), seconds)
+    yield row("our ranges, with no layer kept", everything, seconds)
     for number in range(1 + splits):
-        bundle, seconds = exported(model, Reshuffled(data) if number else calibration, Mixing())
+        bundle, seconds = exported(model, Reshuffled(data) if number else calibration)
         (entry,) = bundle.manifest.graphs
         assert entry.mixture
         yield row("ours, reshuffled" if number else "ours", graph_in(bundle), seconds)
         yield f"  kept {[label_of(k.node) for k in entry.mixture.kept]}; blind to {entry.blind_to}"
-    for_ranges = calibration.read(card, no_progress).clips
     for only, percentile in ((None, None), (layers, None), (layers, 99.999), (layers, 99.99)):
         began = time.process_time()
         graph = by_onnx_runtime(source, for_ranges, percentile, only)

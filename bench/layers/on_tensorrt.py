@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from statistics import median
-from typing import Any, cast
+from typing import Any, SupportsFloat, cast
 
 from cabinbench.bench.layers.profile import TURNS, WARM_UP_CALLS, Profile, ProfiledLayer, take_turn
 from cabinbench.core.errors import EngineError
@@ -46,8 +46,8 @@ def profile_tensorrt(engine: Engine, known_nodes: Collection[str], clips: Clips)
         def __init__(self) -> None:
             trt.IProfiler.__init__(self)
 
-        def report_layer_time(self, layer_name: str, ms: float) -> None:
-            times[layer_name] += ms  # a layer in a loop is reported each time round
+        def report_layer_time(self, layer_name: str, ms: SupportsFloat) -> None:
+            times[layer_name] += float(ms)  # a layer in a loop is reported each time round
 
     timer, unprofiled = CallTimer(engine.backend, clips), Calls()
     timer.time(WARM_UP_CALLS, {})

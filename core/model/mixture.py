@@ -51,7 +51,9 @@ class Mixture(BaseModel):
 
     def summary(self, precision: str) -> str:
         layers = counted(self.layers, "layer")
-        kept = f"Of the {layers} that {precision} can take, float32 keeps {len(self.kept) or 'none'}."
+        kept = (
+            f"Of the {layers} that {precision} can take, float32 keeps {len(self.kept) or 'none'}."
+        )
         if self.share_left is None:
             return kept
         return (

@@ -66,7 +66,9 @@ class Mixer:
         overflow = find_overflow(graph, clips, card)
         logits = overflow.logits if overflow else np.stack(list(logits_on(graph, card, clips)))
         if not self.fidelity.fault(logits, self.precision):
-            raise ExportError(f"{fault}, when each layer rounds as on a GPU; keep more, or use fp32")
+            raise ExportError(
+                f"{fault}, when each layer rounds as on a GPU; keep more, or use fp32"
+            )
 
     def _named(self) -> list[str]:
         names, found = self._layers.names, []

@@ -101,7 +101,10 @@ def in_int8(folder):
 def test_the_one_fragile_layer_is_kept_and_named(export, tmp_path, greys):
     done = export()
     assert (done.status, done.err) == (0, "")
-    assert "4 layers that int8 can take, float32 keeps 1. 75% of their multiplications are left" in done.out
+    assert (
+        "4 layers that int8 can take, float32 keeps 1. 75% of their multiplications are left"
+        in done.out
+    )
     assert "  body.1 (Conv): alone it gives an error of up to" in done.out
     assert "On 8 held-out clips" in done.out
     assert in_int8(tmp_path / "b") == ["body.0", "body.2", "body.3"]

@@ -47,7 +47,9 @@ def model_of(folder, factory):
 
 @pytest.mark.parametrize("factory", ["Remembering", "OneClipOnly"])
 @pytest.mark.parametrize("backend", ["onnxruntime", "tensorrt"])
-def test_the_fragile_layer_is_kept_and_the_rest_are_traced(trt, tmp_path, monkeypatch, factory, backend):
+def test_the_fragile_layer_is_kept_and_the_rest_are_traced(
+    trt, tmp_path, monkeypatch, factory, backend
+):
     monkeypatch.setattr(profile, "_CALLS_A_TURN", 1)
     data = write_grey_clips(tmp_path / "data", LEVELS)
     options = {"precision": "int8", "calibration": data, "data": data, "backend": backend}

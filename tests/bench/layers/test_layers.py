@@ -129,7 +129,9 @@ def test_an_engine_without_details_says_so(trt, bundle, tmp_path):
 
 
 def test_a_users_own_engine(trt, bundle, tmp_path):
-    (tmp_path / "own.engine").write_bytes(trt.plan((bundle / "model-fp16.onnx").read_bytes(), [[1, 4]]))
+    (tmp_path / "own.engine").write_bytes(
+        trt.plan((bundle / "model-fp16.onnx").read_bytes(), [[1, 4]])
+    )
     model = write_model(tmp_path, source={"engine": "own.engine", "precision": "fp16"})
     result = workflows.layers(model, out=tmp_path / "l.json")
     slowest = max(result.layers, key=lambda layer: layer.ms)
