@@ -3,8 +3,8 @@
     python -m benchmarks.precision model.yaml clips.csv [--splits N]
 
 All are calibrated on the same clips of the train split, and then counted on every clip. Only the
-full export holds half of them out, and only its time includes loading the model and the clips. The model
-`x3d-xs` is that architecture with random weights, on 4 frames of 64 x 64.
+full export holds half of them out, and only its time includes loading the model and the clips.
+The model `x3d-xs` is that architecture with random weights, on 4 frames of 64 x 64.
 """
 
 import argparse
