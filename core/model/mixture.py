@@ -65,7 +65,7 @@ class Mixture(BaseModel):
     def agreement(self) -> str:
         few = ", which were too few to hold any out" * (self.judged_on == "calibration clips")
         return (
-            f"On {self.clips} {self.judged_on}{few}, a margin moves by up to {self.error:.2g}, with "
-            f"{counted(self.changed, 'changed verdict')}. That "
+            f"On {self.clips} {self.judged_on}{few}, a margin moves by up to {self.error:.2g}, "
+            f"with {counted(self.changed, 'changed verdict')}. That "
             f"{'meets' if self.met else 'MISSES'} the agreement of {self.max_error:g}."
         )
