@@ -116,7 +116,10 @@ def choice_in_words(point: OperatingPoint) -> str:
     aim = f"For at most {point.limit:g} false alarms an hour of {point.alarm} on {point.setup}"
     chosen_on = counted(len(point.chosen_on), "group")
     if point.threshold is None or point.when_chosen is None:
-        return f"{aim}: no threshold keeps to that on the {chosen_on} that it was chosen on."
+        return (
+            f"{aim}: in the {chosen_on} to choose on, no threshold catches an incident and is "
+            "shown to keep to that in the quiet time."
+        )
     held_out = point.scores[0]
     low, high = held_out.false_alarms_interval or (0, _NO_BOUND)
     shown = "That is too little footage to show that it keeps to the limit."
