@@ -15,7 +15,7 @@ from cabinbench.core.data.cvat import read_cvat
 from cabinbench.core.data.drive_tables import drive_table, read_drive_table
 from cabinbench.core.data.drives import Drive, Incident
 from cabinbench.core.data.excerpts import WHOLE
-from cabinbench.core.data.frame_times import frame_time, in_seconds, quick_edges
+from cabinbench.core.data.frame_times import frame_time, in_seconds, quick_edges, seconds_at_least
 from cabinbench.core.data.groups import joined_by_links
 from cabinbench.core.data.incident_labels import with_model_labels
 from cabinbench.core.data.label_studio import read_label_studio
@@ -199,10 +199,19 @@ class _VideoClock:
     def _length(self) -> Fraction | None:
         return Fraction(self._edges[-1] - self._edges[0]) if self._edges else None
 
+    @cached_property
+    def _least_length(self) -> Fraction:
+        try:
+            return seconds_at_least(self._video) if video_exists(self._video) else Fraction(0)
+        except UnreadableVideoError:
+            return Fraction(0)
+
     def incident(self, mark: Mark, rate: Fraction | None) -> Incident:
         start, end = self._seconds(mark.times, rate)
         if end < start:
             raise InputError(f"{mark.place}: it ends before it starts")
+        if end < self._least_length:  # an uneven video would be decoded for its exact length
+            return Incident(float(start), float(end), safe_text(mark.label), mark.place)
         if self._length is not None and start >= self._length:
             rate_too = ", or give the tool's frame rate with --fps" if self._own_rate else ""
             raise InputError(
