@@ -71,8 +71,9 @@ def project(tmp_path_factory):
     (folder / "clips.csv").write_text("\n".join(rows))
     h264 = {"codec": "libx264", "pixel_format": "yuv420p"}
     footage.write_frames(folder / "drive.mp4", footage.pictures("cfc"), **h264)
-    footage.write_frames(folder / "drive2.mp4", footage.pictures("ccfc"), **h264)
-    (folder / "drives.csv").write_text("video,start,end\ndrive.mp4,1,2\ndrive2.mp4,2,3\n")
+    for name, seconds in (("monday", "cfcccc"), ("tuesday", "ccfcccc")):
+        footage.write_frames(folder / f"{name}.mp4", footage.pictures(seconds), **h264)
+    (folder / "drives.csv").write_text("video,start,end\nmonday.mp4,1,2\ntuesday.mp4,2,3\n")
     (folder / "events.csv").write_text("start,end\n1,2\n")
     (folder / "car-alarms.csv").write_text("start,end\n1.5,2\n")
     (folder / "gate.yaml").write_text(blocks(ROOT / "docs/suites.md", "yaml")[0])
