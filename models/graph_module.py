@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from cabinbench.core.errors import ExportError, cause_of
 from cabinbench.core.model.bundle import INPUT_NAME, OUTPUT_NAME
 from cabinbench.models.graph_layers import WHOLE_LEVELS, as_tensor, layer_for
+from cabinbench.models.highest_step import HighestStep
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,15 @@ class _Step:
 class _TwiceGelu(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return 2 * nn.functional.gelu(values)
+
+
+def _as_pool_of_steps(node: onnx.NodeProto, step: _Step) -> _Step | None:
+    """`over_time: max`, as the export names it after a whole clip's scores or a stream's steps."""
+    if node.op_type != "ReduceMax" or not node.name.startswith(("back/", "over_time/")):
+        return None
+    given = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    layer = HighestStep(given["axes"][0], keepdim=bool(given.get("keepdims", 1)))
+    return replace(step, layer=layer)
 
 
 class _Converter:
@@ -70,7 +80,7 @@ class _Converter:
                 self._add_node(onnx.helper.make_node("Identity", [inner.name], [outer]))
             return
         step = _Step(node.op_type, *layer_for(node, self.constants), list(node.output))
-        step = self._as_activation(step) or step
+        step = self._as_activation(step) or _as_pool_of_steps(node, step) or step
         made = step.run(step.layer, self._values)
         varies = set(step.inputs) - {"", WHOLE_LEVELS} - self.constants.keys()
         if not varies or (node.op_type in ("Shape", "Size") and self._sizes_are_fixed):

@@ -21,6 +21,7 @@ from cabinbench.core.model.outputs import (
     identify_head,
     probing_inputs,
 )
+from cabinbench.models.highest_step import HighestStep
 
 _ACTIVATIONS: dict[str, Activation] = {
     "softmax": "softmax",
@@ -64,8 +65,11 @@ class LogitsModel(nn.Module):
             values = last.before
         else:
             values = _scores_in(self.module(*arguments))
-        if self.head.steps:
-            values = self.head.steps.pool(values, torch)
+        steps = self.head.steps
+        if steps and steps.over_time == "max" and inputs[0].requires_grad:
+            values = HighestStep(1)(steps.by_step(values, torch))
+        elif steps:
+            values = steps.pool(values, torch)
         elif self._clips_come_first:  # another reshape would change the hashes that users pin
             values = values.reshape(inputs[0].shape[0], -1)
         else:
