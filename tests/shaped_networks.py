@@ -136,3 +136,8 @@ def bright_in_one_call():
 def bright_steps():
     """Takes NTCHW, and gives (N, classes, T)."""
     return Lambda(lambda x: brightness()(x.flatten(0, 1)).view(-1, 4, 2).transpose(1, 2))
+
+
+def two_step_scores():
+    """Takes NTCHW, and gives (N, 1, 2)."""
+    return Lambda(lambda z: z[:, None, 2:], step_score())

@@ -9,6 +9,7 @@ import numpy as np
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.description import ModelDescription, OverTime
 from cabinbench.core.model.input_format import Array
+from cabinbench.core.model.steps import pool_steps
 
 
 @dataclass(frozen=True)
@@ -42,20 +43,19 @@ class StepLayout:
 
     def by_step(self, values: Array, library: ModuleType = np) -> Array:
         """The output for a batch as (clips, steps, classes). `library` is numpy or torch."""
-        transpose = np.transpose if library is np else library.permute
-        ordered = transpose(values.reshape(self.any_batch), self.order)
-        steps: Array = ordered.reshape(-1, self.count, self.width)  # type: ignore[assignment]
+        ordered = _transposed(values.reshape(self.any_batch), self.order, library)
+        steps: Array = ordered.reshape(-1, self.count, self.width)
         return steps
 
     def pool(self, values: Array, library: ModuleType = np) -> Array:
         """The output for a batch as (clips, classes)."""
-        steps = self.by_step(values, library)
-        pooled: Array
-        if self.over_time == "last":
-            pooled = steps[:, -1]
-        else:
-            pooled = steps.mean(1) if self.over_time == "mean" else library.amax(steps, 1)
-        return pooled
+        steps = _transposed(self.by_step(values, library), (1, 0, 2), library)
+        return pool_steps(steps, self.over_time, library)
+
+
+def _transposed(values: Array, order: tuple[int, ...], library: ModuleType) -> Array:
+    transposed: Array = (library.transpose if library is np else library.permute)(values, order)
+    return transposed
 
 
 def find_steps(shape: tuple[int, ...], description: ModelDescription) -> StepLayout | None:
@@ -82,11 +82,17 @@ def _class_axis(shape: tuple[int, ...], description: ModelDescription) -> int | 
                 f"doesn't hold the {classes} labels; count the axes from 0, which is the batch"
             )
         return axis
-    if size in widths:
+    if size in widths and not _may_be_two_steps(shape, description):
         return None
     # No model has more steps than frames, so a longer axis is one of classes that aren't listed.
     frames = description.clip.frames
     axes = [axis for axis in range(1, len(shape)) if shape[axis] == classes]
+    if size == 2 == classes and axes:
+        raise InputError(
+            f"{where}: the model gives {shown} for one clip, which may be two classes or two "
+            f"steps; add 'class_axis: {axes[0]}' if they are classes, or else "
+            f"'class_axis: {shape.index(1, 1)}'"
+        )
     if len(axes) == 1 and size <= classes * frames:
         return axes[0]
     if axes and size <= classes * frames:
@@ -103,3 +109,12 @@ def _class_axis(shape: tuple[int, ...], description: ModelDescription) -> int | 
     raise InputError(
         f"{where}: labels: lists {classes} names, but the model gives {gives} a clip; {mend}"
     )
+
+
+def _may_be_two_steps(shape: tuple[int, ...], description: ModelDescription) -> bool:
+    """Whether two numbers may be a single score for each of two steps, and not two classes."""
+    if math.prod(shape) != 2 or description.clip.frames < 2:
+        return False
+    if shape[0] == 2 and shape[1:]:  # a row for each frame
+        return "NT" in description.input.groups and description.clip.frames == 2
+    return len(shape) > 2 and description.over_time is not None

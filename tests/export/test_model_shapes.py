@@ -191,6 +191,14 @@ def test_as_many_steps_as_classes_are_never_guessed(tmp_path):
     check_logits(model, by_frame()[:, 2:].mean(1))
 
 
+def test_two_steps_of_one_score_are_not_taken_for_two_classes(tmp_path):
+    with pytest.raises(InputError, match=r"1 x 1 x 2.*'class_axis: 2' if they are classes"):
+        _ = ModelSource(describe(tmp_path, "two_step_scores", BY_FRAME, over_time="max")).network
+    lead = np.diff(by_frame())[:, 2:].max(1)
+    model = describe(tmp_path, "two_step_scores", BY_FRAME, over_time="max", class_axis=1)
+    check_logits(model, np.hstack([0 * lead, lead]))
+
+
 def test_unlisted_classes_are_not_taken_for_steps(tmp_path):
     with pytest.raises(InputError, match="lists 2 names, but the model gives 1 x 400 x 2"):
         _ = ModelSource(describe(tmp_path, "many_classes", BY_FRAME)).network
