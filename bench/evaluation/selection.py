@@ -15,6 +15,7 @@ from cabinbench.core.model.description import ModelCard
 from cabinbench.core.options import EngineAndDataOptions
 from cabinbench.core.progress import no_progress
 from cabinbench.core.text import safe_text
+from cabinbench.core.tracks import split_track
 
 Data = str | Path | Iterable[Sequence[Any]]
 """A clip list, a folder of classes, or `(frames, label)` pairs in memory."""
@@ -52,6 +53,7 @@ def select_clips(
         for entry in options.get("progress", no_progress)(entries, "Reading files"):
             entry.check_timed(card.clip)
         entries = with_hashes(entries)
+        _check_copies_agree(entries, card)
     return replace(selection, entries=_with_copies_joined(entries))
 
 
@@ -102,6 +104,23 @@ def _check_labels(selection: Selection, card: ModelCard) -> None:
             )
         if not (entry.labels or card.has_sigmoids):
             raise InputError(f"{entry.path} has no label; give it one, or {_IF_MULTI_LABEL}")
+
+
+def _check_copies_agree(entries: Sequence[ClipEntry], card: ModelCard) -> None:
+    """A video with two alarms may have been copied into the folder of each. Each copy would then
+    count as a quiet clip for the other alarm.
+    """
+    first_of: dict[object, ClipEntry] = {}
+    for entry in entries if card.has_several_alarms else ():
+        if alarms := card.alarms.keys() & entry.labels:
+            clip = entry.file_hash, split_track(entry.file)[1], entry.excerpt
+            first = first_of.setdefault(clip, entry)
+            if alarms != card.alarms.keys() & first.labels:
+                both = "+".join(dict.fromkeys((*first.labels, *entry.labels)))
+                raise InputError(
+                    f"{first.path} and {entry.path} are the same video with other labels; keep "
+                    f"one, and give it the label or the folder '{both}'"
+                )
 
 
 def _with_copies_joined(entries: Sequence[ClipEntry]) -> list[ClipEntry]:

@@ -51,7 +51,11 @@ def name_the_classes(draft: Draft, entries: Sequence[ClipEntry], data: object) -
     labels = (*names, *spare)[:count]
     draft.put("labels", labels, "guessed", "the data's, sorted")
     alarms = [label for label in labels if not _QUIET.fullmatch(letters_of(label))]
-    if len(labels) == 2 and len(alarms) == 1 and alarms[0] in names:
+    if any(entry.labels[1:] for entry in entries):
+        # A clip with several labels has no one right verdict, so each must be judged apart.
+        named = tuple(label for label in alarms if label in names)
+        draft.put("alarm", named if named[1:] else tuple(names), "guessed", "each is judged apart")
+    elif len(labels) == 2 and len(alarms) == 1 and alarms[0] in names:
         draft.put("alarm", alarms[0], "guessed", "from its name")
     else:
         draft.put("alarm", names[-1], "optional", "the label that raises an alarm")

@@ -24,6 +24,7 @@ from cabinbench.core.data.columns import (
 from cabinbench.core.data.excerpts import WHOLE, read_clip_times
 from cabinbench.core.data.groups import read_groups
 from cabinbench.core.data.label_cells import (
+    check_no_more_labels,
     check_ticks_agree,
     holds_only_ticks,
     tick_columns,
@@ -144,6 +145,8 @@ def _labelled_table(file: ListFile) -> tuple[Table, str | None, dict[str, str]] 
         column = label_column(table, spellings)
         if column and file.labels and file.alarms[1:]:
             check_ticks_agree(table, column, file.labels, file.alarms)
+        if column and file.labels and file.multi_label:
+            check_no_more_labels(table, column, file.labels, file.alarms)
         return table, column, {}
     if file.multi_label and (
         table := table_with(lambda n: bool(tick_columns(n, file.labels) if file.labels else n[1:]))

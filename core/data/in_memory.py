@@ -60,7 +60,7 @@ def _entry(
     about = (
         {} if len(item) == 2 else item[2] if isinstance(item[2], Mapping) else {"group": item[2]}
     )
-    columns = {str(key): "" if cell is None else str(_plain(cell)) for key, cell in about.items()}
+    columns = {str(key): _cell(value) for key, value in about.items()}
     group = columns.pop("group", "")
     grouped = names_a_source(group)
     return ClipEntry(
@@ -182,6 +182,12 @@ def _label(name: str, given: object, labels: tuple[str, ...]) -> str:
             f"{name}: the label is {label}, but the model's count from 0 to {len(labels) - 1}"
         )
     return labels[label]
+
+
+def _cell(value: Any) -> str:
+    """pandas has NaN for an empty cell."""
+    value = _plain(value)
+    return "" if value is None or (isinstance(value, float) and np.isnan(value)) else str(value)
 
 
 def _plain(value: Any) -> object:

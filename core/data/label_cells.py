@@ -7,12 +7,13 @@ from cabinbench.core.data.tables import Table
 from cabinbench.core.errors import InputError, suggest
 from cabinbench.core.model.decision import NO_LABEL
 from cabinbench.core.model.description import find_label
-from cabinbench.core.text import folded
+from cabinbench.core.text import folded, letters_of
 
 _SEPARATOR = re.compile(r"[;,|+\n]")
 _LOOSER_SEPARATOR = re.compile(r"\s*[/&]\s*|\s+and\s+|\s+")
 _AROUND_A_NAME = " \t\r'\"[](){}\u2018\u2019\u201c\u201d"  # pandas writes ['fight', 'fall']
 _SPELLINGS_OF_NONE = {"", NO_LABEL, "-"}
+_MORE_LABELS = re.compile(r"(second|secondary|other|extra|additional|all)?(labels?|class(es)?)\d*")
 _TICKS = {"1": True, "1.0": True, "1,0": True, "true": True, "yes": True, "y": True, "x": True}
 _TICKS |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n", ""), False)
 
@@ -93,3 +94,22 @@ def check_ticks_agree(
                     f"{place}: '{label_column}' and '{column}' disagree; mend the row, or rename "
                     "the column that isn't the labels"
                 )
+
+
+def check_no_more_labels(
+    table: Table, label_column: str, labels: tuple[str, ...], alarms: Sequence[str]
+) -> None:
+    """An alarm that only a column such as `label2` names would count as absent from its clip."""
+
+    def alarms_in(cell: str) -> set[str]:
+        found = (find_label(name, labels) for name in names_in_cell(cell, labels))
+        return {labels[index] for index in found if index is not None} & set(alarms)
+
+    for column in table.columns:
+        if column != label_column and _MORE_LABELS.fullmatch(letters_of(column)):
+            for place, cells in table.rows:
+                if more := alarms_in(cells[column]) - alarms_in(cells[label_column]):
+                    raise InputError(
+                        f"{place}: '{column}' has {min(more)}, but '{label_column}' doesn't; write "
+                        f"all of a clip's labels in '{label_column}', or rename '{column}'"
+                    )

@@ -262,3 +262,11 @@ def test_a_stored_run_with_two_alarms_opens_whole(model, tmp_path):
         ("fight", 1, 2),
         ("fall", 1, 2),
     ]
+
+
+def test_a_video_in_the_folders_of_two_alarms_is_refused(tmp_path, cli, model, clips):
+    for label in ("fight", "fall"):
+        (tmp_path / "data" / label).mkdir(parents=True)
+        shutil.copy(clips.parent / "200-200.mkv", tmp_path / "data" / label)
+    done = cli("evaluate", model, tmp_path / "data", "--suite", "clean", "--out", tmp_path / "run")
+    done.refused("the same video", "'fall+fight'")

@@ -7,6 +7,7 @@ from onnx import helper
 from cabinbench.core.model.description import load_description
 from cabinbench.workflows.describing import init
 from tests.bench.fitting.models import CLIP, INPUT, LABELS, write_clips, write_graph
+from tests.colours import write_colour_clips, write_colour_model
 from tests.support import write_model
 
 TWO = {"logits": ["n", 2]}
@@ -171,3 +172,12 @@ def test_bad_input_gets_one_line_and_leaves_no_file(tmp_path, cli, fussy, blue_c
     cli("init", fussy, *out, "--split", "val").refused("add --data")
     assert not out[1].exists()
     cli("init", fussy, "--out", three).refused("never overwritten")
+
+
+def test_clips_with_several_labels_give_several_alarms(tmp_path):
+    write_colour_model(tmp_path)
+    rows = [(200, 60, "fight"), (60, 200, "fall"), (200, 200, "fight;fall"), (60, 60, "calm")]
+    data = write_colour_clips(tmp_path, rows)
+    assert init(tmp_path / "model.onnx", out=tmp_path / "new.yaml", data=data).ranking
+    model = load_description(tmp_path / "new.yaml")
+    assert (set(model.alarms), model.multi_label) == ({"fight", "fall"}, True)

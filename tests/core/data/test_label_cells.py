@@ -88,3 +88,17 @@ def test_labels_in_memory():
 def test_an_empty_cell_among_zeros_is_not_a_zero(load):
     with pytest.raises(InputError, match="line 3: 'fall' is ''"):
         load("fight,fall", "1,0\nb.mkv,1,")
+
+
+def test_a_second_column_of_labels_is_never_dropped(load):
+    for column in ("label2", "labels", "Secondary Label"):
+        with pytest.raises(InputError, match=f"'{column}' has fall, but 'label' doesn't"):
+            load(f"label,{column}", "fight,fall")
+    assert load("label,label2", "fight;fall,fall").labels == BOTH
+    assert load("label,predicted_label", "fight,fall").labels == ("fight",)
+
+
+def test_an_empty_cell_of_a_data_frame_is_empty():
+    clip = np.zeros(SHAPE.dims, np.uint8)
+    (entry,) = clips_in_memory([(clip, "fight", {"light": np.nan})], CARD)
+    assert entry.columns == {"light": ""}
