@@ -80,7 +80,8 @@ class Condition:
 
 
 def hash_of(part: Configurable) -> str:
-    code = part.user_code.hash if part.user_code else None
+    """A user's file may hold several functions, so its hash alone doesn't say which is meant."""
+    code = (part.user_code.name, part.user_code.hash) if part.user_code else None
     return hash_json([type(part).__name__, part.model_dump(mode="json"), code])
 
 

@@ -190,6 +190,23 @@ def test_several_alarms_are_scored_apart(cli, fleet, suite, tmp_path):
 
 
 @pytest.mark.large
+def test_two_functions_of_one_file_are_told_apart(watcher, fleet, tmp_path):
+    (own := tmp_path / "own.py").write_text(
+        "def keep(clip, rng=None):\n    return clip\n"
+        "def darken(clip, rng=None):\n    return clip // 2\n"
+    )
+    keep, darken = f"{own}:keep", f"{own}:darken"
+
+    def missed(**options):
+        trip = workflows.round_trip(watcher, events=fleet, out=tmp_path / "run", **options)
+        return [score.missed_alarms.count for score in trip.scores]
+
+    assert missed(attacks=[keep]) == [0, 0]
+    assert missed(attacks=[darken]) == [0, 3]
+    assert missed(attacks=[keep, darken]) == [0, 0, 3]
+    assert missed(defences=[keep, darken]) == [0, 0, 3]
+
+
 def test_no_frames_leaves_no_footage_then_or_later(cli, watcher, fleet, tmp_path):
     def has_footage():
         return any(b"data:image/jpeg" in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
