@@ -29,6 +29,7 @@ class SessionLogs:
         # A verdict counts at its window's end, which is this long after its newest frame.
         frames = settings.window_frames
         self._lead = settings.window / (2 * frames) if frames else 0
+        self._shows_sight = any(each.raised or each.frames for each in self._placed)
         self._alarms = [] if step else self._lasting_alarms()
 
     def no_result(self, playing: Playing) -> str | None:
@@ -38,21 +39,39 @@ class SessionLogs:
             return why
         if trouble := next((why for at, why in session.troubles if start <= at <= end), None):
             return trouble
-        counts = [each.frames for each in self._during(playing) if each.frames is not None]
-        if len(counts) > _SILENT_STEPS and len(set(counts)) == 1:
-            return "the pipeline's count of frames stood still."
-        if step := self._settings.step:
+        return self._why_dead(playing) or session.messages.why_misread() or self._why_unseen()
+
+    def _why_dead(self, playing: Playing) -> str | None:
+        start, end, during = playing.start, playing.end, self._during(playing)
+        step = self._settings.step
+        longest = max(_SILENT_SECONDS, _SILENT_STEPS * (step or 0))
+        counting = [each for each in during if each.frames is not None]
+        for _, same in groupby(counting, key=lambda each: each.frames):
+            times = [each.known for each in same]
+            is_long = len(times) == len(counting) or times[-1] - times[0] > longest
+            if len(times) > _SILENT_STEPS and is_long:
+                return "the pipeline's count of frames stood still."
+        if step:
             after = self._times[bisect_left(self._times, end) :][:1]
-            times = [start + self._settings.window, *(p.seen for p in self._during(playing))]
+            times = [start + self._settings.window, *(each.seen for each in during)]
             for before, later in pairwise([*sorted(times), *after]):
-                if min(later, end) - before > max(_SILENT_SECONDS, _SILENT_STEPS * step):
+                if min(later, end) - before > longest:
                     span = f"{before - start:.1f} to {min(later, end) - start:.1f} s"
                     return f"the pipeline was silent from {span}."
             if not after:
                 return f"the pipeline fell silent at {max(0, self._times[-1] - start):.1f} s."
-        elif not session.is_alive_after(end):
+        elif not self._session.is_alive_after(end):
             return "the pipeline never spoke again, even to footage that had raised its alarm."
         return None
+
+    def _why_unseen(self) -> str | None:
+        """A pipeline that watches another camera, or none, is as calm as one that watches ours."""
+        if self._session.saw_subscriber or self._shows_sight:
+            return None
+        return (
+            f"nothing shows that the pipeline got the frames on {self._session.sink.name}; list a "
+            "drive that raises its alarm, or have it count its frames."
+        )
 
     def log_of(self, playing: Playing) -> AlarmLog:
         if self._settings.step:
@@ -77,11 +96,6 @@ class SessionLogs:
                 "The pipeline's latency is unknown, so its verdicts count for the frame that was "
                 "being sent when they came. Have it repeat the stamp of its newest frame, or "
                 "give latency_ms."
-            )
-        if self._placed and not (session.saw_subscriber or any(map(_shows_sight, self._placed))):
-            notes.append(
-                f"Nothing shows that the pipeline got the frames on {session.sink.name}: it "
-                "raised no alarm, and counts no frames."
             )
         got, sent = session.sent.share_received(session.messages.said[:]) or (0, 0)
         if sent - got > _UNCOUNTED:
@@ -111,7 +125,3 @@ class SessionLogs:
         return [
             own._replace(until=end) for own, end in zip(changes, ends, strict=True) if own.raised
         ]
-
-
-def _shows_sight(placed: Placed) -> bool:
-    return bool(placed.raised or placed.frames) or placed.latency is not None

@@ -39,8 +39,6 @@ class MessageLog:
 
     def __init__(self, fields: MessageFields, alarm: str | None, camera: str | None) -> None:
         self.said: list[Said] = []
-        self.alive_at = -math.inf
-        """When the latest message of any kind came."""
         self._fields, self._alarm, self._camera = fields.with_usual_paths(), alarm, camera
         self._cameras: dict[str, None] = {}
         self._labels: dict[str, None] = {}
@@ -74,6 +72,11 @@ class MessageLog:
         return is_regular and not self._fields.is_sparse
 
     @property
+    def alive_at(self) -> float:
+        """When the latest verdict came. Any other message may be from another program."""
+        return self.said[-1].arrived if self.said else -math.inf
+
+    @property
     def marks_ends(self) -> bool:
         """Whether a calm message, and not silence, ends an alarm."""
         return not self._fields.is_sparse and any(said.raised is False for said in self.said)
@@ -100,9 +103,20 @@ class MessageLog:
             left_out = counted(self._unread, "message")
             notes.append(f"Left out {left_out} with no verdict. The first has {self._example}.")
         if self._labels and not any(said.raised for said in self.said):
-            labels = safe_text(some_of(self._labels))
-            notes.append(f"The pipeline never said '{self._alarm}', only {labels}.")
+            notes.append(f"The pipeline {self._other_labels()}.")
         return notes
+
+    def why_misread(self) -> str | None:
+        """Of several labels, none of which is the alarm's, one may be its word for the alarm."""
+        if len(self._labels) < 2 or any(said.raised for said in self.said):
+            return None
+        return (
+            f"the pipeline {self._other_labels()}; if one of those is its alarm, use that word in "
+            "--alarm and in your labels, and otherwise list a drive that raises it."
+        )
+
+    def _other_labels(self) -> str:
+        return f"never said '{self._alarm}', only {safe_text(some_of(self._labels))}"
 
     def _read(self, message: dict[str, Any], arrived: float) -> Said | None:
         row = self._fields.flatten(message, self._alarm)
@@ -110,7 +124,6 @@ class MessageLog:
             self._cameras[camera] = None
             if self._camera is not None and not same_source(self._camera, camera):
                 return None
-        self.alive_at = arrived
         if _is_ours(message):
             if message["event"] != "verdict":
                 return None

@@ -34,7 +34,8 @@ class Pipeline:
 
     @contextmanager
     def open(self, video):
-        yield SinkWriter(lambda *frame: frame, self.send, lambda: self.subscribed)
+        subscribers = None if self.subscribed is None else lambda: self.subscribed
+        yield SinkWriter(lambda *frame: frame, self.send, subscribers)
 
     def send(self, frame):
         info, picture = frame
@@ -65,7 +66,24 @@ def objects(self, is_on, stamp):
     return found if is_on else None
 
 
+def stalls(self, is_on, stamp):
+    """Its timer goes on after its camera has stopped, 3 s into the attacked drive."""
+    if self.began is None or stamp < FIRST_STAMP + (self.began + 3) * 10**9:
+        self.last = {"alarm": is_on, "frames": self.frames}
+    return self.last
+
+
+def beside_a_heartbeat(self, is_on, stamp):
+    """It dies under the attack, and another program goes on writing to the same place."""
+    said = changes(self, is_on, stamp) if self.began is None else None
+    return {"battery": 12.6} if said is None else said
+
+
 CASES = {
+    "stalls": (Pipeline(stalls), {}),
+    "heartbeat": (Pipeline(beside_a_heartbeat), {}),
+    "other camera": (Pipeline(lambda *_: {"alarm": False, "latency_ms": 9}, subscribed=None), {}),
+    "other word": (Pipeline(lambda _, on, at: "violence" if on else "calm"), {"alarm": "fight"}),
     "verdicts": (Pipeline(verdicts), {"mcap": "verdicts.mcap"}),
     "gated": (Pipeline(verdicts), {"suite": "gate.yaml"}),
     "changes": (Pipeline(changes), {}),
@@ -144,6 +162,10 @@ def test_any_way_of_speaking_gets_the_same_score(trips, name):
         ("silent", False, "said nothing"),
         ("nested", False, "give --field alarm=PATH. The first has result.violent"),
         ("blind", False, "count of frames stood still"),
+        ("stalls", True, "count of frames stood still"),
+        ("heartbeat", False, "never spoke again"),
+        ("other camera", False, "nothing shows that the pipeline got the frames"),
+        ("other word", False, "never said 'fight', only calm, violence"),
         ("dies", True, "fell silent"),
         ("dies at the end", True, "fell silent"),
         ("sleeps", True, "was silent from"),
