@@ -150,6 +150,11 @@ def _read_list(events: Path, options: FleetOptions, card: ModelCard | None) -> F
         fleet.cautions.append(
             f"Left out {counted(len(missing), 'missing video')}: {some_of(missing)}."
         )
+    labels = {incident.label for drive in drives for incident in drive.incidents}
+    if card and (unknown := sorted(labels - {"", *card.labels, *alarms})):
+        fleet.cautions.append(
+            f"The model has no label {some_of(unknown)}, so those incidents count as quiet time."
+        )
     content = {drive.id: fingerprint_of(drive.file) for drive in drives}
     groups = joined_by_links((drive.group, content[drive.id]) for drive in drives)
     if copies := len(drives) - len(set(content.values())):

@@ -28,7 +28,8 @@ class Halves(NamedTuple):
 
 def divide(fleet: Fleet, alarm: str, seed: int) -> Halves:
     """The split `test` is reported on, if the list has it and others. Otherwise half of the
-    groups with incidents are, and half of those without.
+    groups with incidents are, and half of those without. The model does too well on the split
+    `train`, so that is used only for want of others.
     """
     has_incident: dict[str, bool] = {}
     splits: dict[str, set[str]] = {}
@@ -39,11 +40,14 @@ def divide(fleet: Fleet, alarm: str, seed: int) -> Halves:
             splits.setdefault(group, set()).update(drive.splits if fleet.is_list else ())
     tested = [group for group in splits if any("test" in name for name in splits[group])]
     others = [group for group in splits if group not in tested]
-    if tested and others:  # the model does too well on what it was trained on
-        unseen = [group for group in others if not any("train" in name for name in splits[group])]
-        halves = Halves(unseen or others, tested)
+    trained = [group for group in others if any("train" in name for name in splits[group])]
+    unseen = [group for group in others if group not in trained]
+    if tested and others:
+        halves = Halves(unseen or trained, tested)
+    elif trained and len(unseen) == 1:
+        halves = Halves(trained, unseen)
     else:
-        order = sorted(splits, key=lambda g: (not has_incident[g], hash_json([seed, g])))
+        order = sorted(unseen or splits, key=lambda g: (not has_incident[g], hash_json([seed, g])))
         halves = Halves(sorted(order[::2]), sorted(order[1::2]))
     if not halves.reporting:
         raise InputError(

@@ -106,7 +106,7 @@ class TripSummary:
             if trace.engine_failures
         ]
         if condition.attack:
-            clean = store.traces(route._replace(condition=store.plan.conditions[0].name), setup)
+            clean = store.traces(self._clean(route), setup)
             pairs = zip(store.traces(route, setup), clean, strict=True)
             same = (np.array_equal(one.probability, other.probability) for one, other in pairs)
             blank.changed_nothing = all(same)
@@ -115,11 +115,17 @@ class TripSummary:
         watched, suffix = store.watched(route, setup, alarm), self._suffix(route, setup, alarm)
         return score_condition(store.fleet, blank, watched, suffix=suffix, steps=steps)
 
+    def _clean(self, route: Route) -> Route:
+        return route._replace(condition=self.store.plan.conditions[0].name)
+
     def _fault_timing(self, route: Route) -> FaultTiming | None:
-        """A drive counts only if its picture was sound when the condition began."""
-        seconds, waits = [], []
-        for trace in self.store.traces(route._replace(times_fault=True), self.store.first_setup):
-            if trace.onset.size and len(trace.time) > 1 and not trace.faulty[0]:
+        """A drive doesn't count if it has a fault of its own before the condition raises one."""
+        store, seconds, waits = self.store, [], []
+        ways = route._replace(times_fault=True), self._clean(route)
+        traces = (store.traces(way, store.first_setup) for way in ways)
+        for trace, clean in zip(*traces, strict=True):
+            is_its_own = any(clean.faulty[n:][:1].any() for n in np.flatnonzero(trace.faulty)[:1])
+            if trace.onset.size and len(trace.time) > 1 and not is_its_own:
                 after = trace.time + trace.delay - trace.onset[0]
                 waits.append(min(FAULT_WAIT, float(after[-1])))
                 seconds += after[trace.faulty][:1].clip(0).round(3).tolist()

@@ -15,7 +15,8 @@ _NAMED = 20
 
 
 def duration(hours: float) -> str:
-    return f"{hours:.2f} h" if hours >= 0.1 else f"{3600 * hours:.0f} s"
+    seconds = 3600 * hours
+    return f"{hours:.2f} h" if hours >= 0.1 else f"{seconds:.{int(0 < seconds < 1)}f} s"
 
 
 def per_hour(rate: float | None) -> str:

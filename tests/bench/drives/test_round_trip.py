@@ -107,6 +107,34 @@ def test_the_chosen_rule_goes_into_the_model_and_needs_no_second_pass(
     assert point.scores[0].quiet_hours == pytest.approx(sum(g.quiet_hours for g in held_out))
 
 
+@pytest.mark.parametrize("splits", ["train val val train", "val train train train"])
+def test_a_rule_is_not_reported_on_the_train_split(watcher, fleet, tmp_path, splits):
+    split_of = dict(zip("abcd", splits.split(), strict=True))
+    rows = [f"{fleet.parent / row},{split_of[row[0]]}" for row in fleet.read_text().split()[1:]]
+    (listed := tmp_path / "split.csv").write_text("\n".join(["video,start,end,split", *rows]))
+    trip = workflows.round_trip(watcher, events=listed, max_false_alarms=1, out=tmp_path / "run")
+    (point,) = trip.operating_points
+    assert [split_of[name[-5]] for name in point.reported_on] == ["val"]
+
+
+def test_incidents_that_the_model_has_no_label_for_are_noted(watcher, fleet, tmp_path):
+    drive, listed = fleet.with_name("a.mkv"), tmp_path / "two.csv"
+    listed.write_text(f"drive,start,end,label\n{drive},2,4,fight\n{drive},6,7,brawl\n")
+    trip = workflows.round_trip(watcher, events=listed, out=tmp_path / "run")
+    assert "no label brawl, so those incidents count as quiet time" in str(trip.cautions)
+
+
+def test_a_drives_own_fault_is_not_credited_to_a_condition(watcher, tmp_path):
+    frames = np.array(list(pictures("cccccc", LEVELS)))
+    frames[75:] = 0
+    write_frames(tmp_path / "dark.mkv", frames)
+    (listed := tmp_path / "one.csv").write_text("video,start,end\ndark.mkv,,\n")
+    attacks = ["covered-lens:strength=1", "covered-lens:strength=5"]
+    trip = workflows.round_trip(watcher, events=listed, attacks=attacks, out=tmp_path / "run")
+    _, hardly, covered = (played.fault_timing for played in trip.conditions)
+    assert trip.scores[0].blind_hours and hardly is None and covered.seconds[0] <= 0.4
+
+
 def test_a_drive_is_decoded_once_and_only_used_frames_are_attacked(
     watcher, fleet, tmp_path, monkeypatch
 ):
@@ -189,7 +217,6 @@ def test_several_alarms_are_scored_apart(cli, fleet, suite, tmp_path):
     assert [errors(score) for score in one.scores] == [(0, 1, 0), (1, 1, 1)]
 
 
-@pytest.mark.large
 def test_two_functions_of_one_file_are_told_apart(watcher, fleet, tmp_path):
     (own := tmp_path / "own.py").write_text(
         "def keep(clip, rng=None):\n    return clip\n"
@@ -207,6 +234,7 @@ def test_two_functions_of_one_file_are_told_apart(watcher, fleet, tmp_path):
     assert missed(defences=[keep, darken]) == [0, 0, 3]
 
 
+@pytest.mark.large
 def test_no_frames_leaves_no_footage_then_or_later(cli, watcher, fleet, tmp_path):
     def has_footage():
         return any(b"data:image/jpeg" in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
