@@ -123,12 +123,12 @@ def write_bag(path, topics, form="mcap", compress=None, stamps=None, log_times=N
             logged = log_times[index] if log_times else START + index * STEP
             for topic, own in topics.items():
                 for kind, fields in own[index : index + 1]:
-                    data = _serialised(store, kind, fields, stamps[index] if stamps else logged)
+                    data = serialised(store, kind, fields, stamps[index] if stamps else logged)
                     writer.write(links[topic], logged, data)
     return path
 
 
-def _serialised(store, kind, fields, stamp):
+def serialised(store, kind, fields, stamp):
     time = store.types["builtin_interfaces/msg/Time"](*divmod(stamp, 10**9))
     if kind == VIDEO:
         fields = fields | {"timestamp": time, "frame_id": "lens"}

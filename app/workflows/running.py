@@ -63,6 +63,8 @@ def run(
         check_loader(loader.model.card, files, {"fps": options.get("fps")})
     if summary is not None:
         check_summary_path(Path(summary))
+        if (bag := options.get("mcap")) and Path(bag).resolve() == Path(summary).resolve():
+            raise InputError("--summary and --mcap are the same file")
 
     # An engine's thread that shares a core with a decoder holds up all its others.
     open_engine = partial(loader.open, defence=options.get("defence"), spare_cores=len(found))

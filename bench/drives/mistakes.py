@@ -4,7 +4,7 @@ import csv
 import io
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -51,8 +51,14 @@ class Mistake(NamedTuple):
 def check_takes_mistakes(folder: Path, run: Path) -> None:
     if run.resolve().is_relative_to(folder.resolve()):
         raise InputError("--export-mistakes needs a folder of its own, apart from --out")
-    try:
+    with _naming_our_flag():
         check_free(folder, marker=CLIP_LIST, what="list of mistakes")
+
+
+@contextmanager
+def _naming_our_flag() -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(str(error).replace("--out", "--export-mistakes")) from None
 
@@ -84,7 +90,7 @@ class Mistakes:
         calm = [label for label in card.labels if label not in card.alarms] if card else []
         quiet = calm[0] if len(calm) == 1 else ""  # otherwise only a person can say what it is
         rows = []
-        with whole_folder(folder, what="list of mistakes") as draft:
+        with _naming_our_flag(), whole_folder(folder, what="list of mistakes") as draft:
             for mistake in self.progress(self._distinct(), "Cutting the mistakes"):
                 kind = "missed" if mistake.is_miss else "false alarm"
                 name = f"{Path(mistake.source).stem} {mistake.time:.0f}s"

@@ -28,6 +28,7 @@ USUAL_PATHS = {
     "frames": ("frames",),
 }
 _FLAG = TypeAdapter(bool)
+_NUMBER = re.compile(r"-?\d*\.?\d+(?:[eE][+-]?\d+)?")
 _FORM = "give NAME=PATH, as in alarm=result.violent, or the preset deepstream"
 
 
@@ -165,6 +166,11 @@ def _verdict(found: list[Any], alarm_label: str | None, *, may_be_flag: bool) ->
     if may_be_flag and None not in flags:
         return {"alarm": any(flags)}
     labels = [str(word).strip() for word in words]
+    if may_be_flag and all(map(_NUMBER.fullmatch, labels)) and not (alarm_label or "").isdecimal():
+        raise InputError(
+            f"a message's alarm is the number {labels[flags.index(None)][:20]}; give --field "
+            "alarm=PATH to true or false, or to a label"
+        )
     meant = (label for label in labels if folded(label) == folded(alarm_label or ""))
     return {"label": next(meant, labels[0] if labels else "none")}
 

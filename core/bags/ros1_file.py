@@ -23,6 +23,13 @@ from cabinbench.core.bags.storage import (
 
 _MAGIC = b"#ROSBAG V2.0\n"
 _KEYS = ("conn", "time")
+_NEVER = "{sec: 2147483647, nsec: 4294967295}"
+_LATCHED = (
+    f"- {{history: 3, depth: 0, reliability: 1, durability: 1, deadline: {_NEVER}, "
+    f"lifespan: {_NEVER}, liveliness: 1, liveliness_lease_duration: {_NEVER}, "
+    "avoid_ros_namespace_conventions: false}"
+)
+"""Reliable and transient local. Without it, no ROS 2 node would hear a topic like `/tf_static`."""
 
 
 class _Record(NamedTuple):
@@ -103,7 +110,8 @@ def _note(record: _Record, contents: Contents) -> bool:
         about = Header.read(io.BytesIO(len(data).to_bytes(4, "little") + data))
         definition = about.get("message_definition", b"")
         topic, name = header.get_string("topic"), about.get_string("type")
-        channel = Channel(topic, name, "ros1", "ros1msg", definition)
+        qos = (("offered_qos_profiles", _LATCHED),) if about.get("latching") == b"1" else ()
+        channel = Channel(topic, name, "ros1", "ros1msg", definition, qos)
         contents.channels[header.get_uint32("conn")] = channel
     elif kind == RecordType.MSGDATA:
         contents.used.add(header.get_uint32("conn"))

@@ -50,5 +50,6 @@ def write_event(bag: BagWriter, event: Event, time: int, *names: str) -> None:
 
 def _topic(*names: str) -> str:
     """A valid topic's name. ROS allows letters, digits and _, and no digit at a part's start."""
-    parts = (re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_") or "x" for name in names)
+    spelt = (name.encode("ascii", "backslashreplace").decode() for name in names)
+    parts = (re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_") or "x" for name in spelt)
     return "/".join(["/cabinbench", *(f"n{part}" if part[0].isdigit() else part for part in parts)])

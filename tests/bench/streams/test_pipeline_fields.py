@@ -123,3 +123,11 @@ def test_a_threshold_reads_the_probabilities(tmp_path):
         own.values() for own in read_alarm_log(log, None, threshold=0.7).entries.values()
     )
     assert [entry.raised for entry in entries] == [False, False, True, None]
+
+
+@pytest.mark.parametrize("number", [0.93, "0.93", 2, [0, 1e-5]])
+def test_a_probability_or_a_count_is_not_taken_for_a_calm_label(number):
+    fields = MessageFields.parse(["alarm=found"])
+    with pytest.raises(InputError, match="alarm is the number"):
+        fields.flatten({"found": number}, "fight")
+    assert fields.flatten({"found": 7}, "7") == {"label": "7"}

@@ -9,6 +9,8 @@ import pytest
 from mcap.reader import make_reader
 from mcap.writer import Writer
 from PIL import Image
+from rosbags import rosbag1
+from rosbags.rosbag2.metadata import parse_qos
 
 from cabinbench import workflows
 from cabinbench.core.errors import InputError
@@ -196,3 +198,34 @@ def test_clips_of_another_shape_are_padded_for_a_letterbox_model(tmp_path, flick
     )
     last = pictures_of(tmp_path / "o.mcap")[-1]
     assert last[:, :20].max() == last[:, 60:].max() == 0 and last[:, 20:60].min() > 100
+
+
+def test_a_latched_topic_of_ros_1_stays_latched(tmp_path):
+    with rosbag1.Writer(tmp_path / "old.bag") as writer:
+        for topic, (kind, fields) in {
+            "/cabin": raw(TINTED[0]),
+            "/map": OTHERS["/speed"][0],
+        }.items():
+            latching = int(topic == "/map")
+            link = writer.add_connection(topic, kind, typestore=bags.ROS1, latching=latching)
+            writer.write(link, START, bags.serialised(bags.ROS1, kind, fields, START))
+    workflows.replay(tmp_path / "old.bag", to=tmp_path / "new.mcap")
+    with (tmp_path / "new.mcap").open("rb") as file:
+        channels = make_reader(file).get_summary().channels.values()
+    offered = {each.topic: parse_qos(each.metadata["offered_qos_profiles"]) for each in channels}
+    assert not offered["/cabin"] and offered["/map"][0].durability.name == "TRANSIENT_LOCAL"
+
+
+def test_drives_with_names_outside_ascii_keep_topics_of_their_own(watcher, tmp_path):
+    footage.write_drive(tmp_path / "周一.mkv", "ccc")
+    footage.write_drive(tmp_path / "周二.mkv", "fff")
+    (listed := tmp_path / "l.csv").write_text("drive,start,end\n周一.mkv,,\n周二.mkv,,\n", "utf-8")
+    workflows.round_trip(watcher, events=listed, mcap=tmp_path / "v.mcap", out=tmp_path / "run")
+    topics = read_back(tmp_path / "v.mcap").values()
+    assert sorted(any(verdict.alarm for _, verdict, _ in own) for own in topics) == [False, True]
+
+
+def test_a_summary_may_not_overwrite_the_verdicts(watcher, tmp_path):
+    drive, both = footage.write_drive(tmp_path / "drive.mkv", "c"), tmp_path / "both"
+    with pytest.raises(InputError, match="the same file"):
+        workflows.run(watcher, [drive], on_event=print, summary=both, mcap=both)
