@@ -14,6 +14,7 @@ from cabinbench.core.model.probes import moving_scene
 from cabinbench.core.model.steps import of_one_step, pool_steps
 from cabinbench.core.protocols import Clips, Logits
 from cabinbench.models.heads import find_head
+from cabinbench.models.highest_step import HighestStep
 from cabinbench.models.network import Network
 from cabinbench.models.state_carrier import StateCarrier
 from cabinbench.models.torch_backend import TorchBackend
@@ -75,6 +76,8 @@ class StreamingNetwork(Network):
 
     def forward(self, clips: Tensor) -> Tensor:
         steps = (self.run_steps(clip[None], None)[0] for clip in clips)
+        if self.card.over_time == "max" and clips.requires_grad:
+            return torch.stack(list(map(HighestStep(0), steps)))
         return torch.stack([pool_steps(rows, self.card.over_time, torch) for rows in steps])
 
 
