@@ -54,7 +54,9 @@ def name_the_classes(draft: Draft, entries: Sequence[ClipEntry], data: object) -
     if any(entry.labels[1:] for entry in entries):
         # A clip with several labels has no one right verdict, so each must be judged apart.
         named = tuple(label for label in alarms if label in names)
-        draft.put("alarm", named if named[1:] else tuple(names), "guessed", "each is judged apart")
+        thresholds = dict.fromkeys(named if named[1:] else names, 0.5)
+        draft.put("alarm", thresholds, "guessed", "each label that raises one, with its threshold")
+        del draft.entries["threshold"]
     elif len(labels) == 2 and len(alarms) == 1 and alarms[0] in names:
         draft.put("alarm", alarms[0], "guessed", "from its name")
     else:
