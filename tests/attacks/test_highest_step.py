@@ -20,6 +20,12 @@ class Bright(torch.nn.Module):
         return 25.5 * frames.mean((1, 2, 3))[:, None] - 12.75
 
 
+class BrightSteps(Bright):
+    def forward(self, frames, state=None):
+        scores = super().forward(frames)
+        return scores, scores if state is None else scores + state
+
+
 def as_graph(folder, **keys):
     text = """<ir_version: 8, opset_import: ["": 17]>
         bright (float[N, 3, 4, 4] x) => (float[N] y) <float gain = {25.5}, float line = {12.75}> {
@@ -35,7 +41,12 @@ def in_memory(_, **keys):
     return workflows.Model(Bright(), labels=["calm", "fight"], alarm="fight", **keys)
 
 
-@pytest.mark.parametrize("make", [as_graph, in_memory])
+def streaming(_, **keys):
+    keys |= {"labels": ["calm", "fight"], "alarm": "fight", "state": {"frames": 1}}
+    return workflows.Model(BrightSteps(), **keys)
+
+
+@pytest.mark.parametrize("make", [as_graph, in_memory, streaming])
 def test_one_step_of_an_attack_lowers_every_frame(tmp_path, make):
     model = make(tmp_path, clip=CLIP, input={"layout": "(NT)CHW"}, over_time="max")
     results = workflows.evaluate(model, [(FIGHT, "fight")], attacks=["fgsm:eps=8", "fgsm:eps=5"])
