@@ -41,22 +41,22 @@ def check_preprocessing(
 ) -> list[SelfCheck]:
     """The same check for each engine, or none if too few clips are wrong for any to do better."""
     engine, card = engines[0], engines[0].card
-    known = {
-        record.id: np.array(record.logits, np.float32)
-        for record in records
-        if (record.condition, record.engine, record.defence) == (CLEAN, engine.info.name, None)
-        and record.logits
-    }
+    own = CLEAN, engine.info.name, None
+    clean = [r for r in records if (r.condition, r.engine, r.defence) == own and r.logits]
+    known = {record.id: np.array(record.logits, np.float32) for record in clean}
     chosen = sample([entry for entry in entries if entry.id in known], MOST_CLIPS, seed=0)
     marker = Marker(chosen, card)
     if marker.classes < 2:
         return []
     logits = np.stack([known[entry.id] for entry in chosen])
-    marks = marker.marks(logits, card.labels)
+    # A threshold may make up for a model that leans to one class. Such clips leave nothing to gain.
+    wrong = {record.id for record in clean if record.status != "correct"}
+    excused = np.array([any(card.alarms.values()) and e.id not in wrong for e in chosen])
+    marks = marker.marks(logits, card.labels) | excused
     if not marker.is_clearly_better(np.ones_like(marks), marks, tried=_FEWEST_TRIED):
         return []
     with open_feeder(loader, engine) as feeder:
-        race = _Race(feeder, chosen, marker, logits)
+        race = _Race(feeder, chosen, marker, logits, excused)
         if not race.hopes:
             return []
         better = race.run(loader.model.progress)
@@ -94,11 +94,17 @@ class _Race:
     """
 
     def __init__(
-        self, feeder: Feeder, entries: Sequence[ClipEntry], marker: Marker, logits: Logits
+        self,
+        feeder: Feeder,
+        entries: Sequence[ClipEntry],
+        marker: Marker,
+        logits: Logits,
+        excused: Marks,
     ) -> None:
+        """`excused` clips count as right for the model as it is described."""
         self._feeder, self._entries, self._marker = feeder, entries, marker
         self._own = _Alternative(feeder.own, feeder.card.labels)
-        self._marks = marker.marks(logits, feeder.card.labels)
+        self._marks, self._excused = marker.marks(logits, feeder.card.labels) | excused, excused
         alternatives = list(_alternatives(feeder))
         self._tried = len(alternatives)
         self._logits = {each.feeding: logits.copy() for each in (self._own, *alternatives)}
@@ -128,6 +134,7 @@ class _Race:
                 self._logits[feeding][index] = row
         for (feeding, labels), marks in (self.hopes | {self._own: self._marks}).items():
             marks[index] = self._marker.is_right(self._logits[feeding][index], entry, labels)
+        self._marks[index] |= self._excused[index]
 
     def _drop_the_hopeless(self) -> None:
         self.hopes = {

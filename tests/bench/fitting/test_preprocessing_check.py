@@ -62,6 +62,15 @@ def test_a_deaf_model_that_is_described_rightly_passes(tmp_path, blue_clips):
     assert "on 40 clips from 40 groups" in check.detail
 
 
+def test_a_threshold_that_mends_a_lean_is_no_fault(tmp_path, fussy, blue_clips):
+    """No clip has fight as the shy model's top class, and its threshold gets them all right."""
+    shy = write_fussy_model(tmp_path / "shy.onnx", bias=-3)
+    keys = {"clip": CLIP, "input": INPUT, "labels": LABELS, "source": {"onnx": str(shy)}}
+    assert check_of(write_model(tmp_path, threshold=0.05, **keys), blue_clips) is None
+    keys |= {"input": INPUT | {"channels": "rgb"}, "source": {"onnx": str(fussy)}}
+    assert check_of(write_model(tmp_path, threshold=0.4, **keys), blue_clips).outcome == "fired"
+
+
 def test_three_cameras_are_too_few_to_fire_it(tmp_path, fussy):
     wrong = describe(tmp_path, fussy, input={"channels": "rgb"})
     assert check_of(wrong, write_clips(tmp_path, groups=3)) is None
