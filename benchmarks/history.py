@@ -57,7 +57,7 @@ def main() -> None:
     arguments = parser.parse_args()
     for number in range(arguments.results):
         if not (file := arguments.folder / f"{number:03}.json").exists():
-            workflows.bench(arguments.model, out=file, scenarios="single")
+            workflows.bench(arguments.model, out=file, scenarios="single", seconds=10)
     real, rng = read_measurements([arguments.folder]), np.random.default_rng(0)
     medians = [measured.figures[MEDIAN] for measured in real]
     print(f"{len(real)} results; their medians vary by {np.std(np.log(medians)):.1%}")

@@ -6,9 +6,7 @@ from itertools import permutations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 from scipy.special import log_softmax
-from scipy.stats import rankdata
 
 from cabinbench.bench.stats.paired import is_clear_gain
 from cabinbench.core.data.clip_sets import ClipEntry
@@ -52,6 +50,8 @@ class Marker:
 
     def auc(self, logits: Logits, labels: Labels) -> float:
         """The mean over the classes of the area under the ROC curve, which no bias moves."""
+        from scipy.stats import rankdata
+
         scores = np.nan_to_num(logits.astype(float))
         ranks = rankdata(scores if self._sigmoids else log_softmax(scores, axis=1), axis=0)
         areas = []
@@ -62,6 +62,8 @@ class Marker:
 
     def best_order(self, logits: Logits, labels: Labels) -> Labels:
         """The order of the labels that agrees most with the answers. A tie keeps this order."""
+        from scipy.optimize import linear_sum_assignment
+
         agreeing = (self._said(logits).T * self._weights) @ self._truth(labels)
         _, order = linear_sum_assignment(
             agreeing + np.eye(len(labels)) / (2 * len(labels)), maximize=True

@@ -13,6 +13,7 @@ from benchmarks.speed import engines, gradients, queries
 PARTS = {
     "pgd": partial(gradients.to_the_same_verdicts, backend="onnxruntime"),
     "pgd-x3d": partial(gradients.with_every_step, backend="onnxruntime"),
+    "pgd-graph": gradients.from_the_graph,
     "queries": queries.beside_the_bare_engine,
     "queries-x3d": queries.on_x3d,
     "x3d-graph": engines.x3d_beside_a_plain_export,

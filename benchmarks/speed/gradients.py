@@ -17,6 +17,8 @@ from benchmarks.clips import as_pending, default_engine, labelled_as_seen, read_
 from benchmarks.peers import PEERS, Job
 from benchmarks.speed.timing import seconds_of, turn_about
 from benchmarks.speed.x3d import write_x3d
+from cabinbench import workflows
+from cabinbench.attacks.base import Attack
 from cabinbench.attacks.specs import prepare_attack
 from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.executors import Executor
@@ -62,6 +64,41 @@ def with_every_step(model: Path, data: Path, scratch: Path, backend: str) -> Ite
     with loader.open() as engine:
         samples = labelled_as_seen(engine, data, 4)
         yield from _race(loader, engine, samples, "stop=never", (1, 2, 4))
+
+
+def from_the_graph(model: Path, data: Path, scratch: Path) -> Iterator[str]:
+    """Gradients from a bundle's graph against those from PyTorch, at an eps where some hold."""
+    cases = ((model, 16, "pgd:eps=1"), (write_x3d(scratch, "x3d-xs", 4, side=112), 6, "pgd:eps=8"))
+    for number, (description, count, spec) in enumerate(cases):
+        workflows.export(description, out=(bundle := scratch / f"bundle-{number}"))
+        with default_engine(bundle).open() as engine:
+            samples, fooled = labelled_as_seen(engine, data, count), {}
+            attack = prepare_attack(spec, engine.card, for_reuse=False)
+            rivals = {
+                path: partial(_attack_all, engine, default_engine(path), attack, samples, fooled)
+                for path in (description, bundle)
+            }
+            for warm_up in rivals.values():
+                warm_up()
+            times = turn_about(rivals, rounds=2)
+        source, graph = fooled[description], fooled[bundle]
+        yield (
+            f"{engine.card.name}, {spec}: PyTorch fools {len(source)} of {count} and the graph "
+            f"{len(graph)}; {len(source ^ graph)} differ; {times[bundle] / times[description]:.2f} "
+            f"times as long ({times[bundle]:.1f} s)"
+        )
+
+
+def _attack_all(
+    engine: Engine,
+    loader: EngineLoader,
+    attack: Attack,
+    samples: list[CleanClip],
+    fooled: dict[Path, set[str]],
+) -> None:
+    evaluator = Evaluator([engine], Plan({"pgd": attack}), 0, lambda: loader.model.network)
+    verdicts = {s.id: evaluator.attempt(engine, s, attack).verdict for s in samples}
+    fooled[loader.model.path] = {id for id, said in verdicts.items() if said.status == "fooled"}
 
 
 def _race(

@@ -15,7 +15,7 @@ from tests.support import CARD, SHAPE, read_records, read_run, write_model
 
 # The line is at 128. Lower-case letters are within 8 grey levels of it.
 LEVELS = {"C": 100, "c": 125, "f": 131, "F": 170}
-COMMENTS = "bsc:size=10,comments=2,queries=5"
+COMMENTS = "bsc:size=10,comments=2,queries=5,text=two people are standing in a room,speed=paper"
 VIDEOS = {
     "early-alarm": ("FCCCC", "calm"),
     "one-weak-second": ("CCCCc", "calm"),

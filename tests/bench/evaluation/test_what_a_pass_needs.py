@@ -124,7 +124,9 @@ def test_an_empty_attack_cannot_pass(judged, brightness, under, attacks, reason)
     assert reason in found.reason
 
 
-@pytest.mark.parametrize("spec", ["square:eps=8,queries=1", "bsc:size=10,comments=2,queries=1"])
+@pytest.mark.parametrize(
+    "spec", ["square:eps=8,queries=1", "bsc:size=10,comments=2,queries=1,text=two people"]
+)
 def test_with_no_gradients_a_longer_search_is_the_rival(watcher, tmp_path, spec, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx2pytorch", None)
     near = write_grey_clips(

@@ -13,7 +13,7 @@ from cabinbench.bench.report.plain_words import plain_name
 from cabinbench.bench.runs.results import SelfCheck
 from cabinbench.cli.options import app
 from cabinbench.core.model.bundle import Agreement
-from cabinbench.core.registry import all_names
+from cabinbench.core.registry import all_names, look_up
 from tests.support import write_grey_clips
 
 
@@ -89,6 +89,7 @@ def test_each_of_our_attacks_has_a_plain_name_and_a_users_is_called_by_its_funct
     def name_of(spec):
         return plain_name(results.attacks[0].model_copy(update={"name": spec}))
 
-    ours = [*all_names("attack"), *all_names("condition")]
+    names = [*all_names("attack"), *all_names("condition")]  # other tests register their own
+    ours = [n for n in names if look_up(n, "attack", "condition").__module__.startswith("cabinb")]
     assert len(ours) >= 19 and not [name for name in ours if "your" in name_of(name)]
     assert name_of(f"{Path('a/b.py')}:fog:depth=2") == "your attack 'fog'"

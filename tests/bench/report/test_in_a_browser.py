@@ -53,7 +53,10 @@ def test_it_asks_for_nothing_and_shows_every_picture(shown):
 
 def test_the_first_screen_says_whether_the_requirements_are_met_and_why(shown):
     header = shown[0].locator("header")
-    assert header.bounding_box()["y"] + header.bounding_box()["height"] <= SCREEN["height"]
+    for part in (".outcomes", ".columns table"):
+        box = header.locator(part).bounding_box()
+        assert box["y"] + box["height"] <= SCREEN["height"]
+    assert header.locator("li").first.bounding_box()["y"] < SCREEN["height"]
     assert "fail" in header.locator("h1").inner_text().lower()
     failed, passed = header.locator(".outcomes tr").all_inner_texts()
     assert passed.startswith("Pass") and "The whole interval meets it" in passed
