@@ -17,7 +17,7 @@ from cabinbench import workflows
 from cabinbench.bench.history.judging import HistoryMargins, judge_history
 from cabinbench.bench.history.measurements import MEDIAN, TAIL, Measurement, read_measurements
 
-LENGTH, TRIALS, STEP, CREEP = 30, 1000, 1.10, 1.01
+LENGTH, TRIALS, STEP, CREEP = 30, 500, 1.10, 1.01
 EARLIEST, LATEST = 5, LENGTH - 5  # where a step may begin
 Slowdown = Callable[[int], float]
 
@@ -43,9 +43,9 @@ def tally(all_series: Sequence[Sequence[Measurement]], rng: np.random.Generator)
         for name, slowdown in slowdowns.items():
             found = judge_history(list(slowed(series, slowdown)), HistoryMargins())
             counts[f"{name}: {found.outcome}"] += 1
-            near = {measured.origin for measured in series[start - 1 : start + 2]}
+            near = [each.origin for each in series[start:] if each.figures[MEDIAN]][:1]
             named = any(change.began in near for change in found.series[0].figures[0].changes)
-            counts["step: placed within one result"] += name == "step" and named
+            counts["step: named the first usable result after it"] += name == "step" and named
     return counts
 
 
@@ -59,8 +59,9 @@ def main() -> None:
         if not (file := arguments.folder / f"{number:03}.json").exists():
             workflows.bench(arguments.model, out=file, scenarios="single", seconds=10)
     real, rng = read_measurements([arguments.folder]), np.random.default_rng(0)
-    medians = [measured.figures[MEDIAN] for measured in real]
-    print(f"{len(real)} results; their medians vary by {np.std(np.log(medians)):.1%}")
+    medians = [median for measured in real if (median := measured.figures[MEDIAN])]
+    spread = np.std(np.log(medians))
+    print(f"{len(medians)} of {len(real)} results at the usual pace; medians vary by {spread:.1%}")
     orders = {
         "in the order measured": [real[at : at + LENGTH] for at in range(len(real) - LENGTH + 1)],
         "drawn at random": [

@@ -16,11 +16,11 @@ Values = NDArray[np.float64]
 SHORTEST_STEP, SHORTEST_CREEP = 2, 6
 _STEPS_TO_LOOK_AHEAD = 3  # a slow stretch that was mended explains nothing until its second step
 _SPIKE = 3.0  # times the noise
-_RESULTS_BEFORE_A_LONE_STEP, _LONE_STEP = 8, 3.0
+_RESULTS_BESIDE_A_LONE_STEP, _LONE_STEP = 8, 3.0
 
 
 class Change(NamedTuple):
-    """A step is a jump that lasts. A creep is a steady slope that goes on to the last value."""
+    """A step is a jump that lasts. A creep is a steady slope, up to the next change."""
 
     kind: Literal["step", "creep"]
     start: int
@@ -36,11 +36,14 @@ class Trend:
     noise: float
     """The standard deviation of the values about `fitted`, without lone spikes."""
 
-    @property
-    def smallest_visible_step(self) -> float:
-        """About the size of a step, halfway along, that would be found half of the time."""
+    def smallest_visible_step(self, lasting: float) -> float:
+        """About the size of a step that is found half of the time, if so many values follow it."""
         count = len(self.fitted)
-        return 2 * self.noise * math.sqrt(_penalty(count) / count)
+        return self.noise * math.sqrt(_penalty(count) * count / (lasting * (count - lasting)))
+
+    def end_of(self, change: Change) -> int:
+        """The value at which it has had its whole effect."""
+        return _end_of(change, self.changes, len(self.fitted))
 
 
 def find_trend(values: Values, least_noise: float) -> Trend:
@@ -62,9 +65,17 @@ def find_trend(values: Values, least_noise: float) -> Trend:
         for start in range(1, len(values) - SHORTEST_CREEP + 1)
     )
     best = min([best, *(_fit(steady, changes, least_noise) for changes in creeping)], key=cost)
-    if _ends_with_a_step(values, best):
-        changes = [*best.changes, Change("step", len(values) - 1)]
-        return _fit(np.append(steady[:-1], values[-1]), changes, least_noise)
+    if best.changes and (last := best.changes[-1]).kind == "creep":
+        starts = range(last.start + SHORTEST_CREEP, len(values) - SHORTEST_STEP + 1)
+        ended = ([*best.changes, Change("step", start)] for start in starts)
+        best = min([best, *(_fit(steady, changes, least_noise) for changes in ended)], key=cost)
+    # A first value that is better, or a last one that is worse, must not pass for a spike.
+    for edge, start in ((0, 1), (len(values) - 1, len(values) - 1)):
+        is_worse = values[edge] > best.fitted[edge]
+        if is_worse == (edge > 0) and _stands_alone(edge, values, best):
+            steady[edge] = values[edge]
+            changes = sorted({*best.changes, Change("step", start)}, key=lambda each: each.start)
+            best = _fit(steady, changes, least_noise)
     return best
 
 
@@ -83,7 +94,7 @@ def _without_spikes(values: Values, least_noise: float) -> Values:
     from scipy import stats
 
     if len(values) < 3:
-        return values
+        return values.copy()
     noise = stats.median_abs_deviation(np.diff(values), scale="normal") / math.sqrt(2)
     typical = np.pad(np.median(sliding_window_view(values, 3), axis=1), 1, mode="edge")
     return np.where(abs(values - typical) > _SPIKE * max(noise, least_noise), typical, values)
@@ -102,16 +113,23 @@ def _best_steps(values: Values) -> Iterator[list[Change]]:
 def _fit(values: Values, changes: Sequence[Change], least_noise: float) -> Trend:
     places = np.arange(len(values))
     shapes = [
-        np.clip(places - index + 1, 0, 1 if kind == "step" else None) for kind, index in changes
+        np.clip(places, change.start - 1, _end_of(change, changes, len(values)))
+        for change in changes
     ]
     design = np.column_stack([np.ones(len(values)), *shapes])
     fitted = design @ np.linalg.lstsq(design, values, rcond=None)[0]
     return Trend(changes, fitted, math.hypot(float(np.std(values - fitted)), least_noise))
 
 
-def _ends_with_a_step(values: Values, trend: Trend) -> bool:
-    """The last value alone counts as a step only if no earlier spike was anything like it."""
-    distances = abs(values - trend.fitted)
-    if len(values) <= _RESULTS_BEFORE_A_LONE_STEP:
+def _end_of(change: Change, changes: Sequence[Change], count: int) -> int:
+    later = (other.start for other in changes if other.start > change.start)
+    return change.start if change.kind == "step" else min(later, default=count) - 1
+
+
+def _stands_alone(index: int, values: Values, trend: Trend) -> bool:
+    """The first or last value is a level of its own only if no spike was anything like it."""
+    if len(values) <= _RESULTS_BESIDE_A_LONE_STEP:
         return False
-    return bool(distances[-1] > _LONE_STEP * max(distances[:-1].max(), 2 * trend.noise))
+    distances = abs(values - trend.fitted)
+    others = np.delete(distances, index).max()
+    return bool(distances[index] > _LONE_STEP * max(others, 2 * trend.noise))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
-from cabinbench.bench.history.changes import Trend, Values, find_trend, is_spike
+from cabinbench.bench.history.changes import SHORTEST_STEP, Trend, Values, find_trend, is_spike
 from cabinbench.bench.history.measurements import SHARE, Figure, Measurement
 from cabinbench.bench.history.results import (
     FigureHistory,
@@ -21,6 +21,11 @@ from cabinbench.core.errors import InputError
 from cabinbench.core.settings import Settings
 
 _PERCENT = "a percentage, such as 5"
+_UNTRUSTED = {
+    False: "was timed while the machine wasn't at its usual pace; bench again",
+    True: "left clips unscored, made no fresh or real attempt, or failed a self-check",
+}
+"""Why a result's figure isn't used, by whether the figure is a share of clips."""
 _LEAST_NOISE = 0.01
 _ENOUGH_TO_KNOW_THE_NOISE = 8
 _BLINDEST = 4  # margins: a series that could hide a larger step than this can't pass
@@ -104,8 +109,7 @@ def _judge_series(
             gate = Gate(name=figure.name, outcome="pass", detail="No result has it.")
             judged = FigureHistory(figure.name, figure.unit, [], [], [], [], gate)
         if judged.gate.outcome == "pass" and latest.origin not in known:
-            why = "left clips unscored, made no real attempt or failed a self-check"
-            why = why if figure in latest.figures else "didn't measure it"
+            why = _UNTRUSTED[figure.unit == SHARE] if figure in latest.figures else "lacks it"
             judged.gate.make_inconclusive(f"But the latest result, {latest.origin}, {why}.")
         figures.append(judged)
     return SeriesHistory(name, [measurement.origin for measurement in measurements], figures)
@@ -120,8 +124,8 @@ def _judge_figure(scale: _Scale, known: dict[Origin, float], percent: float) -> 
     best = int(np.flatnonzero(trend.fitted <= trend.fitted.min() + 1e-9)[-1])
     is_worse = trend.fitted[-1] - trend.fitted[best] > margin
     changes, causes = [], []
-    for kind, index in trend.changes:
-        end = index if kind == "step" else len(values) - 1
+    for change in trend.changes:
+        (kind, index), end = change, trend.end_of(change)
         before, after = fitted[index - 1], fitted[end]
         how = "stepped" if kind == "step" else f"crept over {end - index + 1} results"
         where = "at" if kind == "step" else "from about"
@@ -155,13 +159,21 @@ def _judge_without_a_change(
             f"The latest, {latest}, is {scale.amount(excess)} worse than before. "
             "More results will tell whether that is a step or noise."
         )
-    hidden = trend.smallest_visible_step
-    if not is_short and hidden > _BLINDEST * margin:
+    if is_short:
+        return "pass", f"The latest, {latest}, is within {scale.amount(margin)} of the best."
+    lost = trend.fitted[-1] - scaled[0]
+    if lost > margin and is_spike(trend.fitted[0] - scaled[0], trend):
+        return "inconclusive", (
+            f"The level is {scale.amount(lost)} worse than the first result, which may have been "
+            "noise. To start later, give --since."
+        )
+    if (hidden := trend.smallest_visible_step(len(scaled) / 2)) > _BLINDEST * margin:
         return "inconclusive", (
             f"The results vary so much that a step of {scale.amount(hidden)} could go unseen."
         )
-    unseen = f" A step under {scale.amount(hidden)} could go unseen."
+    recent = trend.smallest_visible_step(SHORTEST_STEP)
+    unseen = f" A very recent step of {scale.amount(recent)} could be unseen as yet."
     return "pass", (
         f"The latest is {latest}, and the level is within {scale.amount(margin)} of its best."
-        + (unseen if hidden > margin and not is_short else "")
+        + (unseen if recent > margin else "")
     )

@@ -1,16 +1,22 @@
 """Reading the figures of bench results and runs, and the series that each belongs to."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import compress, repeat
 from pathlib import Path
-from statistics import median
 from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cabinbench.bench.history.results import Origin
 from cabinbench.bench.runs import results as runs
 from cabinbench.bench.runs.folder import CLAIM, RESULTS
-from cabinbench.bench.timing.results import BenchResult, call_times
+from cabinbench.bench.timing.pace import kept_pace, usual_pace
+from cabinbench.bench.timing.regression import CALLS_FOR_TAIL
+from cabinbench.bench.timing.results import call_times
 from cabinbench.bench.timing.stored import read_bench_result
 from cabinbench.core.errors import InputError
 from cabinbench.core.reading import read_stored
@@ -41,14 +47,48 @@ class Measurement:
     figures: dict[Figure, float | None]
 
 
+@dataclass(frozen=True)
+class _Timed:
+    """What a history needs of a bench result."""
+
+    origin: Origin
+    calls: list[NDArray[np.float64]]
+    """The times of each process's calls."""
+    paces: list[float]
+    """The machine's, between the processes. They say nothing of a GPU, and are then left out."""
+    others: dict[Figure, float | None]
+
+    def figures_at(self, usual: float | None) -> dict[Figure, float | None]:
+        """The times come from the processes that ran while the machine kept its usual pace."""
+        kept = kept_pace(self.paces, usual) if usual and self.paces else repeat(True)
+        calls = list(compress(self.calls, kept))
+        middle = float(np.median([np.median(own) for own in calls])) if calls else None
+        if sum(map(len, self.calls)) < CALLS_FOR_TAIL:
+            return {MEDIAN: middle, **self.others}
+        return {MEDIAN: middle, TAIL: _tail(calls), **self.others}
+
+
+def _tail(calls: Sequence[NDArray[np.float64]]) -> float | None:
+    """The median p99 of parts of the calls, so that one burst of other work doesn't set it."""
+    if not (count := sum(map(len, calls)) // CALLS_FOR_TAIL):
+        return None
+    parts = np.array_split(np.concatenate(calls), min(count, len(calls)))
+    return float(np.median([np.quantile(part, 0.99, method="higher") for part in parts]))
+
+
 def read_measurements(paths: Sequence[Path]) -> list[Measurement]:
     """Oldest first. A path is a bench result, a run, or a folder of those."""
     found = {result.resolve(): result for path in paths for result in _results_at(path)}
-    measurements = [
-        measurement
-        for path in found.values()
-        for measurement in (_of_run(path) if path.is_dir() else _of_bench_result(path))
-    ]
+    measurements = [each for path in found.values() if path.is_dir() for each in _of_run(path)]
+    timed = defaultdict(list)
+    for path in found.values():
+        if not path.is_dir():
+            series, result = _read_timed(path)
+            timed[series].append(result)
+    for series, results in timed.items():
+        paces = [pace for result in results for pace in result.paces]
+        usual = usual_pace(paces) if paces else None
+        measurements += (Measurement(series, r.origin, r.figures_at(usual)) for r in results)
     return sorted(measurements, key=lambda measurement: _time_of(measurement.origin))
 
 
@@ -76,28 +116,23 @@ def _time_of(origin: Origin) -> datetime:
         raise InputError(f"{origin.path}: finished: '{origin.finished}' isn't a time") from None
 
 
-def _of_bench_result(path: Path) -> Iterator[Measurement]:
+def _read_timed(path: Path) -> tuple[str, _Timed]:
+    """Its series, and its figures."""
     result = read_bench_result(path)
     if result.single is None:
         raise InputError(f"{path} lacks the scenario 'single'; leave it out, or bench with it")
     engine = runs.setup_name(result.engine.name, result.engine.defence)
     series = f"{result.model.name}: {engine} on {_machine(result.host, result.engine.device)}"
     origin = Origin(str(path), result.finished, result.label, result.commit)
-    yield Measurement(f"{series}, timed on {result.clips}", origin, _timed_figures(result))
-
-
-def _timed_figures(result: BenchResult) -> dict[Figure, float | None]:
-    assert result.single
-    blocks, p99 = result.single.blocks, result.single.latency.p99
-    figures: dict[Figure, float | None] = {MEDIAN: median(map(median, call_times(blocks)))}
-    if p99:
-        figures[TAIL] = p99.value
+    blocks, others = result.single.blocks, dict[Figure, float | None]()
     peaks = [block.peak_memory_mb for block in blocks if block.peak_memory_mb]
     if peaks and not result.misses_gpu_memory:
-        figures[MEMORY] = median(peaks)
+        others[MEMORY] = float(np.median(peaks))
     if result.camera and result.camera.watts:
-        figures[POWER] = result.camera.watts.value
-    return figures
+        others[POWER] = result.camera.watts.value
+    paces = result.single.pace_ms if result.engine.device.startswith("CPU") else []
+    timed = _Timed(origin, list(map(np.array, call_times(blocks))), paces, others)
+    return f"{series}, timed on {result.clips}", timed
 
 
 def _of_run(folder: Path) -> Iterator[Measurement]:
@@ -108,9 +143,8 @@ def _of_run(folder: Path) -> Iterator[Measurement]:
     clips = f"{results.data.clips} clips (set {results.hashes.data[:8]})"
     for clean in results.setups:
         machine = _machine(results.host, devices[clean.engine])
-        is_doubted = any(check.setup == clean.setup for check in results.fired_checks)
         figures = {
-            figure: None if is_doubted or condition.too_weak or condition.unscored else value
+            figure: value if results.can_show_strength(condition) else None
             for condition in results.conditions
             if condition.setup == clean.setup
             for figure, value in _rates(condition)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from cabinbench.bench.report.overview import clips_made_wrong, most_harmful
 from cabinbench.bench.report.plain_words import capitalised, full_name
 from cabinbench.bench.runs.results import Condition, Results
 from cabinbench.bench.stats.intervals import FEW_GROUPS
+from cabinbench.bench.streams.results import StreamResults
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.text import counted, percent
 
@@ -38,33 +39,39 @@ def tone(outcome: str | None) -> str:
     return {"pass": "good", "fail": "bad", "inconclusive": "doubtful"}.get(outcome or "", "")
 
 
-def conclusion_of(results: Results) -> Conclusion:
-    """Requirements and self-checks lead where there are any; otherwise the worst attack does."""
-    attacks = _conclude_from_attacks(results)
-    if not (results.requirements or results.fired_checks):
+def conclusion_of(results: Results, streams: Sequence[StreamResults] = ()) -> Conclusion:
+    """Requirements and self-checks lead where there are any; otherwise the worst attack does.
+
+    The requirements of the `streams` that share its page count too.
+    """
+    attacks, gated = _conclude_from_attacks(results), [s for s in streams if s.requirements]
+    if not (results.requirements or results.fired_checks or gated):
         return attacks
-    tone = "bad" if results.failed else "doubtful" if results.inconclusive else "good"
-    return Conclusion(_gate_headline(results), [attacks.headline, *attacks.details], tone)
+    parts: list[Results | StreamResults] = [results, *gated]
+    outcomes: Counter[str] = Counter(r.outcome for part in parts for r in part.requirements)
+    is_undecided = any(part.inconclusive for part in parts)
+    outcome = "fail" if outcomes["fail"] else "inconclusive" if is_undecided else "pass"
+    headline = _gate_headline(results, outcomes, outcome)
+    return Conclusion(headline, [attacks.headline, *attacks.details], tone(outcome))
 
 
-def _gate_headline(results: Results) -> str:
-    outcomes: Counter[str] = Counter(requirement.outcome for requirement in results.requirements)
-    total = len(results.requirements)
+def _gate_headline(results: Results, outcomes: Counter[str], outcome: str) -> str:
+    total = outcomes.total()
     met = f"{outcomes['pass']} of {counted(total, 'requirement')} met"
     if total == 1 and not outcomes["pass"]:
-        met = "the requirement " + ("is not met" if results.failed else "could not be decided")
+        met = "the requirement " + ("is not met" if outcomes["fail"] else "could not be decided")
     elif outcomes["pass"] < total:
         states = {"fail": "failed", "inconclusive": "could not be decided"}
         rest = (f"{outcomes[key]} {state}" for key, state in states.items() if outcomes[key])
         met += f"; {' and '.join(rest)}"
-    if results.failed:
+    if outcome == "fail":
         return f"Failed: {met}.{' A self-check fired too.' if results.fired_checks else ''}"
     if {check.name for check in results.fired_checks} == {"preprocessing"}:
         return "Inconclusive: another preprocessing does clearly better, so check model.yaml."
     if results.fired_checks:
         return "Inconclusive: a self-check fired, so these figures may mislead."
-    if results.inconclusive:
-        unscored = "" if outcomes["inconclusive"] else ", but an attack could not be scored"
+    if outcome == "inconclusive":
+        unscored = "" if outcomes["inconclusive"] else ", but something could not be scored"
         return f"Inconclusive: {met}{unscored}."
     return f"Passed: {met}."
 
@@ -89,6 +96,8 @@ def _conclude_from_attacks(results: Results) -> Conclusion:
     elif idle := dict.fromkeys(attack.name for attack in results.attacks if not attack.attacked):
         names = " and ".join(idle)
         headline = f"Incomplete: no attack fooled the engine, but {names} had no clip to try."
+    elif not all(map(results.can_show_strength, results.attacks)):
+        headline = "Incomplete: no attack fooled the engine, but not all made a real attempt."
     highest = max((attack.fooling_interval or (0, 1))[1] for attack in tried)
     warning = (
         "This doesn't show that it is safe. On so few clips the true fooling rate may be as "

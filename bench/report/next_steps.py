@@ -101,7 +101,7 @@ def _precision(results: Results, commands: _Commands) -> Iterator[NextStep]:
 
 def _broken(results: Results, commands: _Commands) -> Iterator[NextStep]:
     for need in Need:
-        worst = most_harmful(a for a in results.attacks if need_of(a) is need and not a.defence)
+        worst = most_harmful(a for a in results.attacks if need_of(a) is need)
         if worst and harm_of(worst) > _WORTH_MENDING and (step := _mend(worst, results, commands)):
             yield step
 
@@ -109,7 +109,8 @@ def _broken(results: Results, commands: _Commands) -> Iterator[NextStep]:
 def _mend(attack: Condition, results: Results, commands: _Commands) -> NextStep | None:
     """Train against it where the model's code is at hand, or else try a defence."""
     clips = f"{clips_made_wrong(attack)} of {counted(attack.attacked or 0, 'clip')}"
-    harm = f"{capitalised(plain_name(attack))} fooled it on {clips}."
+    behind = f" behind {attack.defence}" if attack.defence else ""
+    harm = f"{capitalised(plain_name(attack))} fooled it{behind} on {clips}."
     has_code = any(e.against_source or e.backend.startswith("torch") for e in results.engines)
     trained_on = attack.kind if attack.access == "cabin" or attack.kind == "bsc" else None
     trained_on = trained_on or ("pgd" if attack.access == "white-box" else None)
@@ -136,17 +137,18 @@ def _mend(attack: Condition, results: Results, commands: _Commands) -> NextStep 
 
 
 def _untried(results: Results, commands: _Commands) -> Iterator[NextStep]:
-    tried, engine = set(map(need_of, results.attacks)), results.engines[0].name
+    real = (a for a in results.attacks if clips_made_wrong(a) or results.can_show_strength(a))
+    tried, engine = set(map(need_of, real)), results.engines[0].name
     if Need.NOTHING not in tried:
         yield NextStep(
-            "The dark, glare and a covered lens need no skill, and weren't tried.",
+            "The dark, glare and a covered lens need no skill, and haven't had a full try.",
             commands.evaluate(engine, "--suite", "cabin", out="cabin-run"),
         )
     if missing := {Need.ANSWERS, Need.WEIGHTS} - tried:
         known = "answers" if Need.ANSWERS in missing else "weights"
         spec = "bsc:queries=1000" if Need.ANSWERS in missing else "pgd"
         yield NextStep(
-            f"No attacker who has the model's {known} was tried.",
+            f"No attacker who has the model's {known} has had a full try.",
             commands.evaluate(engine, "--attack", spec, out=f"{known}-run"),
         )
 

@@ -33,21 +33,22 @@ def most_harmful(attacks: Iterable[Condition]) -> Condition | None:
 
 
 def threats_of(results: Results) -> list[Threat]:
-    """Attacks behind a defence have a table of their own. The feed alone is listed if tried."""
+    """An attacker who has only the feed is listed only if one was tried."""
     threats = []
     for need in Need:
-        own = [a for a in results.attacks if need_of(a) is need and not a.defence]
+        own = [a for a in results.attacks if need_of(a) is need]
         tried = capitalised(", ".join(dict.fromkeys(map(plain_name, own))))
         worst = most_harmful(own)
         if worst and (wrong := clips_made_wrong(worst)):
             where = f" on {worst.engine}" if results.engines[1:] else ""
+            where += f" behind {worst.defence}" if worst.defence else ""
             where += f", for {worst.alarm}" if worst.alarm else ""
             clips = f"{wrong} of {counted(worst.attacked or 0, 'clip')}"
             outcome = f"Fooled on {clips} by {plain_name(worst)}{where}"
             threats.append(Threat(need.value, tried, outcome, broke=True))
         elif own:
-            is_whole = all(a.attacked and not (a.unscored or a.too_weak) for a in own)
-            outcome = "No clip was fooled" if is_whole else "Not settled: see the notes below"
+            is_whole = all(a.attacked and results.can_show_strength(a) for a in own)
+            outcome = "No clip was fooled" if is_whole else "No clip was fooled, but see the notes"
             threats.append(Threat(need.value, tried, outcome, broke=False))
         elif need is not Need.FEED:
             threats.append(Threat(need.value, "Not tried", "Unknown", broke=False))

@@ -43,7 +43,7 @@ def render_report(run: FinishedRun | None, streams: Sequence[StreamResults]) -> 
         "evaluation.html",
         results.model.name,
         results=results,
-        conclusion=conclusion_of(results),
+        conclusion=conclusion_of(results, streams),
         threats=threats_of(results),
         next_steps=next_steps(results),
         run_cautions=cautions_of(results),

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from cabinbench.attacks.base import DEFAULT_QUERIES
 from cabinbench.bench.report.evaluated import EvaluatedEngine
 from cabinbench.bench.report.plain_words import capitalised, full_name, plain_name
 from cabinbench.bench.runs.results import Condition, Curve, Interval
@@ -126,7 +127,7 @@ def _lines_of(engine: EvaluatedEngine) -> Iterator[tuple[Chart, Line]]:
         if attack.mean_queries and attack.attacked and not attack.curve:
             records = engine.run.records_of(attack)
             needed = sorted(r.queries or 1 for r in records if r.status == "fooled")
-            queries = sorted({1, *needed, attack.setting("queries")})
+            queries = sorted({1, *needed, attack.setting("queries") or DEFAULT_QUERIES})
             fooled = np.searchsorted(needed, queries, side="right") / attack.attacked
             name = _name(attack) + (f" behind {attack.defence}" if attack.defence else "")
             yield _QUERIES, Line(name, queries, fooled.tolist())

@@ -496,6 +496,17 @@ class Results(BaseModel):
     def fired_checks(self) -> list[SelfCheck]:
         return [check for check in self.self_checks if check.outcome == "fired"]
 
+    def can_show_strength(self, condition: Condition) -> bool:
+        """Whether its figures can be believed even where they look good."""
+        is_replayed = condition.access == "black-box" or condition.defence
+        doubted = {condition.setup, setup_name(condition.engine, None, condition.alarm)}
+        return not (
+            condition.unscored
+            or condition.too_weak
+            or (condition.crafted_earlier and is_replayed)
+            or any(check.setup in doubted for check in self.fired_checks)
+        )
+
     @property
     def failed(self) -> bool:
         return any(requirement.outcome == "fail" for requirement in self.requirements)

@@ -54,6 +54,8 @@ class SingleClipFigures(BaseModel):
     latency: LatencyPercentiles
     stages: dict[str, LatencyPercentiles]
     blocks: list[ProcessSample]
+    pace_ms: list[float] = []
+    """The time of some fixed work before each block, and after the last."""
 
 
 class BatchFigures(BaseModel):

@@ -9,6 +9,7 @@ from cabinbench.bench.runs.results import timestamp
 from cabinbench.bench.timing.budgets import judge_budgets
 from cabinbench.bench.timing.camera import record_camera, watch_camera
 from cabinbench.bench.timing.camera_figures import camera_figures
+from cabinbench.bench.timing.pace import time_fixed_work
 from cabinbench.bench.timing.percentiles import spread_of
 from cabinbench.bench.timing.results import (
     FORMAT,
@@ -83,14 +84,17 @@ def run_scenarios(
 
 
 def _time_single_clips(target: TimingTarget, seconds: float) -> SingleClipFigures:
-    samples, calls = [], Calls()
+    samples, calls, paces = [], Calls(), [time_fixed_work()]
     for _ in target.progress(range(PROCESSES), "Timing one clip"):
         with TimingProcess(target) as process:
             process.warm_up()
             samples.append(process.make_sample(process.time(CALLS, seconds)))
+        paces.append(time_fixed_work())
         calls.extend(samples[-1].calls)
     stages = {stage: spread_of(times) for stage, times in calls.stages.items()}
-    return SingleClipFigures(latency=spread_of(calls.total), stages=stages, blocks=samples)
+    return SingleClipFigures(
+        latency=spread_of(calls.total), stages=stages, blocks=samples, pace_ms=paces
+    )
 
 
 def _time_batches(target: TimingTarget, seconds: float) -> list[BatchFigures]:

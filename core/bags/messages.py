@@ -101,7 +101,10 @@ def stamp_of(message: Any) -> int:
 
 def restamped(data: Data, stamp: int) -> bytes:
     """A message that we serialised and that begins with a header, with another stamp."""
-    return b"".join((data[:4], _STAMP.pack(*divmod(stamp, SECOND)), data[4 + _STAMP.size :]))
+    head = bytes(data[:4]) + _STAMP.pack(*divmod(stamp, SECOND))
+    if isinstance(data, bytes) and data.startswith(head):
+        return data
+    return b"".join((head, memoryview(data)[len(head) :]))
 
 
 @cache

@@ -1,5 +1,6 @@
 """A live ROS 2 topic and a new bag with one camera, as sinks."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,8 +22,8 @@ from cabinbench.runtime.ros import TopicAddress, new_node, require_rclpy
 
 _USUAL_TOPIC = "/camera/image_raw"
 
-_Prepared = tuple[int, Data, Data | None]
-"""A frame's nanosecond in the stream, its message, and its `camera_info`."""
+_Prepared = tuple[int, list[tuple[str, str, Data]]]
+"""A frame's nanosecond in the stream, and the topic, type and content of each of its messages."""
 _Send = Callable[[str, str, bytes, int], object]
 """Takes a topic, its type, a message and that message's stamp."""
 
@@ -92,14 +93,21 @@ def _writer(topic: str, encoder: CameraEncoder, start: Callable[[], int], put: _
 
     def prepare(info: FrameInfo, picture: Image) -> _Prepared:
         since = round(info.time * messages.SECOND)
-        return since, encoder.encode(info, picture), encoder.camera_info()
+        made = [(topic, encoder.type, encoder.encode(info, picture))]
+        if camera_info := encoder.camera_info():
+            made.append((encoder.info_topic, messages.CAMERA_INFO, camera_info))
+        if has_started.is_set():  # stamping copies the frame, so it is done ahead where it can be
+            stamp = start() + since
+            made = [(name, kind, messages.restamped(data, stamp)) for name, kind, data in made]
+        return since, made
 
     def send(prepared: _Prepared) -> int:
-        since, image, info = prepared
+        since, made = prepared
         stamp = start() + since
-        put(topic, encoder.type, messages.restamped(image, stamp), stamp)
-        if info:
-            put(encoder.info_topic, messages.CAMERA_INFO, messages.restamped(info, stamp), stamp)
+        has_started.set()
+        for name, kind, data in made:
+            put(name, kind, messages.restamped(data, stamp), stamp)
         return stamp
 
+    has_started = threading.Event()
     return SinkWriter(prepare, send)

@@ -33,7 +33,7 @@ def store(tmp_path, template):
         (tmp_path / folder).mkdir(exist_ok=True)
         for number, median in enumerate(medians):
             result = json.loads(template)
-            result["single"]["blocks"][0]["calls"]["total"] = [median]
+            result["single"]["blocks"][0]["calls"]["total"] = [median] * 250
             result |= {"finished": f"2027-01-01T10:{number:02}:00+00:00", "label": f"v{number}"}
             result["commit"] = f"{number:02}" * 20
             change(result, number)
@@ -70,6 +70,10 @@ def test_a_step_is_named_and_fails_until_it_is_accepted(store, tmp_path, capsys)
         ([10] * 10 + [14] + [10] * 9, "pass", []),
         ([10] * 10 + [14] + [10] * 8 + [14], "inconclusive", []),
         ([10] * 19 + [14], "fail", ["v19"]),
+        ([*10 * 0.99 ** np.arange(26), *[11 * 0.99**25] * 4], "fail", ["v1", "v26"]),
+        ([10] + [20] * 7, "inconclusive", []),
+        ([10] + [20] * 8, "fail", ["v1"]),
+        ([20] + [10] * 8, "pass", []),
         ([10], "inconclusive", []),
         ([10, 10.2], "pass", []),
         ([10, 10, 12], "inconclusive", []),
@@ -92,6 +96,27 @@ def test_memory_and_power_are_followed_too(store, tmp_path):
     found = workflows.history(store([10] * 12, change=grow), out=tmp_path / "page.html")
     assert "from 400 MB to 440 MB" in gate(found, "memory").detail
     assert [g.outcome for g in found.gates] == ["pass", "pass", "fail", "inconclusive"]
+
+
+@pytest.mark.parametrize(
+    ("slow_machine", "medians", "outcome"),
+    [
+        (range(6, 10), [10] * 6 + [17] * 4 + [10] * 6, "pass"),
+        (range(12, 16), [10] * 12 + [17] * 4, "inconclusive"),
+        (range(14, 16), [10] * 8 + [11] * 6 + [19] * 2, "fail"),
+    ],
+)
+def test_times_from_when_the_machine_was_slow_are_left_out(
+    store, tmp_path, slow_machine, medians, outcome
+):
+    def pace(result, number):
+        result["engine"]["device"] = "CPU"
+        result["single"]["pace_ms"] = [0.45, 0.54 if number in slow_machine else 0.46]
+
+    found = workflows.history(store(medians, change=pace), out=tmp_path / "page.html")
+    median, _, memory, _ = found.series[0].figures
+    assert (median.gate.outcome, len(memory.values)) == (outcome, len(medians))
+    assert median.values == [ms for n, ms in enumerate(medians) if n not in slow_machine]
 
 
 def test_each_device_and_power_mode_is_a_series_of_its_own(store, tmp_path):

@@ -7,14 +7,16 @@ import pytest
 from typer.main import get_command
 
 from cabinbench import workflows
+from cabinbench.bench.report.findings import conclusion_of
 from cabinbench.bench.report.next_steps import next_steps
 from cabinbench.bench.report.overview import threats_of
 from cabinbench.bench.report.plain_words import plain_name
+from cabinbench.bench.report.publishing import read_streams
 from cabinbench.bench.runs.results import SelfCheck
 from cabinbench.cli.options import app
 from cabinbench.core.model.bundle import Agreement
 from cabinbench.core.registry import all_names, look_up
-from tests.support import write_grey_clips
+from tests.support import ROOT, write_grey_clips
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,26 @@ def test_attacks_are_grouped_by_what_they_need(results):
         ),
     ]
     results.attacks[0].unscored = {"attack_failed": 1}
-    assert threats_of(results)[1].outcome.startswith("Not settled")
+    assert threats_of(results)[1].outcome.endswith("but see the notes")
+
+
+def test_harm_behind_a_defence_counts_and_replayed_searches_settle_nothing(results):
+    noise, crafted, _ = results.attacks
+    results.conditions.append(crafted.model_copy(update={"defence": "h264"}))
+    crafted.fooled = crafted.accuracy_drop = 0
+    assert threats_of(results)[3].outcome.endswith("crafted noise behind h264")
+    noise.access, noise.crafted_earlier = "black-box", True
+    del results.conditions[2:]
+    assert threats_of(results)[1].outcome.endswith("but see the notes")
+    assert conclusion_of(results).headline.startswith("Incomplete")
+    assert "bsc:queries=1000" in list(steps_of(results))[1][1]
+
+
+def test_a_drives_failed_requirement_leads_the_page(results):
+    (stream,) = read_streams(ROOT / "tests/stored/format-2/round-trip")
+    stream.requirements = [stream.requirements[0].model_copy(update={"outcome": "fail"})]
+    headline, _, tone = conclusion_of(results, [stream])
+    assert (headline, tone) == ("Failed: the requirement is not met.", "bad")
 
 
 def test_the_easiest_harm_comes_first_and_then_what_was_not_tried(results, brightness):
