@@ -8,18 +8,19 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 # Strict mode lets mypy and import-linter follow the folder mapping of setup.cfg.
 EDITABLE := --config-settings editable_mode=strict -e
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest
 
 .PHONY: demo test test-large lint check-install check-bindings check-board check-gstreamer check-ros stream-tools install
 
 demo: install
 	$(BIN)/cabinbench demo
 
+# A third process on two cores fills the time in which the tests of live streams only wait.
 test: install stream-tools
-	$(PYTEST) --dist loadfile
+	$(PYTEST) --numprocesses 3 --dist loadfile
 
 test-large: install
-	$(PYTEST) --dist worksteal -m large
+	$(PYTEST) --numprocesses 2 --dist worksteal -m large
 
 lint: install
 	$(BIN)/ruff check .

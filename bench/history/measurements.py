@@ -4,17 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import compress, repeat
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cabinbench.bench.history.results import Origin
 from cabinbench.bench.runs import results as runs
 from cabinbench.bench.runs.folder import CLAIM, RESULTS
-from cabinbench.bench.timing.pace import kept_pace, usual_pace
+from cabinbench.bench.timing.pace import Times, at_usual_pace, usual_pace
 from cabinbench.bench.timing.regression import CALLS_FOR_TAIL
 from cabinbench.bench.timing.results import call_times
 from cabinbench.bench.timing.stored import read_bench_result
@@ -52,23 +50,21 @@ class _Timed:
     """What a history needs of a bench result."""
 
     origin: Origin
-    calls: list[NDArray[np.float64]]
+    calls: list[Times]
     """The times of each process's calls."""
     paces: list[float]
     """The machine's, between the processes. They say nothing of a GPU, and are then left out."""
     others: dict[Figure, float | None]
 
     def figures_at(self, usual: float | None) -> dict[Figure, float | None]:
-        """The times come from the processes that ran while the machine kept its usual pace."""
-        kept = kept_pace(self.paces, usual) if usual and self.paces else repeat(True)
-        calls = list(compress(self.calls, kept))
+        calls = at_usual_pace(self.calls, self.paces, usual) if usual and self.paces else self.calls
         middle = float(np.median([np.median(own) for own in calls])) if calls else None
         if sum(map(len, self.calls)) < CALLS_FOR_TAIL:
             return {MEDIAN: middle, **self.others}
         return {MEDIAN: middle, TAIL: _tail(calls), **self.others}
 
 
-def _tail(calls: Sequence[NDArray[np.float64]]) -> float | None:
+def _tail(calls: Sequence[Times]) -> float | None:
     """The median p99 of parts of the calls, so that one burst of other work doesn't set it."""
     if not (count := sum(map(len, calls)) // CALLS_FOR_TAIL):
         return None

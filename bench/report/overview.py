@@ -51,5 +51,5 @@ def threats_of(results: Results) -> list[Threat]:
             outcome = "No clip was fooled" if is_whole else "No clip was fooled, but see the notes"
             threats.append(Threat(need.value, tried, outcome, broke=False))
         elif need is not Need.FEED:
-            threats.append(Threat(need.value, "Not tried", "Unknown", broke=False))
+            threats.append(Threat(need.value, "None on clips", "Unknown", broke=False))
     return threats

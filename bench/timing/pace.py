@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
+
+Times = NDArray[np.float64]
 
 _SIDE, _PRODUCTS = 384, 60
 _SAME_PACE = 0.09  # as a logarithm of the ratio
@@ -28,7 +31,13 @@ def usual_pace(paces: Sequence[float]) -> float:
     return float(np.exp(np.median(ordered[first : ends[first]])))
 
 
-def kept_pace(paces: Sequence[float], usual: float) -> list[bool]:
-    """For each span between two of the paces, whether both were the usual one."""
-    is_usual = abs(np.log(np.divide(paces, usual))) <= _SAME_PACE
-    return [bool(before and after) for before, after in pairwise(is_usual)]
+def at_usual_pace(blocks: Sequence[Times], paces: Sequence[float], usual: float) -> list[Times]:
+    """The blocks of times between two paces near the usual one, scaled to that pace.
+
+    A small drift is the processor's clock, which slows all work alike. A large one is other work
+    on the machine, which doesn't.
+    """
+    ratios = np.divide(paces, usual)
+    is_near = abs(np.log(ratios)) <= _SAME_PACE
+    kept = list(compress(blocks, is_near[:-1] & is_near[1:]))
+    return [times / np.median(ratios[is_near]) for times in kept]

@@ -67,26 +67,26 @@ def with_every_step(model: Path, data: Path, scratch: Path, backend: str) -> Ite
 
 
 def from_the_graph(model: Path, data: Path, scratch: Path) -> Iterator[str]:
-    """Gradients from a bundle's graph against those from PyTorch, at an eps where some hold."""
-    cases = ((model, 16, "pgd:eps=1"), (write_x3d(scratch, "x3d-xs", 4, side=112), 6, "pgd:eps=8"))
-    for number, (description, count, spec) in enumerate(cases):
-        workflows.export(description, out=(bundle := scratch / f"bundle-{number}"))
-        with default_engine(bundle).open() as engine:
-            samples, fooled = labelled_as_seen(engine, data, count), {}
+    """Gradients from a bundle's graph against those from PyTorch. Give a trained model: with
+    random weights, even another seed fools other clips.
+    """
+    workflows.export(model, out=(bundle := scratch / "bundle"))
+    loaders = {path: default_engine(path) for path in (model, bundle)}
+    with loaders[bundle].open() as engine:
+        samples, fooled = labelled_as_seen(engine, data, 12), {}
+        for spec in ("pgd:eps=1", "pgd:eps=4"):
             attack = prepare_attack(spec, engine.card, for_reuse=False)
-            rivals = {
-                path: partial(_attack_all, engine, default_engine(path), attack, samples, fooled)
-                for path in (description, bundle)
-            }
-            for warm_up in rivals.values():
-                warm_up()
+            rivals = {}
+            for path, loader in loaders.items():
+                _attack_all(engine, loader, attack, samples[:1], fooled)  # to warm up
+                rivals[path] = partial(_attack_all, engine, loader, attack, samples, fooled)
             times = turn_about(rivals, rounds=2)
-        source, graph = fooled[description], fooled[bundle]
-        yield (
-            f"{engine.card.name}, {spec}: PyTorch fools {len(source)} of {count} and the graph "
-            f"{len(graph)}; {len(source ^ graph)} differ; {times[bundle] / times[description]:.2f} "
-            f"times as long ({times[bundle]:.1f} s)"
-        )
+            source, graph = fooled[model], fooled[bundle]
+            yield (
+                f"{spec}: PyTorch fools {len(source)} of {len(samples)} and the graph "
+                f"{len(graph)}; {len(source ^ graph)} differ; "
+                f"{times[bundle] / times[model]:.2f} times as long ({times[bundle]:.1f} s)"
+            )
 
 
 def _attack_all(
@@ -96,8 +96,9 @@ def _attack_all(
     samples: list[CleanClip],
     fooled: dict[Path, set[str]],
 ) -> None:
-    evaluator = Evaluator([engine], Plan({"pgd": attack}), 0, lambda: loader.model.network)
-    verdicts = {s.id: evaluator.attempt(engine, s, attack).verdict for s in samples}
+    evaluator = Evaluator([engine], Plan({"pgd": attack}), 0, loader.model.crafting_network)
+    afresh = (CleanClip(s.id, s.label, s.frames) for s in samples)  # a clip keeps its attacks' work
+    verdicts = {s.id: evaluator.attempt(engine, s, attack).verdict for s in afresh}
     fooled[loader.model.path] = {id for id, said in verdicts.items() if said.status == "fooled"}
 
 

@@ -111,12 +111,21 @@ def test_times_from_when_the_machine_was_slow_are_left_out(
 ):
     def pace(result, number):
         result["engine"]["device"] = "CPU"
-        result["single"]["pace_ms"] = [0.45, 0.54 if number in slow_machine else 0.46]
+        result["single"]["pace_ms"] = [0.45, 0.54 if number in slow_machine else 0.45]
 
     found = workflows.history(store(medians, change=pace), out=tmp_path / "page.html")
     median, _, memory, _ = found.series[0].figures
     assert (median.gate.outcome, len(memory.values)) == (outcome, len(medians))
-    assert median.values == [ms for n, ms in enumerate(medians) if n not in slow_machine]
+    assert median.values == pytest.approx(np.delete(medians, slow_machine))
+
+
+def test_a_faster_clock_hides_no_step(store, tmp_path):
+    def pace(result, number):
+        result["engine"]["device"] = "CPU"
+        result["single"]["pace_ms"] = [0.45 / 1.08 ** (number >= 6)] * 2
+
+    found = workflows.history(store([10] * 6 + [11 / 1.08] * 6, change=pace), out=tmp_path / "a")
+    assert gate(found).outcome == "fail" and "(+10%)" in gate(found).detail
 
 
 def test_each_device_and_power_mode_is_a_series_of_its_own(store, tmp_path):

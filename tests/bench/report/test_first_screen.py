@@ -44,7 +44,7 @@ def test_attacks_are_grouped_by_what_they_need(results):
     assert [threat[:3] for threat in threats_of(results)] == [
         ("Nothing", "The dark", "Fooled on 2 of 4 clips by the dark"),
         ("A way into the video feed", "Random noise", "No clip was fooled"),
-        ("The feed, and only the model's answers", "Not tried", "Unknown"),
+        ("The feed, and only the model's answers", "None on clips", "Unknown"),
         (
             "The feed, and the model's weights",
             "One-step crafted noise",
