@@ -5,7 +5,6 @@ from cabinbench.attacks.bsc.layout_search import LayoutSearch, layout_from
 from cabinbench.attacks.bsc.moves import covering_layout, neighbours, without_overlap
 from cabinbench.attacks.bsc.surrogate import Surrogate
 
-_STARTS = 4
 _CANDIDATES = 300
 # One query is chosen for each of these weights on uncertainty, and then the model is refitted.
 _EXPLORATION = (8, 3, 6, 2, 5, 1, 4, 0)
@@ -22,7 +21,7 @@ def local_search(search: LayoutSearch) -> None:
     while not search.done:
         surrogate, margins = Surrogate(search.comments, search.count), search.margins
         slowest, fastest = search.comments.paces
-        paces = (fastest, slowest, (slowest + fastest) // 2, 1)[:_STARTS]
+        paces = (fastest, slowest, (slowest + fastest) // 2, 1)
         pending, since_gain, answered = [covering_layout(search, pace=pace) for pace in paces], 0, 0
         pending = [start for start in search.starts if start not in margins] + pending
         best = pending[0]
