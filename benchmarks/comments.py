@@ -13,7 +13,7 @@ from cabinbench.attacks.bsc.texts import PAPER_TEXT
 from cabinbench.attacks.specs import prepare_attack
 from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.outcomes import CleanClip
-from cabinbench.bench.runs.results import Verdict
+from cabinbench.bench.runs.records import Verdict
 from cabinbench.core.protocols import Backend, Clips, Logits
 from cabinbench.engines.engine import Engine
 

@@ -12,7 +12,7 @@ from cabinbench.bench.drives.playing import FAULT_WAIT, Route, Setup
 from cabinbench.bench.drives.scoring import Scored, Watched, blank_result, score_condition
 from cabinbench.bench.drives.timelines import steps_for
 from cabinbench.bench.drives.trace_store import TraceStore
-from cabinbench.bench.runs.results import setup_name
+from cabinbench.bench.runs.records import setup_name
 from cabinbench.bench.streams.results import (
     FORMAT,
     FaultTiming,

@@ -16,7 +16,8 @@ from cabinbench.bench.evaluation.outcomes import CleanClip, JudgedVideo, Outcome
 from cabinbench.bench.evaluation.setups import Setup, setups_of
 from cabinbench.bench.evaluation.sweeping import run_sweep
 from cabinbench.bench.evaluation.window_verdicts import WindowOutcomes
-from cabinbench.bench.runs.results import CLEAN, ConditionKey, Verdict
+from cabinbench.bench.runs.records import ConditionKey, Verdict
+from cabinbench.bench.runs.results import CLEAN
 from cabinbench.bench.runs.saved_clips import SavedClips
 from cabinbench.bench.suites.plan import Plan
 from cabinbench.core.data.clip_sets import ClipEntry

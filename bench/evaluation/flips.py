@@ -7,7 +7,8 @@ import numpy as np
 from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.evaluation.worst_clips import naming
 from cabinbench.bench.runs.notable_clips import Effect, Flip
-from cabinbench.bench.runs.results import CLEAN, ClipRecord
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import CLEAN
 
 SOURCE = "the PyTorch model"
 

@@ -16,7 +16,7 @@ from cabinbench.attacks.saliency.static import contrast
 from cabinbench.bench.evaluation import pictures
 from cabinbench.bench.evaluation.outcomes import Outcome
 from cabinbench.bench.runs.folder import Example, Examples
-from cabinbench.bench.runs.results import ClipRecord
+from cabinbench.bench.runs.records import ClipRecord
 from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import AttackError
 from cabinbench.core.model.decision import DecisionRule

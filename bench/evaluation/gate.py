@@ -9,10 +9,10 @@ from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.real_attempt import AttemptCheck
 from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.evaluation.window_rule import count_unconfirmed
+from cabinbench.bench.runs.records import ClipRecord
 from cabinbench.bench.runs.results import (
     CLEAN,
     WORST_CASE,
-    ClipRecord,
     Condition,
     Interval,
     JudgedRequirement,

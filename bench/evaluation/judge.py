@@ -9,7 +9,7 @@ from cabinbench.attacks.base import Attack, Proposal
 from cabinbench.attacks.budget import change_of, length_of_change
 from cabinbench.attacks.grey import as_seen, threat_of
 from cabinbench.attacks.saliency.static import salient_pixels
-from cabinbench.bench.runs.results import Status, Verdict
+from cabinbench.bench.runs.records import Status, Verdict
 from cabinbench.core.errors import EngineError
 from cabinbench.core.protocols import Clip, Logits
 from cabinbench.engines.engine import Engine

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cabinbench.attacks.base import Proposal
-from cabinbench.bench.runs.results import ConditionKey, Verdict
+from cabinbench.bench.runs.records import ConditionKey, Verdict
 from cabinbench.bench.runs.saved_clips import SavedClips
 from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import UnreadableVideoError

@@ -17,7 +17,8 @@ from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.self_checks.probing import as_tried_on, nearest_held, same_limits
 from cabinbench.bench.evaluation.setups import Setup
-from cabinbench.bench.runs.results import WORST_CASE, ClipRecord
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import WORST_CASE
 from cabinbench.bench.suites.requirements import Requirement
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.model.description import ModelCard

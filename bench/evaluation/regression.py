@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cabinbench.bench.runs.folder import FinishedRun
-from cabinbench.bench.runs.results import ClipRecord, Condition, Results
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import Condition, Results
 from cabinbench.bench.stats.intervals import difference_interval
 from cabinbench.bench.timing.budgets import decide
 from cabinbench.bench.timing.results import Gate

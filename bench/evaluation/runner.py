@@ -12,7 +12,8 @@ from cabinbench.bench.evaluation.gallery import Gallery
 from cabinbench.bench.evaluation.outcomes import JudgedVideo, Outcome, PendingVideo
 from cabinbench.bench.evaluation.pictures import lossless_frame
 from cabinbench.bench.runs.notable_clips import WorstClips
-from cabinbench.bench.runs.results import CLEAN, ClipRecord, ConditionKey, Hashes, Verdict
+from cabinbench.bench.runs.records import ClipRecord, ConditionKey, Verdict
+from cabinbench.bench.runs.results import CLEAN, Hashes
 from cabinbench.bench.runs.writer import RunWriter
 from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import EngineError, UnreadableVideoError

@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 from cabinbench.attacks.base import Attack
-from cabinbench.bench.runs.results import CLEAN, ClipRecord, ConditionKey
+from cabinbench.bench.runs.records import ClipRecord, ConditionKey
+from cabinbench.bench.runs.results import CLEAN
 from cabinbench.bench.suites.plan import Plan
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.engines.engine import Engine

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from cabinbench.bench.evaluation.setups import Setup
-from cabinbench.bench.runs.results import CLEAN, WORST_CASE, ClipRecord, Slice, WeakSlice
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import CLEAN, WORST_CASE, Slice, WeakSlice
 from cabinbench.bench.stats.metrics import figures_of, rate_of, worst_for_each_clip
 from cabinbench.bench.stats.slices import Contrast, clearly_worse, slices_of
 

@@ -20,7 +20,8 @@ from cabinbench.bench.evaluation.slicing import sliced, weak_slices
 from cabinbench.bench.evaluation.window_rule import count_unconfirmed
 from cabinbench.bench.evaluation.worst_clips import worst_clips
 from cabinbench.bench.runs import results as stored
-from cabinbench.bench.runs.results import CLEAN, WORST_CASE, ClipRecord, Condition, Results
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import CLEAN, WORST_CASE, Condition, Results
 from cabinbench.bench.stats import metrics
 from cabinbench.bench.timing.latency import measure_latency
 from cabinbench.core.errors import InputError

@@ -7,7 +7,7 @@ import numpy as np
 from cabinbench.attacks.base import Attack, Sweep
 from cabinbench.attacks.criterion import Criterion
 from cabinbench.bench.evaluation.outcomes import Outcome
-from cabinbench.bench.runs.results import Trial, Verdict
+from cabinbench.bench.runs.records import Trial, Verdict
 
 
 def margin_of(verdict: Verdict, criterion: Criterion) -> float:

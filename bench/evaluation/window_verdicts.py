@@ -13,7 +13,8 @@ from cabinbench.bench.evaluation.window_rule import (
     deciding_window,
     weakest_of_each_row,
 )
-from cabinbench.bench.runs.results import CLEAN, ConditionKey, Trial, Verdict
+from cabinbench.bench.runs.records import ConditionKey, Trial, Verdict
+from cabinbench.bench.runs.results import CLEAN
 from cabinbench.bench.runs.saved_clips import SavedClips
 from cabinbench.core.errors import UnreadableVideoError
 from cabinbench.core.model.decision import DecisionRule

@@ -10,7 +10,8 @@ import numpy as np
 from cabinbench.attacks.budget import PixelBudget
 from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.runs.notable_clips import FooledClip, NotableClip, WorstClips, WrongClip
-from cabinbench.bench.runs.results import CLEAN, ClipRecord
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import CLEAN
 
 CLIPS_SHOWN = 6
 """Of each kind, for each alarm."""

@@ -12,6 +12,7 @@ import numpy as np
 from cabinbench.bench.history.results import Origin
 from cabinbench.bench.runs import results as runs
 from cabinbench.bench.runs.folder import CLAIM, RESULTS
+from cabinbench.bench.runs.records import setup_name
 from cabinbench.bench.timing.pace import Times, at_usual_pace, usual_pace
 from cabinbench.bench.timing.regression import CALLS_FOR_TAIL
 from cabinbench.bench.timing.results import call_times
@@ -117,7 +118,7 @@ def _read_timed(path: Path) -> tuple[str, _Timed]:
     result = read_bench_result(path)
     if result.single is None:
         raise InputError(f"{path} lacks the scenario 'single'; leave it out, or bench with it")
-    engine = runs.setup_name(result.engine.name, result.engine.defence)
+    engine = setup_name(result.engine.name, result.engine.defence)
     series = f"{result.model.name}: {engine} on {_machine(result.host, result.engine.device)}"
     origin = Origin(str(path), result.finished, result.label, result.commit)
     blocks, others = result.single.blocks, dict[Figure, float | None]()

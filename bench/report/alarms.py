@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from cabinbench.bench.report.tables import Cell, ReportTable, rate_cell
-from cabinbench.bench.runs.results import Results, setup_name
+from cabinbench.bench.runs.records import setup_name
+from cabinbench.bench.runs.results import Results
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.text import counted
 

@@ -19,7 +19,8 @@ from cabinbench.bench.report.plots import draw_charts
 from cabinbench.bench.report.series import charts_of
 from cabinbench.bench.report.worst_clips import where_it_fails
 from cabinbench.bench.runs.folder import Examples, FinishedRun
-from cabinbench.bench.runs.results import CLEAN, ClipRecord
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import CLEAN
 from cabinbench.bench.streams.results import StreamResults
 from cabinbench.bench.timing.results import BenchResult
 from cabinbench.core.text import counted, percent, safe_text, span

@@ -9,14 +9,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from cabinbench.bench.runs.results import (
-    FORMAT,
-    PLAIN_FORMAT,
-    ClipRecord,
-    Condition,
-    Results,
-    of_alarm,
-)
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import FORMAT, PLAIN_FORMAT, Condition, Results, of_alarm
 from cabinbench.core.errors import InputError
 from cabinbench.core.reading import read_stored
 from cabinbench.core.writing import (

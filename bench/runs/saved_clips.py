@@ -11,7 +11,8 @@ from cabinbench.attacks.budget import BudgetedAttack
 from cabinbench.attacks.configurable import UserCode
 from cabinbench.attacks.specs import look_up_attack
 from cabinbench.bench.runs.folder import RECORDS, RESULTS, read_finished
-from cabinbench.bench.runs.results import CLEAN, ClipRecord, Condition, Verdict
+from cabinbench.bench.runs.records import ClipRecord, Verdict
+from cabinbench.bench.runs.results import CLEAN, Condition
 from cabinbench.core.data.clip_sets import ClipEntry, label_fields
 from cabinbench.core.errors import InputError, UnreadableVideoError, some_of
 from cabinbench.core.hashes import hash_json, hash_path

@@ -19,7 +19,8 @@ from cabinbench.bench.runs.folder import (
     FinishedRun,
     StoredExamples,
 )
-from cabinbench.bench.runs.results import FORMAT, ClipRecord, ConditionKey, Hashes, Results
+from cabinbench.bench.runs.records import ClipRecord, ConditionKey
+from cabinbench.bench.runs.results import FORMAT, Hashes, Results
 from cabinbench.core.errors import InputError, some_of
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Clip

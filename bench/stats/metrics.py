@@ -6,16 +6,8 @@ from statistics import fmean, median
 from typing import Any
 
 from cabinbench.attacks.base import Attack, Sweep
-from cabinbench.bench.runs.results import (
-    CLEAN,
-    WORST_CASE,
-    ClipRecord,
-    Condition,
-    Curve,
-    Interval,
-    Point,
-    Rate,
-)
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import CLEAN, WORST_CASE, Condition, Curve, Interval, Point, Rate
 from cabinbench.bench.stats.intervals import f1_interval, rate_interval, weighted_f1
 from cabinbench.bench.stats.thresholds import over_thresholds
 from cabinbench.core.model.description import ModelCard

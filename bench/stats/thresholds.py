@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cabinbench.bench.runs.results import ClipRecord, Thresholds
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import Thresholds
 from cabinbench.core.model.description import ModelCard
 
 

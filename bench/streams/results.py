@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from cabinbench.bench.runs.results import Interval, Rate, setup_name, timestamp
+from cabinbench.bench.runs.records import setup_name
+from cabinbench.bench.runs.results import Interval, Rate, timestamp
 from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.text import safe_text
 

@@ -4,13 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cabinbench.bench.runs.results import (
-    CLEAN,
-    WORST_CASE,
-    ClipRecord,
-    Condition,
-    Interval,
-)
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import CLEAN, WORST_CASE, Condition, Interval
 from cabinbench.bench.stats.metrics import rate_of
 from cabinbench.bench.stats.slices import Where
 from cabinbench.core.errors import InputError, suggest

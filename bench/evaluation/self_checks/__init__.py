@@ -15,7 +15,8 @@ from cabinbench.bench.evaluation.self_checks import probing
 from cabinbench.bench.evaluation.self_checks.claims import CLAIMS, Evidence
 from cabinbench.bench.evaluation.self_checks.from_records import evidence_in
 from cabinbench.bench.evaluation.setups import Setup
-from cabinbench.bench.runs.results import CLEAN, ClipRecord, SelfCheck
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import CLEAN, SelfCheck
 from cabinbench.core.progress import Progress
 from cabinbench.core.text import counted
 

@@ -6,7 +6,7 @@ from itertools import permutations
 from cabinbench.attacks.base import Attack
 from cabinbench.attacks.budget import PixelBudget
 from cabinbench.bench.evaluation.self_checks.claims import Evidence
-from cabinbench.bench.runs.results import ClipRecord
+from cabinbench.bench.runs.records import ClipRecord
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.text import counted
 

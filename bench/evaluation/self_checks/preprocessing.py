@@ -9,7 +9,8 @@ import numpy as np
 
 from cabinbench.bench.fitting.feeding import Feeder, Feeding, open_feeder
 from cabinbench.bench.fitting.marking import Labels, Marker, Marks, usual_orders
-from cabinbench.bench.runs.results import CLEAN, ClipRecord, SelfCheck
+from cabinbench.bench.runs.records import ClipRecord
+from cabinbench.bench.runs.results import CLEAN, SelfCheck
 from cabinbench.core.data.clip_sets import ClipEntry, sample
 from cabinbench.core.errors import EngineError, UnreadableVideoError
 from cabinbench.core.model.clip_shape import Fit

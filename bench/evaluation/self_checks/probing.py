@@ -19,7 +19,7 @@ from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.self_checks.claims import Evidence
 from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.evaluation.sweeping import margin_of
-from cabinbench.bench.runs.results import ClipRecord, Verdict
+from cabinbench.bench.runs.records import ClipRecord, Verdict
 from cabinbench.core.text import counted
 from cabinbench.engines.engine import Engine
 

@@ -11,7 +11,7 @@ from cabinbench.bench.evaluation.sweeping import run_sweep
 from cabinbench.bench.report.evaluated import engines_of
 from cabinbench.bench.report.series import charts_of
 from cabinbench.bench.runs.folder import open_run
-from cabinbench.bench.runs.results import ClipRecord, Verdict
+from cabinbench.bench.runs.records import ClipRecord, Verdict
 from cabinbench.bench.stats.thresholds import over_thresholds
 from cabinbench.core.model.decision import DecisionRule
 from tests.support import CARD, read_run, write_grey_clips, write_model

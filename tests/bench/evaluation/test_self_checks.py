@@ -7,7 +7,7 @@ from cabinbench.attacks.specs import prepare_attack
 from cabinbench.attacks.white_box import descent
 from cabinbench.bench.evaluation import judge
 from cabinbench.bench.evaluation.self_checks.from_records import evidence_in
-from cabinbench.bench.runs.results import ClipRecord
+from cabinbench.bench.runs.records import ClipRecord
 from tests.support import CARD, SHAPE, write_grey_clips, write_model
 
 

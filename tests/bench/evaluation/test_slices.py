@@ -10,7 +10,7 @@ from cabinbench import workflows
 from cabinbench.bench.evaluation.flips import precision_flips
 from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.report.flips import flips_in_words, flips_table
-from cabinbench.bench.runs.results import ClipRecord
+from cabinbench.bench.runs.records import ClipRecord
 from cabinbench.bench.suites.requirements import parse_sentence
 from cabinbench.engines.engine import Engine
 from tests.colours import flat, write_colour_clips, write_colour_model

@@ -1,5 +1,5 @@
 from cabinbench.attacks.specs import parse_attack
-from cabinbench.bench.runs.results import ClipRecord
+from cabinbench.bench.runs.records import ClipRecord
 from cabinbench.bench.stats.metrics import attack_condition, worst_case
 from tests.support import CARD
 
