@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from cabinbench.core import area_scaling
 from cabinbench.core.extras import require
 
 Resize = Literal[
@@ -33,6 +34,8 @@ def resize(picture: NDArray[np.uint8], size: tuple[int, int], method: Resize) ->
         require("cv2", "scaling video")
         import cv2
 
+        if method == "area" and area_scaling.is_worthwhile(picture, size):
+            return area_scaling.shrink_by_area(picture, size)
         flag = getattr(cv2, f"INTER_{_OPENCV[method]}")
         return np.asarray(cv2.resize(picture, size, interpolation=flag), np.uint8)
 
