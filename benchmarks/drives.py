@@ -1,18 +1,22 @@
 """The clean pass of `round-trip` on a long 720p drive, against its bare parts and a plain loop.
 
-The drive is one generated minute of H.264, repeated without encoding it again. Each contender
-runs in a fresh process, is timed after its imports, and may use every core.
+A drive is one generated minute of H.264, repeated without encoding it again. Each contender
+runs in a fresh process, is timed after its imports, and may use every core. They take turns of a
+second, so that all meet the same changes in the machine's speed.
 """
 
 import argparse
 import json
 import re
+import select
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +31,7 @@ from cabinbench.core.model.bundle import INPUT_NAME
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.protocols import Image
 from cabinbench.core.video.encoding import write_h264
+from cabinbench.core.video.playback import DECODING_THREADS
 from cabinbench.engines.loader import EngineLoader
 from cabinbench.models import cabin_scenes
 
@@ -78,9 +83,10 @@ def ours(bundle: Path, drive: Path, scratch: Path) -> Any:
     return np.column_stack([trace.raised[:, 0], trace.probability[:, 0]])
 
 
-def _decode(drive: Path, threads: str) -> None:
+def _decode(drive: Path, kind: str, threads: int = 0) -> None:
     with av.open(str(drive)) as container:
-        container.streams.video[0].thread_type = threads
+        container.streams.video[0].thread_type = kind
+        container.streams.video[0].thread_count = threads
         deque(container.decode(video=0), maxlen=0)
 
 
@@ -92,6 +98,11 @@ def decoding(bundle: Path, drive: Path, scratch: Path) -> None:
 def threaded_decoding(bundle: Path, drive: Path, scratch: Path) -> None:
     """The same, with a thread for each core."""
     _decode(drive, "AUTO")
+
+
+def tuned_decoding(bundle: Path, drive: Path, scratch: Path) -> None:
+    """The same, with as many threads as we use."""
+    _decode(drive, "AUTO", DECODING_THREADS)
 
 
 def _session(bundle: Path) -> tuple[Any, Any]:
@@ -129,18 +140,21 @@ def opencv_loop(bundle: Path, drive: Path, scratch: Path) -> Any:
     return np.array(said)
 
 
+DECODERS = decoding, threaded_decoding, tuned_decoding
 CONTENDERS: dict[str, Callable[[Path, Path, Path], Any]] = {
-    each.__name__: each for each in (ours, decoding, threaded_decoding, inference, opencv_loop)
+    each.__name__: each for each in (ours, *DECODERS, inference, opencv_loop)
 }
 
 
 def measure_here(name: str, bundle: Path, drive: Path, scratch: Path) -> None:
-    began, used = time.perf_counter(), time.process_time()
+    print("ready", flush=True)
+    sys.stdin.readline()
+    used = time.process_time()
     verdicts = CONTENDERS[name](bundle, drive, scratch)
-    figures = {"wall": time.perf_counter() - began, "cpu": time.process_time() - used}
+    figures = {"cpu": time.process_time() - used, "peak": _peak_megabytes()}
     if verdicts is not None:
-        np.save(scratch / f"{name}.npy", verdicts)
-    print(json.dumps(figures | {"peak": _peak_megabytes()}))
+        np.save(scratch / f"{name}-{drive.stem}.npy", verdicts)
+    print(json.dumps(figures), flush=True)
 
 
 def _peak_megabytes() -> float:
@@ -148,49 +162,95 @@ def _peak_megabytes() -> float:
     return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def compare(bundle: Path, drive: Path, scratch: Path, names: list[str]) -> None:
-    walls = {}
-    for name in names:
-        command = [sys.executable, "-m", __spec__.name, "--child", name, bundle, drive, scratch]
-        output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-        found = json.loads(output.splitlines()[-1])
-        walls[name] = found["wall"]
-        print(
-            "{:18}{wall:9.1f} s{cpu:9.1f} s of CPU{peak:7.0f} MB".format(name, **found), flush=True
+class Contender(ExitStack):
+    """One contender on one drive, in a process that runs only during its turns."""
+
+    def __init__(self, name: str, minutes: int, drive: Path, scratch: Path) -> None:
+        super().__init__()
+        self.name, self.minutes, self.seconds = name, minutes, 0.0
+        self.figures: dict[str, float] = {}
+        self.verdicts = scratch / f"{name}-{drive.stem}.npy"
+        command = [sys.executable, "-m", __spec__.name, "--child", name, scratch / "bundle"]
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        self._process: Any = self.enter_context(
+            subprocess.Popen([*command, drive, scratch], **pipes)
         )
-    for decoder in ("decoding", "threaded_decoding"):
-        if {"ours", decoder, "inference"} <= walls.keys():
-            ratio = walls["ours"] / (walls[decoder] + walls["inference"])
-            print(f"ours / ({decoder} + inference) = {ratio:.2f}")
-    if {"ours", "opencv_loop"} <= walls.keys():
-        own, plain = (np.load(scratch / f"{name}.npy") for name in ("ours", "opencv_loop"))
-        own = own[: len(plain)]
+        self.callback(self._process.kill)
+        self._process.stdout.readline()
+        self._process.send_signal(signal.SIGSTOP)
+        self._process.stdin.write(b"start\n")
+
+    def take_turn(self) -> None:
+        began = time.perf_counter()
+        self._process.send_signal(signal.SIGCONT)
+        has_finished = select.select([self._process.stdout], [], [], 1)[0]
+        self._process.send_signal(signal.SIGSTOP)
+        self.seconds += time.perf_counter() - began
+        if has_finished:
+            self.figures = json.loads(self._process.stdout.readline())
+            self.close()
+
+
+def race(entries: list[tuple[str, int]], drives: dict[int, Path], scratch: Path) -> list[Contender]:
+    """A trial on one minute shares out the turns, so that all finish at about the same time."""
+    trial = {}
+    for name in {name for name, _ in entries}:
+        with Contender(name, 1, drives[1], scratch) as contender:
+            while not contender.figures:
+                contender.take_turn()
+        trial[name] = contender.seconds
+    with ExitStack() as held:
+        everyone = [held.enter_context(Contender(*e, drives[e[1]], scratch)) for e in entries]
+        while running := [each for each in everyone if not each.figures]:
+            min(running, key=lambda c: c.seconds / (trial[c.name] * c.minutes)).take_turn()
+    return everyone
+
+
+def print_ratios(own: Contender, others: dict[str, Contender]) -> None:
+    """The others keep nothing from one minute to the next, so their times scale with the drive."""
+    seconds = {name: c.seconds * own.minutes / c.minutes for name, c in others.items()}
+    print(f"On {own.minutes} minutes:")
+    for decoder in (each.__name__ for each in DECODERS):
+        if {decoder, "inference"} <= seconds.keys():
+            ratio = own.seconds / (seconds[decoder] + seconds["inference"])
+            print(f"  ours / ({decoder} + inference) = {ratio:.2f}")
+    if "opencv_loop" in seconds:
+        said, plain = np.load(own.verdicts), np.load(others["opencv_loop"].verdicts)
+        if len(said) > len(plain):  # the footage repeats, and so do the right verdicts
+            plain = np.resize(plain[: 60 * RATE], said.shape)
         print(
-            f"ours / opencv_loop = {walls['ours'] / walls['opencv_loop']:.2f}; "
-            f"{int((own[:, 0] == plain[:, 0]).sum())} of {len(plain)} verdicts agree "
+            f"  ours / opencv_loop = {own.seconds / seconds['opencv_loop']:.2f}; "
+            f"{int((said[:, 0] == plain[:, 0]).sum())} of {len(plain)} verdicts agree "
             f"({int(plain[:, 0].sum())} are alarms), and probabilities differ by at most "
-            f"{np.abs(own[:, 1] - plain[:, 1]).max():.2g}"
+            f"{np.abs(said[:, 1] - plain[:, 1]).max():.2g}"
         )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a model.yaml with clip.seconds and one alarm")
-    parser.add_argument("--minutes", type=int, default=60)
+    lengths = "the drives' lengths, of 2 or more; all contenders but ours play only the shortest"
+    parser.add_argument("--minutes", type=int, nargs="+", default=[60], help=lengths)
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--keep", type=Path, help="a folder for the generated minute, to reuse it")
     chosen = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
+    with tempfile.TemporaryDirectory() as temporary, ExitStack() as held:
         scratch, folder = Path(temporary), chosen.keep or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)
         workflows.export(chosen.model, out=scratch / "bundle")
-        drive = write_drive(folder, chosen.minutes)
-        try:
-            rate = 8 * drive.stat().st_size / 60e6 / chosen.minutes
-            print(f"{chosen.minutes} minutes of {WIDTH} x {HEIGHT} at {FPS} fps, {rate:.1f} Mbit/s")
-            compare(scratch / "bundle", drive, scratch, chosen.only)
-        finally:
-            drive.unlink()
+        drives = {minutes: write_drive(folder, minutes) for minutes in {1, *chosen.minutes}}
+        for drive in drives.values():
+            held.callback(drive.unlink)
+        rate = 8 * drives[1].stat().st_size / 60e6
+        print(f"{WIDTH} x {HEIGHT} at {FPS} fps, {rate:.1f} Mbit/s", flush=True)
+        entries = [(name, min(chosen.minutes)) for name in chosen.only if name != "ours"]
+        entries += [("ours", minutes) for minutes in chosen.minutes if "ours" in chosen.only]
+        everyone = race(entries, drives, scratch)
+        for each in everyone:
+            line = "{0.name:18}{0.minutes:4} min{0.seconds:9.1f} s{cpu:9.1f} s of CPU{peak:7.0f} MB"
+            print(line.format(each, **each.figures))
+        for own in (each for each in everyone if each.name == "ours"):
+            print_ratios(own, {each.name: each for each in everyone if each.name != "ours"})
 
 
 if __name__ == "__main__":

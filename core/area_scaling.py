@@ -48,9 +48,13 @@ def shrink_by_area(picture: Image, size: tuple[int, int]) -> Image:
 
     height, width, channels = picture.shape
     rows, columns = _cells(height, size[1]), _cells(width, size[0])
-    by_cell = picture.reshape(height, -1).take(rows.lines, axis=0)
-    sums = np.einsum("ck,ckx->cx", rows.parts, by_cell).reshape(-1, width, channels)
-    means = cv2.resize(sums.astype(np.float32), size, interpolation=cv2.INTER_AREA)
+    # The cells' pattern repeats down the picture, so one call sums a cell of each repeat.
+    repeats = picture.reshape(math.gcd(height, size[1]), rows.whole, -1)
+    sums = np.empty((len(repeats), size[1] // len(repeats), width * channels), np.float32)
+    for cell in range(sums.shape[1]):
+        inside = repeats[:, rows.lines[cell, 0] : rows.lines[cell, -1] + 1]
+        sums[:, cell] = np.einsum("k,rkx->rx", rows.parts[cell, : inside.shape[1]], inside)
+    means = cv2.resize(sums.reshape(-1, width, channels), size, interpolation=cv2.INTER_AREA)
     means = means.reshape(size[1], size[0], channels) * np.float32(1 / rows.whole)
     rounded = np.rint(means)
     # Which way a value near a half goes depends on the order of OpenCV's sums, so that is followed.
@@ -68,7 +72,9 @@ def _cells(old: int, new: int) -> _Cells:
     cell, line = old // common, new // common
     starts = np.arange(new)[:, None] * cell
     lines = starts // line + np.arange(np.max((starts + cell - 1) // line - starts // line) + 1)
-    parts = (np.minimum(starts + cell, (lines + 1) * line) - np.maximum(starts, lines * line)).clip(0)
+    parts = (np.minimum(starts + cell, (lines + 1) * line) - np.maximum(starts, lines * line)).clip(
+        0
+    )
     weights = (parts / cell).astype(np.float32)
     kind = np.uint16 if 255 * cell < 1 << 16 else np.uint32
     return _Cells(np.minimum(lines, old - 1), parts.astype(kind), cell, weights)

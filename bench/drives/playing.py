@@ -7,9 +7,10 @@ scale the frames before, and the thread that opened the engines judges the windo
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import islice
+from itertools import chain
 from typing import NamedTuple
 
 from cabinbench.bench.drives.fleet import Recording
@@ -17,6 +18,7 @@ from cabinbench.bench.drives.plan import Condition
 from cabinbench.bench.drives.traces import Trace, TraceRecorder
 from cabinbench.core.errors import AttackError, UnreadableVideoError
 from cabinbench.core.protocols import Image
+from cabinbench.core.read_ahead import read_ahead
 from cabinbench.core.text import safe_text
 from cabinbench.core.video.playback import Frame
 from cabinbench.core.video.timeline import LazyPicture
@@ -82,15 +84,16 @@ class DrivePlayer:
         frames = _noting_edges(task.drive, edges)
         if lanes[1:]:
             frames = _converted_once(frames)
-        with ThreadPoolExecutor(1 + min(len(lanes), self.threads)) as pool:
-            decoded: Frames = list(islice(frames, _FRAMES_AT_ONCE))
-            windows: list[list[ClosedWindow]] = [[] for _ in lanes]
-            while decoded or any(windows):
-                decoding = pool.submit(list, islice(frames, _FRAMES_AT_ONCE))
+        windows: list[list[ClosedWindow]] = [[] for _ in lanes]
+        with (
+            closing(read_ahead(frames, size=_FRAMES_AT_ONCE, ahead=3)) as batches,
+            ThreadPoolExecutor(min(len(lanes), self.threads)) as pool,
+        ):
+            for decoded in chain(batches, [[]]):  # the last turn only judges
                 cutting = [pool.submit(lane.cut_windows, decoded) for lane in lanes]
                 for lane, own in zip(lanes, windows, strict=True):
                     lane.judge(own)
-                windows, decoded = [each.result() for each in cutting], decoding.result()
+                windows = [each.result() for each in cutting]
         return {key: trace for lane in lanes for key, trace in lane.traces(edges)}
 
 

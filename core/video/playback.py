@@ -1,5 +1,6 @@
 """A video as a stream of timed frames, however long it is."""
 
+import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +21,9 @@ from cabinbench.core.video.timeline import Excerpt, LazyPicture, in_seconds
 
 if TYPE_CHECKING:
     from cabinbench.core.video.ros_cameras import RosOrigin
+
+# Each waits for the frames that its own refers to, so FFmpeg's one a core leaves cores idle.
+DECODING_THREADS = min(2 * (os.cpu_count() or 1) + 1, 16)
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ def play(path: Path, *, fps: float | None = None, threaded: bool = False) -> Ite
         return
     with open_video(path) as (container, stream):
         if threaded and container.format.name.startswith(INDEXED):
-            stream.thread_type = "AUTO"
+            stream.thread_type, stream.thread_count = "AUTO", DECODING_THREADS
         (frames, tick), converter = read_frames(path, container, stream), VideoReformatter()
         if tick is None and fps is None:
             raise needs_a_rate(path)
