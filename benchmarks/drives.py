@@ -183,8 +183,8 @@ class Contender(ExitStack):
     def take_turn(self) -> None:
         began = time.perf_counter()
         self._process.send_signal(signal.SIGCONT)
-        has_finished = select.select([self._process.stdout], [], [], 1)[0]
-        self._process.send_signal(signal.SIGSTOP)
+        if not (has_finished := select.select([self._process.stdout], [], [], 1)[0]):
+            self._process.send_signal(signal.SIGSTOP)
         self.seconds += time.perf_counter() - began
         if has_finished:
             self.figures = json.loads(self._process.stdout.readline())
