@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeAlias
 
@@ -62,6 +61,11 @@ class Gradients(Protocol):
         """Call it and take its gradients inside this block, which makes them repeatable."""
 
 
+Loss = Callable[["torch.Tensor"], "torch.Tensor"]
+SharedPass = Callable[["torch.Tensor", Loss | None], tuple["torch.Tensor", "torch.Tensor | None"]]
+"""Runs one clip in a batch with others'. It gives its logits, and the gradient of any loss."""
+
+
 class Queries(Protocol):
     """The engine as a black-box attack sees it. Each clip has a budget of queries."""
 
@@ -90,6 +94,8 @@ class Sample:
     """Results that every attack on this clip can share, such as its gradient."""
     grey: bool = False
     """The model is grey, so a change must be the same in the three channels."""
+    shared_pass: SharedPass | None = None
+    """On a GPU, this takes the place of calling `gradients`."""
 
     @property
     def channels(self) -> int:
@@ -117,14 +123,11 @@ class Proposal:
 
 Attempt: TypeAlias = Proposal | Clip | AttackError | EngineError
 """What an attack gives for one sample. An error leaves only that sample unscored."""
-Search = Callable[[], Attempt]
 
 
 @dataclass(frozen=True)
 class Batch:
     samples: Sequence[Sample]
-    run_searches: Callable[[Sequence[Search]], list[Attempt]] = lambda each: [s() for s in each]
-    """On a GPU the searches take turns, so that their queries share each call of the engine."""
 
     def map(self, perturb: Callable[[Sample], Proposal | Clip]) -> list[Attempt]:
         """Attack each sample by itself."""
@@ -135,7 +138,7 @@ class Batch:
             except (AttackError, EngineError) as error:
                 return error
 
-        return self.run_searches([partial(attempt, sample) for sample in self.samples])
+        return list(map(attempt, self.samples))
 
 
 class Threat(Protocol):

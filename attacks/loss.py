@@ -40,16 +40,11 @@ def gradient_of(loss: Tensor, clips: Tensor) -> Tensor:
     return torch.autograd.grad(loss, clips)[0]
 
 
-def gradient_fault(gradient: Tensor) -> str | None:
-    """Why an attack can't follow this gradient, or None if it can."""
-    largest = float(gradient.abs().max())
-    if not math.isfinite(largest):
-        return "the gradient is NaN or infinite"
-    return None if largest else "the gradient is zero everywhere"
-
-
-def checked_gradient(loss: Tensor, clips: Tensor) -> Tensor:
-    gradient = gradient_of(loss, clips)
-    if fault := gradient_fault(gradient):
-        raise AttackError(fault)
+def check_gradient(gradient: Tensor) -> Tensor:
+    """Raise if an attack can't follow it."""
+    lowest, highest = torch.stack(gradient.aminmax()).tolist()
+    if not math.isfinite(highest - lowest):
+        raise AttackError("the gradient is NaN or infinite")
+    if not (lowest or highest):
+        raise AttackError("the gradient is zero everywhere")
     return gradient

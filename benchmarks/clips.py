@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cabinbench.bench.evaluation.executors import Judging
 from cabinbench.bench.evaluation.outcomes import CleanClip, PendingVideo
+from cabinbench.bench.runs.records import Verdict
 from cabinbench.core.data.clip_sets import ClipEntry, load_clip_set
 from cabinbench.core.video.windows import Window, WindowedVideo
 from cabinbench.engines.engine import Engine
@@ -42,6 +44,12 @@ def as_pending(clip: CleanClip, engine: Engine) -> PendingVideo:
     labels = (engine.card.labels[clip.label],)
     entry = ClipEntry(clip.id, clip.id, Path(), clip.label, clip.id, "", labels=labels)
     return PendingVideo(entry, decoded=WindowedVideo([Window(clip.frames)]))
+
+
+def attacked(judging: Judging, videos: list[PendingVideo]) -> list[Verdict]:
+    """Each video's verdict under the plan's one attack."""
+    with judging.judge(videos, Path()) as judged:
+        return [[*video.outcomes.values()][1].verdict for video in judged]
 
 
 def _verdict(engine: Engine, clip: CleanClip) -> int:

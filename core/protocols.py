@@ -60,6 +60,17 @@ class Backend(Protocol):
     def __exit__(self, *error: object) -> None: ...
 
 
+@runtime_checkable
+class CopyableBackend(Protocol):
+    """A back end that several threads can each have a copy of, if it runs on the CPU."""
+
+    @property
+    def is_on_cpu(self) -> bool: ...
+
+    def copy_for_thread(self, threads: int) -> Backend:
+        """The same model, not yet opened, which will compute on this many threads."""
+
+
 class Stream(Protocol):
     """The state of a streaming model for one source. It lasts while its back end is open."""
 

@@ -1,12 +1,15 @@
-"""Decoding on a thread of its own, while the caller works on what came before."""
+"""Decoding on other threads, while the caller works on what came before."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
+from threading import Thread
 from typing import TypeVar
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def read_ahead(
@@ -25,3 +28,32 @@ def read_ahead(
             yield ready
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], *, ahead: int
+) -> Iterator[Result]:
+    """`map`, with the next few calls already running, each on its own thread.
+
+    Nothing waits for the calls that aren't wanted after all, since one may decode hours of video.
+    """
+    calls = (in_background(partial(function, item)) for item in items)
+    running = deque(islice(calls, ahead))
+    while running:
+        result = running.popleft().result()
+        running.extend(islice(calls, 1))
+        yield result
+
+
+def in_background(function: Callable[[], Result]) -> "Future[Result]":
+    """Call it on a thread that doesn't keep the program from ending."""
+    future: Future[Result] = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=call, name="cabinbench", daemon=True).start()
+    return future

@@ -7,11 +7,13 @@ import re
 from dataclasses import dataclass
 
 from cabinbench.device_profiles.host import read_system_file
+from cabinbench.device_profiles.limits import usable_memory
 
 _NVMAP = "sys/kernel/debug/nvmap/iovmm/maps"  # only root may read it
 # The GPU's driver keeps freed pages in a pool of up to this share of all memory. What it hands
 # out from there doesn't show as a fall in the available memory.
 _POOL_SHARE = 1 / 8
+_FILLED = 0.8
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,14 @@ class MemoryMeter:
         if not (total and self._resident_before):
             return MemoryPeak(None)
         return MemoryPeak(max(own, self._resident_before + self._largest_fall), _POOL_SHARE * total)
+
+
+def processes_that_fit() -> int:
+    """How many more processes as large as this one has been there is memory for."""
+    own, available = _resident_peak(), _available()
+    if not (own and available):
+        return 0
+    return int(_FILLED * min(available, usable_memory() / 2**20 - own) / own)
 
 
 def _resident_peak() -> float | None:

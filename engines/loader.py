@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from inspect import isabstract
 from pathlib import Path
@@ -12,6 +12,7 @@ from cabinbench.core.errors import EngineError, InputError
 from cabinbench.core.model.source_section import Precision
 from cabinbench.core.options import EngineOptions
 from cabinbench.core.progress import no_progress
+from cabinbench.core.protocols import Backend
 from cabinbench.core.registry import canonical, look_up
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.device_profiles.profiles import Profile, load_profile
@@ -93,6 +94,14 @@ class EngineLoader:
                 model.require_network("--source")
                 _ = model.network  # loading it checks it
             yield engines
+
+    def open_source_model(self) -> AbstractContextManager[Backend | None]:
+        """The PyTorch model to compare the engines' answers with, unless they are that model."""
+        if self.runs_pytorch or not self.model.has_network:
+            return nullcontext()
+        from cabinbench.models.torch_backend import TorchBackend
+
+        return TorchBackend(self.model.network)
 
     @contextmanager
     def open_at(self, precision: Precision, spare_cores: int = 0) -> Iterator[Engine]:

@@ -34,15 +34,19 @@ def build_module(description: ModelDescription, factory: Factory) -> nn.Module:
 def copy_module(module: nn.Module, where: object) -> nn.Module:
     """A float32 copy on the CPU, without gradients."""
     module = _unwrap(module)
-    # `deepcopy` refuses computed tensors, such as kept activations or `weight_norm`'s weight.
     computed = {
         id(value): value.detach().cpu().clone()
         for layer in module.modules()
         for value in vars(layer).values()
-        if isinstance(value, Tensor) and not value.is_leaf
+        if is_computed(value)
     }
     with running_user_code(f"{where}: copying the module"):
         return copy.deepcopy(module, computed).cpu().float()
+
+
+def is_computed(value: object) -> bool:
+    """`deepcopy` refuses such a tensor: a kept activation, say, or `weight_norm`'s weight."""
+    return isinstance(value, Tensor) and not value.is_leaf
 
 
 @contextmanager

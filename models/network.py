@@ -1,5 +1,6 @@
 """A PyTorch model that takes clips and gives logits, as the exported graph does."""
 
+import copy
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -16,7 +17,7 @@ from cabinbench.core.model.outputs import Head
 from cabinbench.core.model.probes import moving_scene
 from cabinbench.device_profiles.host import describe_host
 from cabinbench.models.architectures import build_architecture
-from cabinbench.models.factory import build_module, copy_module, forbidding_calls_to
+from cabinbench.models.factory import build_module, copy_module, forbidding_calls_to, is_computed
 from cabinbench.models.heads import LogitsModel, find_head
 from cabinbench.models.weights import load_weights
 from cabinbench.runtime.agreement import disagreement, expect
@@ -145,6 +146,13 @@ def copy_network(
     """Make a network from a copy of a module in memory, which is left as it is."""
     with forbidding_calls_to(module):
         return make(copy_module(module, description.path), description)
+
+
+def copy_sharing_weights(network: Network) -> Network:
+    """A copy for another thread, since a model may keep values on itself as it runs."""
+    kept = (value for layer in network.modules() for value in vars(layer).values())
+    shared = [*network.parameters(), *(value for value in kept if is_computed(value))]
+    return copy.deepcopy(network, {id(value): value for value in shared})
 
 
 def name_of_device(device: torch.device) -> str:

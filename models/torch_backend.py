@@ -8,7 +8,7 @@ import torch
 from cabinbench.core.errors import EngineError, MissingPartError, cause_of
 from cabinbench.core.model.probes import moving_scene
 from cabinbench.core.protocols import Clips, EngineInfo, Logits, Resident
-from cabinbench.models.network import Network
+from cabinbench.models.network import Network, copy_sharing_weights
 from cabinbench.models.pools import make_pools_repeatable
 from cabinbench.runtime.backends.base import CheckedBackend
 
@@ -52,6 +52,11 @@ class TorchBackend(CheckedBackend):
     def __init__(self, network: Network, *, cuda: bool = False) -> None:
         super().__init__(network.card)
         self._source, self._cuda = network, cuda
+        self.is_on_cpu = not cuda
+
+    def copy_for_thread(self, threads: int) -> "TorchBackend":
+        """PyTorch has one count of threads for the whole process."""
+        return type(self)(copy_sharing_weights(self._source), cuda=self._cuda)
 
     def _open(self) -> None:
         self._network = on_device(self._source, cuda=self._cuda)

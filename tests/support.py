@@ -1,8 +1,9 @@
 """Small models, videos and clip lists for tests."""
 
 import json
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import av
@@ -12,6 +13,8 @@ import yaml
 from cabinbench.attacks.base import Batch, Sample
 from cabinbench.attacks.specs import prepare_attack
 from cabinbench.bench.evaluation.evaluator import Evaluator, gradients_for
+from cabinbench.bench.evaluation.executors.evaluation_job import open_lanes
+from cabinbench.bench.evaluation.executors.sizing import Sizing
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.suites.plan import Plan
 from cabinbench.core.model.clip_shape import ClipShape
@@ -96,11 +99,18 @@ def queried(spec, lead, clip, card=CARD, seed=0):
 
 
 def verdicts_of(engine, levels, specs=SEARCHES):
-    """Of these attacks on flat `calm` clips, all at once. Each clip's clean verdict is first."""
+    """Of these attacks on flat `calm` clips, in the engine's batches. A clean verdict is first."""
     attacks = {s: prepare_attack(s, CARD, for_reuse=False) for s in specs}
-    clips = [CleanClip(str(level), 0, grey(level)) for level in levels]
-    found = Evaluator([engine], Plan(attacks)).judge_clips(clips)
-    return [outcome.verdict for clip in clips for outcome in found[clip].values()]
+    evaluator = Evaluator([engine], Plan(attacks))
+    sizing = Sizing(query_batches=(engine.batching.size,))
+    return verdicts_in_lanes(evaluator, sizing, [grey(level) for level in levels])
+
+
+def verdicts_in_lanes(evaluator, sizing, clips):
+    jobs = [partial(Evaluator.judge_clip, listed=CleanClip(str(c.mean()), 0, c)) for c in clips]
+    with ExitStack() as held:
+        found = open_lanes(evaluator, sizing, held).run(jobs)
+    return [outcome.verdict for outcomes in found for outcome in outcomes.values()]
 
 
 def random_clips(count, seed=0, shape=SHAPE):

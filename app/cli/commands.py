@@ -104,7 +104,7 @@ def predict(model: Model, videos: Videos, as_json: Json = False, **options: Any)
     limit=option(int, "Use this many clips, from every class."),
     seed=option(int, "Seeds the attacks and --limit.  [default: 0]"),
     save_clips=option(bool, "Keep each attacked clip as lossless video.", "--save-clips"),
-    workers=option(int, "Judge clips in this many processes.  [default: 1]"),
+    workers=option(int, "Judge clips in this many processes.  [default: as many as help]"),
     scheduler=option(str, "Judge clips on this Dask cluster.", metavar="ADDRESS"),
     **ENGINE | {"precision": PRECISIONS},
     source=SOURCE,

@@ -147,7 +147,7 @@ def score(
     export_mistakes=option(Path, "A new folder for a clip of each mistake.", metavar="DIR"),
     h264=option(bool, _H264, "--h264/--no-h264"),
     seed=option(int, "Seeds the conditions, and which drives choose the threshold.  [default: 0]"),
-    workers=option(int, "Play drives in this many processes.  [default: 1]"),
+    workers=option(int, "Play drives in this many processes.  [default: as many as help]"),
     scheduler=option(str, "Play drives on this Dask cluster.", metavar="ADDRESS"),
     rate=shared.RATE,
     ignore=shared.IGNORE,

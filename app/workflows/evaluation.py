@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 from typing_extensions import Unpack
@@ -13,6 +12,7 @@ from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.executors import Workers
 from cabinbench.bench.evaluation.runner import Run
 from cabinbench.bench.evaluation.selection import Data, select_clips
+from cabinbench.bench.evaluation.self_checks import run_self_checks
 from cabinbench.bench.evaluation.self_checks.preprocessing import check_preprocessing
 from cabinbench.bench.evaluation.summary import source_logits, summarise_run
 from cabinbench.bench.report.publishing import write_pages
@@ -32,7 +32,7 @@ from cabinbench.workflows.options import workflow
 
 class EvaluateOptions(EngineAndDataOptions, CalibrationOptions, total=False):
     source: ModelLike | None
-    workers: int
+    workers: int | None
     scheduler: str | None
     generated: bool
     """Makes the report say that the clips aren't real footage."""
@@ -63,7 +63,7 @@ def evaluate(
     `by` names columns of the clip list, for each of whose values the figures are given too.
     """
     loader = EngineLoader.from_options(model, options, options.get("source"))
-    source, workers = loader.model, Workers(options.get("workers", 1), options.get("scheduler"))
+    source, workers = loader.model, Workers(options.get("workers"), options.get("scheduler"))
     saved = SavedClips(Path(from_run), source.card) if from_run and data is None else None
     if (clips := saved or data) is None or (from_run and not saved):
         raise InputError("give either DATA, with --split if you like, or --from-run RUN")
@@ -87,17 +87,22 @@ def evaluate(
         engines = held.enter_context(loader.open_all())
         if saved:
             saved.check_made_for(source_logits(loader, engines[0]))
-        evaluator = Evaluator.for_model(source, engines, plan, seed, saved)
+        source_model = held.enter_context(loader.open_source_model())
+        evaluator = Evaluator.for_model(source, engines, plan, seed, saved, source_model)
         code_hash = model.hash_code() if isinstance(model, Model) and loader.runs_pytorch else None
-        run = held.enter_context(Run(evaluator, loader, selection.entries, folder, code_hash))
-        if groups := run.pending_groups():
-            with workers.open(evaluator, loader, path) as executor:
-                judged = chain.from_iterable(executor.map(groups))
-                for _ in source.progress(list(chain(*groups)), "Judging clips"):
-                    run.keep(next(judged))
-        records = run.records()
-        fed = [] if is_settled else check_preprocessing(loader, engines, selection.entries, records)
-        results = summarise_run(evaluator, loader, selection, records, folder.hashes, fed)
+        run = Run(evaluator, loader, selection.entries, folder, code_hash)
+        with workers.open(evaluator, loader, len(selection.entries)) as judging:
+            if videos := run.pending_videos():
+                with judging.judge(videos, path) as judged:
+                    for _ in source.progress(videos, "Judging clips"):
+                        run.keep(next(judged))
+            records = run.records()
+            checks = list(run_self_checks(evaluator, records, run.read, judging, source.progress))
+        if not is_settled:
+            checks += check_preprocessing(loader, engines, selection.entries, records)
+        results = summarise_run(
+            evaluator, loader, selection, records, folder.hashes, checks, run.read
+        )
         run.keep_stills(results.worst_clips)
         folder.finish(results, records, write_pages if out else lambda *_: None)
         return results

@@ -1,5 +1,6 @@
 """Drawing comments on clips that stay on the GPU, with the same pixels as `Comments.draw`."""
 
+import weakref
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -19,16 +20,12 @@ class Painter:
 
     def __init__(self, device: str) -> None:
         self._device = torch.device(device)
-        # By the array's id. The array is kept too, so that its id isn't given to another.
-        self._resident: dict[int, tuple[NDArray[Any], Tensor]] = {}
+        self._resident: dict[int, Tensor] = {}
+        """By the array's id, for as long as the array lives."""
 
-    def paint(self, commented: Sequence[CommentedClip], size: int) -> Tensor:
-        """Draw the clips as one uint8 batch, padded to `size` with blank ones.
-
-        The GPU has finished drawing when this returns.
-        """
-        clips = [self._on_device(sketch.canvas.clip) for sketch in commented]
-        batch = torch.stack(clips + [torch.zeros_like(clips[0])] * (size - len(clips)))
+    def paint(self, commented: Sequence[CommentedClip]) -> Tensor:
+        """Draw the clips as one uint8 batch. The GPU has finished drawing when this returns."""
+        batch = torch.stack([self._on_device(sketch.canvas.clip) for sketch in commented])
         for comments in dict.fromkeys(sketch.canvas.comments for sketch in commented):
             indices = [
                 n for n, sketch in enumerate(commented) if sketch.canvas.comments is comments
@@ -61,5 +58,6 @@ class Painter:
 
     def _on_device(self, values: NDArray[Any]) -> Tensor:
         if id(values) not in self._resident:
-            self._resident[id(values)] = values, torch.tensor(values, device=self._device)
-        return self._resident[id(values)][1]
+            self._resident[id(values)] = torch.tensor(values, device=self._device)
+            weakref.finalize(values, self._resident.pop, id(values))
+        return self._resident[id(values)]

@@ -53,8 +53,10 @@ def heat_map(network: Gradients, clip: Clip, criterion: Criterion, method: str) 
         "deconvolution": attr.Deconvolution,
         "guided-backprop": attr.GuidedBackprop,
     }
-    with network.running(), torch.enable_grad(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Setting backward hooks")
+    warnings.filterwarnings(
+        "ignore", "Setting backward hooks"
+    )  # `catch_warnings` isn't for threads
+    with network.running(), torch.enable_grad():
         try:
             if method == "grad-cam":
                 return _as_heat(grad_cam(_Margin(network, criterion), pixels))

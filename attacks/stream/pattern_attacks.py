@@ -34,7 +34,7 @@ class PatternAttack(StreamAttack):
     def craft(self, given: CraftingInput) -> Pattern:
         import torch
 
-        from cabinbench.attacks.loss import checked_gradient, smooth_margin
+        from cabinbench.attacks.loss import check_gradient, gradient_of, smooth_margin
 
         model, rule, shape = given.gradients, given.rule, given.shape
         assert model is not None and rule.alarm is not None
@@ -60,7 +60,8 @@ class PatternAttack(StreamAttack):
                     attacked = (tensor(clip) + reach * shown[:, rows][:, :, columns]).clamp(0, 255)
                     margin = self.sign * smooth_margin(model(attacked[None])[0], rule.alarm, rule)
                     # Clips that are well past the line count for less.
-                    gradient += margin.detach().sigmoid() * checked_gradient(margin, rounded)
+                    own = check_gradient(gradient_of(margin, rounded))
+                    gradient += margin.detach().sigmoid() * own
                 velocity = _MOMENTUM * velocity + gradient / gradient.abs().mean().clamp(min=1e-30)
                 size = eps / 4 * (1 - step / self.steps)
                 offsets = (offsets - size * velocity.sign()).clamp(-eps, eps)

@@ -1,13 +1,12 @@
 """The L2 attack of Carlini and Wagner (2017): the shortest change that fools the model."""
 
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 from pydantic import Field
 from typing_extensions import Self
 
-from cabinbench.attacks.base import REUSE_MARGIN, Attempt, Batch
+from cabinbench.attacks.base import REUSE_MARGIN
 from cabinbench.attacks.budget import NORM_NAMED
 from cabinbench.attacks.white_box.descent import Iterative, Repeats, Steps
 from cabinbench.core.model.description import ModelCard
@@ -44,14 +43,10 @@ class CarliniWagner(Iterative):
     def describe(self) -> str:
         return self._with_weights("and as much shorter as still fools the model")
 
-    def propose(self, batch: Batch) -> Sequence[Attempt]:
-        """One clip at a time, since each takes its own path through the bisections."""
-        return self.propose_singly(batch)
-
     def descend(self, state: "AttackState", ball: "LinfBall") -> None:
-        gradient, confidence = state.clean_gradient() * ball.mask, self.confidence or 0
+        gradient, confidence = ball.masked(state.clean_gradient()), self.confidence or 0
         search = _ShortestChange(state, cast("L2Ball", ball), confidence, gradient)
-        c, too_low, enough = _first_c(gradient, abs(state.margins[0]) + confidence), 0.0, math.inf
+        c, too_low, enough = _first_c(gradient, abs(state.margin) + confidence), 0.0, math.inf
         for _ in range(self.searches):
             if search.descend(c, self.steps):
                 enough = c
@@ -79,8 +74,6 @@ def _first_c(gradient: "Tensor", margin: float) -> float:
 
 
 class _ShortestChange:
-    """The search on a batch of one clip."""
-
     def __init__(
         self, state: "AttackState", ball: "L2Ball", confidence: float, gradient: "Tensor"
     ) -> None:
@@ -97,14 +90,14 @@ class _ShortestChange:
         rate = c * _length(self._gradient) / 2 / math.sqrt(change.numel())
         rate = min(16, max(_LEAST_RATE, rate))
         adam = Adam([change], rate, betas=(0.7, 0.99), eps=1e-12)
-        pull: Tensor | float = self._gradient
+        pull: Tensor | None = self._gradient
         for step in range(steps):
-            change.grad = 2 * change + c * pull * self._ball.mask
+            change.grad = 2 * change if pull is None else 2 * change + c * self._ball.masked(pull)
             adam.param_groups[0]["lr"] = rate * (1 - step / steps)
             adam.step()
             change.copy_(self._ball.clamp(change))
             if self._try_change(change.round(), unrounded=change):
-                fooled, pull = True, 0
+                fooled, pull = True, None
             else:
                 pull = self._state.gradient()
         if math.isinf(self._shortest):
@@ -122,12 +115,12 @@ class _ShortestChange:
                 (low, middle) if self._try_change(self._of_length(middle)) else (middle, high)
             )
         # The engine's line may lie a little further out than PyTorch's.
-        while high < self._ball.eps and not self._state.best_fools_engine(0):
+        while high < self._ball.eps and not self._state.best_fools_engine():
             high = min(1.1 * high + 1, self._ball.eps)
             change = self._of_length(high)
             self._state.forward(change, for_gradient=False)
-            if self._state.margins[0] < 0:
-                self._state.keep(0, change[0])
+            if self._state.margin < 0:
+                self._state.keep(change)
 
     def _of_length(self, most: float) -> "Tensor":
         return self._ball.round_to_length(self._direction, most)
@@ -135,13 +128,13 @@ class _ShortestChange:
     def _try_change(self, change: "Tensor", unrounded: "Tensor | None" = None) -> bool:
         """Whether it fools the model with the confidence that was asked for."""
         self._state.forward(change, for_gradient=unrounded is not None)
-        size, margin = _length(change), self._state.margins[0]
+        size, margin = _length(change), self._state.margin
         fooled = margin < -self._confidence
         is_shorter = fooled and size < self._shortest
-        is_nearer = self._shortest > self._ball.eps and margin < self._state.best_margins[0]
+        is_nearer = self._shortest > self._ball.eps and margin < self._state.best_margin
         if is_shorter:
             self._shortest = size
             self._direction = self._direction if unrounded is None else unrounded.clone()
         if size <= self._ball.eps and (is_shorter or is_nearer):
-            self._state.keep(0, change[0])
+            self._state.keep(change)
         return fooled

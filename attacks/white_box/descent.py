@@ -1,21 +1,20 @@
 """FGSM (Goodfellow et al., 2015), PGD (Madry et al., 2018) and APGD (Croce and Hein, 2020).
 
-Each works on a whole batch. The position is kept in floats, so that steps of under one grey level
-add up. Torch is imported only when an attack runs, since a board reads these settings without it.
+The position is kept in floats, so that steps of under one grey level add up. Torch is imported
+only when an attack runs, since a board reads these settings without it.
 """
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 from typing_extensions import Self
 
-from cabinbench.attacks.base import Attempt, Batch, Proposal
+from cabinbench.attacks.base import Proposal, Sample
 from cabinbench.attacks.budget import BudgetedAttack
 from cabinbench.attacks.frames import frames_for
-from cabinbench.core.errors import AttackError
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.registry import register
 from cabinbench.core.settings import LOWER_CASE
@@ -46,20 +45,13 @@ class WhiteBox(BudgetedAttack):
     def stops_when_fooled(self) -> bool:
         return False
 
-    def propose(self, batch: Batch) -> Sequence[Attempt]:
-        from cabinbench.attacks.white_box.state import attack_batch
+    def perturb(self, sample: Sample) -> Proposal:
+        from cabinbench.attacks.white_box.state import attack_sample
 
         if not self.budget:
-            return [Proposal(sample.clip) for sample in batch.samples]
-        try:
-            frames = [frames_for(self.frame, sample) for sample in batch.samples]
-        except AttackError as error:  # a clip has no salient frame, which mustn't stop the others
-            return self.propose_singly(batch) if batch.samples[1:] else [error]
-        stop = self.stops_when_fooled
-        return attack_batch(batch.samples, self.descend, self.pixel_budget, frames, stop=stop)
-
-    def propose_singly(self, batch: Batch) -> list[Attempt]:
-        return [WhiteBox.propose(self, Batch([sample]))[0] for sample in batch.samples]
+            return Proposal(sample.clip)
+        frames, stop = frames_for(self.frame, sample), self.stops_when_fooled
+        return attack_sample(sample, self.descend, self.pixel_budget, frames, stop=stop)
 
     def _with_weights(self, method: str) -> str:
         return self._in_words("Knows the weights.", method)
@@ -113,16 +105,17 @@ class Pgd(Iterative):
         for position in self._random_starts(state, ball):
             for step in range(self.steps):
                 size = longest * (1 - step / self.steps)
-                position = ball.project(position + size * ball.direction(state.gradient()))
+                position = ball.project(position.add(ball.direction(state.gradient()), alpha=size))
                 state.try_change(ball.round(position), for_gradient=step + 1 < self.steps)
 
     def _random_starts(self, state: "AttackState", ball: "LinfBall") -> Iterator["Tensor"]:
-        """Later starts are only for the samples that still hold."""
+        """Later starts are only for a clip that still holds."""
         for _ in range(self.restarts):
-            position = ball.random([sample.rng for sample in state.samples])
+            position = ball.random(state.sample.rng)
             state.forward(position.round())
             yield position
-            state.drop_fooled()
+            if state.best_margin < 0:
+                return
 
     @property
     def _starts_in_words(self) -> str:
@@ -143,39 +136,27 @@ class Apgd(Pgd):
             self._descend_from(position, state, ball)
 
     def _descend_from(self, position: "Tensor", state: "AttackState", ball: "LinfBall") -> None:
-        """Every variable holds a value for each clip."""
-        ones = position.new_ones(len(position), 1, 1, 1, 1)
-        size, share, previous, gradient = 2 * ball.eps * ones, ones, position, state.gradient()
-        loss = lowest = lowest_at_check = math.inf * ones
-        best_position, best_gradient, was_halved = position, gradient, ones.bool()
+        size, share, previous, gradient = 2 * ball.eps, 1.0, position, state.gradient()
+        loss = lowest = lowest_at_check = math.inf
+        best, was_halved = (position, gradient), True
         for period in checking_periods(self.steps):
-            gains = 0 * ones
+            gains = 0
             for _ in range(period):
                 stepped = ball.project(position + size * ball.direction(gradient))
                 move = share * (stepped - position) + (1 - share) * (position - previous)
                 previous, position = position, ball.project(position + move)
                 state.try_change(ball.round(position))
-                gradient, share = state.gradient(), _NEW_STEP_SHARE * ones
-                earlier_loss, loss = loss, state.loss_values()
+                gradient, share = state.gradient(), _NEW_STEP_SHARE
+                earlier_loss, loss = loss, state.loss.item()
                 gains += loss < earlier_loss
-                best_position = _choose(loss < lowest, position, best_position)
-                best_gradient = _choose(loss < lowest, gradient, best_gradient)
-                lowest = lowest.minimum(loss)
-            is_stuck = ~was_halved & (lowest >= lowest_at_check)
-            was_halved, lowest_at_check = (gains < _ENOUGH_GAINS * period) | is_stuck, lowest
-            size, loss = _choose(was_halved, size / 2, size), _choose(was_halved, lowest, loss)
-            position = _choose(was_halved, best_position, position)
-            gradient = _choose(was_halved, best_gradient, gradient)
-            # A clip that is back where it just was has no momentum.
-            has_moved = (position != previous).flatten(1).any(1).view_as(ones)
-            share = _choose(was_halved & ~has_moved, ones, share)
-
-
-def _choose(flags: "Tensor", if_true: "Tensor", otherwise: "Tensor") -> "Tensor":
-    """Clip by clip. If all the clips agree, nothing is copied."""
-    if flags.all():
-        return if_true
-    return if_true.where(flags, otherwise) if flags.any() else otherwise
+                if loss < lowest:
+                    best, lowest = (position, gradient), loss
+            is_stuck = not was_halved and lowest >= lowest_at_check
+            was_halved, lowest_at_check = gains < _ENOUGH_GAINS * period or is_stuck, lowest
+            if was_halved:
+                size, loss, (position, gradient) = size / 2, lowest, best
+                if position.equal(previous):  # back where it just was, it has no momentum
+                    share = 1.0
 
 
 def checking_periods(steps: int) -> Iterator[int]:

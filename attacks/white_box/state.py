@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,197 +11,148 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cabinbench.attacks.base import Attempt, Proposal, Sample
+from cabinbench.attacks.base import Proposal, Sample
 from cabinbench.attacks.budget import PixelBudget
-from cabinbench.attacks.loss import gradient_fault, gradient_of, smooth_margin
-from cabinbench.attacks.white_box.ball import L2Ball, LinfBall, for_each_clip
+from cabinbench.attacks.loss import check_gradient, gradient_of, smooth_margin
+from cabinbench.attacks.white_box.ball import L2Ball, LinfBall
 from cabinbench.core.errors import AttackError, cause_of
 from cabinbench.core.protocols import Clip
 
 _NUDGE, _NUDGES = 0.25, 4  # grey levels, and how many random directions
 
 
-class _Finished(Exception):
-    """Ends a method once no sample is left to work on."""
+class _Fooled(Exception):
+    """Ends a method that is to stop once the engine is fooled."""
 
 
 class AttackState:
-    """A batch under attack. A change and a gradient have a row for each sample, and for a
-    grey model just one channel.
+    """A clip under attack. For a grey model, a change and a gradient have just one channel.
 
-    A sample drops out of `active` when it breaks, or with `stop`, when it fools the engine. The
-    model is shown whole grey levels only, so what is measured here is what the judge will get.
+    The model is shown whole grey levels only, so what is measured here is what the judge will get.
     """
 
-    def __init__(self, samples: Sequence[Sample], *, stop: bool = False) -> None:
-        model = samples[0].gradients
-        assert model is not None, "a white-box attack is given gradients"
-        self.samples, self._model, self._stop = samples, model, stop
-        self.clean = self._as_tensor([sample.clip for sample in samples])
-        self.active = list(range(len(samples)))
-        self.errors: dict[int, AttackError] = {}
-        self.margins = [math.inf for _ in samples]
-        """Of the latest change. A margin is negative once the sample's criterion is met."""
-        self.best_changes, self.best_margins = list(self.no_change()), list(self.margins)
-
-    @property
-    def is_grey(self) -> bool:
-        return self.samples[0].grey
+    def __init__(self, sample: Sample, *, stop: bool = False) -> None:
+        assert sample.gradients is not None, "a white-box attack is given gradients"
+        self.sample, self._model, self._stop = sample, sample.gradients, stop
+        self.clean = self._as_tensor(sample.clip)
+        self.error: AttackError | None = None
+        self.margin = self.best_margin = math.inf
+        """Of the latest change, and of the best. It is negative once the criterion is met."""
+        self._best_change: Tensor | None = None
 
     def no_change(self) -> Tensor:
-        return self.clean.new_zeros(*self.clean.shape[:-1], self.samples[0].channels)
+        return self.clean.new_zeros(*self.clean.shape[:-1], self.sample.channels)
 
     def forward(self, change: Tensor, *, for_gradient: bool = True) -> None:
-        """Run the model on the changed clips, and set `margins` and `losses`.
+        """Run the model on the changed clip, and set `margin` and `loss`.
 
         A defence runs as it is, and counts as the identity on the way back. That is the BPDA of
         Athalye et al. (2018).
         """
-        self._rows, pixels = list(self.active), self._sum(self.clean, change)
-        if len(self._rows) < len(pixels):
-            pixels = pixels[self._rows]
-        if defence := self.samples[0].defence:
-            pixels = self._as_tensor([defence(as_clip(clip)) for clip in pixels])
-        self._pixels, self.losses = pixels.detach().requires_grad_(for_gradient), {}
-        logits = self._model(self._pixels)
-        for row, own, numbers in zip(self._rows, logits, logits.numpy(force=True), strict=True):
-            criterion = self.samples[row].criterion
-            if not np.isfinite(numbers).all():
-                self._fail(row, "the PyTorch model gave NaN or infinity")
-                continue
-            self.margins[row] = criterion.margin(numbers)
-            if criterion.target is None:
-                self.losses[row] = smooth_margin(own, criterion.label, criterion.rule)
-            else:
-                self.losses[row] = -smooth_margin(own, criterion.target, criterion.rule)
+        pixels, self._gradient = self._changed(change), None
+        if defence := self.sample.defence:
+            pixels = self._as_tensor(defence(as_clip(pixels)))
+        if shared := self.sample.shared_pass:
+            logits, self._gradient = shared(pixels, self._loss_of if for_gradient else None)
+        else:
+            self._pixels = pixels[None].detach().requires_grad_(for_gradient)
+            logits = self._model(self._pixels)[0]
+        if not np.isfinite(numbers := logits.numpy(force=True)).all():
+            raise AttackError("the PyTorch model gave NaN or infinity")
+        self.margin, self.loss = self.sample.criterion.margin(numbers), self._loss_of(logits)
 
     def gradient(self) -> Tensor:
-        """Of the losses of the latest `forward`. Rows that aren't active are zero."""
-        total = torch.stack([self.losses[row] for row in self.active]).sum()
-        gradient = gradient_of(total, self._pixels)
-        gradient = gradient.sum(-1, keepdim=True) if self.is_grey else gradient
-        for row, own in zip(self._rows, gradient, strict=True):
-            if row in self.active and (fault := gradient_fault(own)):
-                self._fail(row, fault)
-        if len(self.active) == len(self.samples):
-            return gradient
-        padded = self.no_change()
-        padded[self.active] = gradient[[self._rows.index(row) for row in self.active]]
-        return padded
-
-    def loss_values(self) -> Tensor:
-        """The losses of the latest `forward`, shaped so that they can be compared clip by clip."""
-        rows = range(len(self.samples))
-        return for_each_clip(
-            [self.losses[r].item() if r in self.losses else 0 for r in rows], self.clean
-        )
+        """Of the loss of the latest `forward`."""
+        if (gradient := self._gradient) is None:
+            gradient = gradient_of(self.loss, self._pixels)[0]
+        # In the clip's own order of axes, since arithmetic on two orders is several times slower.
+        gradient = gradient.sum(-1, keepdim=True) if self.sample.grey else gradient.contiguous()
+        return check_gradient(gradient)
 
     def clean_gradient(self) -> Tensor:
-        """The gradient at the clean clips, which a sweep asks for many times. It sets `margins`."""
-        keys = [("gradient", self._model, s.criterion, s.defence) for s in self.samples]
-        if any(key not in s.cache for key, s in zip(keys, self.samples, strict=True)):
+        """The gradient at the clean clip, which a sweep asks for many times. It sets `margin`."""
+        sample = self.sample
+        key = ("gradient", self._model, sample.criterion, sample.defence)
+        if key not in sample.cache:
             self.forward(self.no_change())
-            gradient = self.gradient()
-            for row in self.active:
-                self.samples[row].cache[keys[row]] = self.margins[row], gradient[row]
-            return gradient
-        cached = [sample.cache[key] for key, sample in zip(keys, self.samples, strict=True)]
-        self.margins = [margin for margin, _ in cached]
-        return torch.stack([gradient for _, gradient in cached])
+            sample.cache[key] = self.margin, self.gradient()
+        gradient: Tensor = sample.cache[key][1]
+        self.margin = sample.cache[key][0]
+        return gradient
 
     def try_change(self, change: Tensor, *, for_gradient: bool = True) -> None:
-        """`forward`, for a change within the budget. Each sample's best so far is kept."""
+        """`forward`, for a change within the budget. The best so far is kept."""
         self.forward(change, for_gradient=for_gradient)
-        for row in list(self.active):
-            if self.margins[row] < self.best_margins[row]:
-                self.keep(row, change[row])
+        if self.margin < self.best_margin:
+            self.keep(change)
 
-    def keep(self, row: int, change: Tensor) -> None:
-        """Take the change of the latest `forward` as this sample's best."""
-        self.best_changes[row], self.best_margins[row] = change, self.margins[row]
-        if self._stop and self.margins[row] < 0 and self.best_fools_engine(row):
-            self._drop(row)
+    def keep(self, change: Tensor) -> None:
+        """Take the change of the latest `forward` as the best."""
+        self._best_change, self.best_margin = change, self.margin
+        if self._stop and self.margin < 0 and self.best_fools_engine():
+            raise _Fooled
 
-    def best_clip(self, row: int) -> Clip:
-        return as_clip(self._sum(self.clean[row], self.best_changes[row]))
+    def best_clip(self) -> Clip:
+        if self._best_change is None:
+            return self.sample.clip
+        return as_clip(self._changed(self._best_change))
 
-    def best_fools_engine(self, row: int) -> bool:
-        return self.samples[row].fools_engine(self.best_clip(row))
-
-    def drop_fooled(self) -> None:
-        for row in list(self.active):
-            if self.best_margins[row] < 0:
-                self._drop(row)
+    def best_fools_engine(self) -> bool:
+        return self.sample.fools_engine(self.best_clip())
 
     def run(self, method: Callable[[], None]) -> None:
-        """Run a method to its end. What breaks it is noted in `errors`."""
+        """Run a method to its end. What breaks it is noted in `error`."""
+        running = nullcontext() if self.sample.shared_pass else self._model.running()
         try:
-            with self._model.running(), torch.enable_grad(), suppress(_Finished):
+            with running, torch.enable_grad(), suppress(_Fooled):
                 method()
         except (AttackError, RuntimeError) as error:
-            self.errors |= dict.fromkeys(self.active, AttackError(cause_of(error)))
+            self.error = AttackError(cause_of(error))
 
-    def _fail(self, row: int, reason: str) -> None:
-        self.errors[row] = AttackError(reason)
-        self._drop(row)
+    def _loss_of(self, logits: Tensor) -> Tensor:
+        criterion = self.sample.criterion
+        if criterion.target is None:
+            return smooth_margin(logits, criterion.label, criterion.rule)
+        return -smooth_margin(logits, criterion.target, criterion.rule)
 
-    def _drop(self, row: int) -> None:
-        self.active.remove(row)
-        if not self.active:
-            raise _Finished
+    def _changed(self, change: Tensor) -> Tensor:
+        return (self.clean + change).clamp(0, 255) if self.sample.grey else self.clean + change
 
-    def _sum(self, clean: Tensor, change: Tensor) -> Tensor:
-        return (clean + change).clamp(0, 255) if self.is_grey else clean + change
-
-    def _as_tensor(self, clips: Sequence[Clip]) -> Tensor:
-        return torch.from_numpy(np.stack(clips)).to(self._model.device).float()
+    def _as_tensor(self, clip: Clip) -> Tensor:
+        return torch.from_numpy(np.array(clip, order="C")).to(self._model.device).float()
 
 
 Method = Callable[[AttackState, LinfBall], None]
 
 
-def attack_batch(
-    samples: Sequence[Sample],
-    method: Method,
-    budget: PixelBudget,
-    frames: Sequence[Sequence[int]],
-    *,
-    stop: bool,
-) -> list[Attempt]:
+def attack_sample(
+    sample: Sample, method: Method, budget: PixelBudget, frames: Sequence[int], *, stop: bool
+) -> Proposal:
     """Where a clip could go to several wrong classes and one is the alarm, the alarm is tried
     first. The nearest wrong class may be a harmless one, which would hide a false alarm.
     """
-    attempts: dict[int, Attempt] = {}
-    for aim_at_alarm in (True, False):
-        left = {index: sample for index, sample in enumerate(samples) if index not in attempts}
-        if aim_at_alarm:
-            left = {i: _aimed(s) for i, s in left.items() if s.criterion.false_alarm is not None}
-        if not left:
-            continue
-        state = AttackState(list(left.values()), stop=stop)
-        kind = L2Ball if budget.norm == "l2" else LinfBall
-        ball = kind(state.clean, budget.eps, [frames[index] for index in left], grey=state.is_grey)
-        state.run(partial(method, state, ball))
-        for row, (index, sample) in enumerate(left.items()):
-            if state.best_margins[row] < 0:  # a success stands, whatever broke after it
-                attempts[index] = Proposal(state.best_clip(row), fools_source=True)
-            elif row in state.errors:
-                attempts[index] = state.errors[row]
-            elif not aim_at_alarm:
-                held = Proposal(state.best_clip(row), fools_source=False)
-                attempts[index] = _masked_gradient(sample) or held
-    return [attempts[index] for index in range(len(samples))]
+    kind = L2Ball if budget.norm == "l2" else LinfBall
+    for aimed in [sample] if sample.criterion.false_alarm is None else [_aimed(sample), sample]:
+        state = AttackState(aimed, stop=stop)
+        state.run(partial(method, state, kind(state.clean, budget.eps, frames, grey=sample.grey)))
+        if state.best_margin < 0:  # a success stands, whatever broke after it
+            return Proposal(state.best_clip(), fools_source=True)
+        if state.error:
+            raise state.error
+    if masked := _masked_gradient(sample):
+        raise AttackError(masked)
+    return Proposal(state.best_clip(), fools_source=False)
 
 
 def margin_gradient(sample: Sample, clip: Clip) -> NDArray[np.float32]:
     """For users' attacks, which then need no torch of their own. For a grey model, it is the same
     in each channel, so that a step along it is grey.
     """
-    state, found = AttackState([replace(sample, clip=clip, cache={})]), []
+    state, found = AttackState(replace(sample, clip=clip, cache={})), []
     state.run(lambda: found.append(state.clean_gradient()))
-    if state.errors:
-        raise state.errors[0]
-    return found[0][0].expand(clip.shape).contiguous().numpy(force=True)
+    if state.error:
+        raise state.error
+    return found[0].expand(clip.shape).contiguous().numpy(force=True)
 
 
 def as_clip(pixels: Tensor) -> Clip:
@@ -212,16 +163,16 @@ def _aimed(sample: Sample) -> Sample:
     return replace(sample, criterion=replace(sample.criterion, target=sample.criterion.false_alarm))
 
 
-def _masked_gradient(sample: Sample) -> AttackError | None:
+def _masked_gradient(sample: Sample) -> str | None:
     """A failed attack means something only if the gradient explains how the output moves.
     It doesn't if part of the model runs under `no_grad`, say.
     """
     if (key := ("masked", sample.criterion)) not in sample.cache:
-        state = AttackState([replace(sample, defence=None)])
+        state = AttackState(replace(sample, defence=None))
         state.run(partial(_compare_with_differences, state))
-        sample.cache[key] = state.errors.get(0)
-    error: AttackError | None = sample.cache[key]
-    return error
+        sample.cache[key] = state.error and str(state.error)
+    reason: str | None = sample.cache[key]
+    return reason
 
 
 def _compare_with_differences(state: AttackState) -> None:
@@ -232,7 +183,7 @@ def _compare_with_differences(state: AttackState) -> None:
 
     def loss_at(change: Tensor, *, for_gradient: bool = False) -> float:
         state.forward(change, for_gradient=for_gradient)
-        return state.losses[0].item()
+        return state.loss.item()
 
     # Off the grid of whole levels, where flat frames sit on the kinks of abs() and max().
     point = random()

@@ -3,17 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from importlib import import_module
 
 import cloudpickle
 
-from cabinbench.attacks.configurable import UserCode
 from cabinbench.attacks.defences.base import Defence
-from cabinbench.attacks.user_defined import load_again
 from cabinbench.bench.drives.fleet import fingerprint_of
 from cabinbench.bench.drives.plan import DrivePlan
 from cabinbench.bench.drives.playing import DrivePlayer, Played, Setup, Task
-from cabinbench.bench.evaluation.executors.job import describe_device, open_alike
+from cabinbench.bench.evaluation.executors.job import WorkerSetup
 from cabinbench.core.errors import InputError
 from cabinbench.core.tracks import video_exists
 from cabinbench.engines.engine import Engine
@@ -31,30 +28,22 @@ def setups_of(engines: Sequence[Engine], defences: Mapping[str, Defence]) -> dic
 
 @dataclass(frozen=True)
 class DriveJob:
-    loader: EngineLoader
-    user_files: list[UserCode]
+    setup: WorkerSetup
     settings: bytes
-    """The defences, and a player with no engines. They unpickle once `user_files` are loaded."""
-    expected: dict[str, str]
-    torch_threads: int | None
+    """The defences, and a player with no engines. They unpickle once the worker is set up."""
 
     @classmethod
     def like(cls, player: DrivePlayer, plan: DrivePlan, loader: EngineLoader) -> "DriveJob":
         engines = [engine for setup, engine in player.engines.items() if not setup.defence]
         return cls(
-            loader.for_worker(engines),
-            plan.user_files(),
+            WorkerSetup.like(loader, engines, plan.user_code()),
             cloudpickle.dumps((plan.defences, replace(player, engines={}))),
-            describe_device(engines),
-            import_module("torch").get_num_threads() if loader.runs_pytorch else None,
         )
 
     @contextmanager
     def open(self, threads: int) -> Iterator["_Worker"]:
-        for code in self.user_files:
-            load_again(code)
-        defences, player = cloudpickle.loads(self.settings)
-        with open_alike(self.loader, threads, self.expected, self.torch_threads) as engines:
+        with self.setup.open(threads) as engines:
+            defences, player = cloudpickle.loads(self.settings)
             yield _Worker(replace(player, engines=setups_of(engines, defences), threads=threads))
 
     def name_of(self, task: Task) -> str:

@@ -106,10 +106,10 @@ class DrivePlan:
     def is_gated(self, defence: str | None) -> bool:
         return defence in (self.shipped_defences or (None,))
 
-    def user_files(self) -> list[UserCode]:
+    def user_code(self) -> list[UserCode]:
         codes = [condition.user_code for condition in self.conditions]
         codes += [defence.user_code for defence in self.defences.values()]
-        return [code for code in dict.fromkeys(codes) if code and code.file]
+        return list(filter(None, dict.fromkeys(codes)))
 
 
 def plan_drives(fleet: Fleet, options: PlanOptions, card: ModelCard | None = None) -> DrivePlan:

@@ -5,7 +5,7 @@ scale the frames before, and the thread that opened the engines judges the windo
 """
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -70,6 +70,9 @@ class DrivePlayer:
     settings: LoopSettings
     transform: FrameTransform
     threads: int
+
+    def map(self, tasks: Iterable[Task]) -> Generator[Played, None, None]:
+        yield from map(self.judge, tasks)
 
     def judge(self, task: Task) -> Played:
         try:

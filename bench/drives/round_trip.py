@@ -5,7 +5,8 @@ import math
 import time
 import timeit
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,8 @@ from cabinbench.bench.drives.playing import DrivePlayer, Played
 from cabinbench.bench.drives.summary import TripSummary
 from cabinbench.bench.drives.trace_store import TraceStore
 from cabinbench.bench.evaluation.executors import Workers
+from cabinbench.bench.evaluation.executors.handover import Handover
+from cabinbench.bench.evaluation.executors.processes import WorkerProcesses
 from cabinbench.bench.runs.folder import TRACES
 from cabinbench.bench.streams.attack_file import AttackFile
 from cabinbench.bench.streams.playlists import check_crf
@@ -27,7 +30,7 @@ from cabinbench.core.model.description import ModelCard
 from cabinbench.core.options import CalibrationOptions, EngineOptions
 from cabinbench.core.progress import no_progress
 from cabinbench.core.specs import parse_size
-from cabinbench.device_profiles.host import describe_host
+from cabinbench.device_profiles.limits import usable_cores
 from cabinbench.engines.engine import Engine
 from cabinbench.engines.loader import EngineLoader
 from cabinbench.runtime.live.settings import LoopOptions, LoopSettings
@@ -36,13 +39,14 @@ from cabinbench.runtime.replay.pictures import FrameTransform
 
 _SMALL_LOAD = 0.1
 """The engine's seconds for each second of footage. Decoding and scaling 720p take about as long."""
+_CORES_A_DRIVE = 2  # one decodes, and one scales and runs the engine
 _log = logging.getLogger(__name__)
 
 
 class OwnLoopOptions(EngineOptions, CalibrationOptions, PlanOptions, LoopOptions, total=False):
     h264: bool | None
     max_false_alarms: float | None
-    workers: int
+    workers: int | None
     scheduler: str | None
 
 
@@ -52,7 +56,7 @@ class RoundTrip:
     def __init__(self, source: str | None, card: ModelCard, options: OwnLoopOptions) -> None:
         self.options = options
         self.settings = LoopSettings.from_options(card, options, real_time=False)
-        self.workers = Workers(options.get("workers", 1), options.get("scheduler"))
+        self.workers = Workers(options.get("workers"), options.get("scheduler"))
         self.transform = FrameTransform(size=parse_size(options.get("size")), fit=card.clip.fit)
         require("cv2", "scaling video")
         check_crf(options.get("crf"))
@@ -79,7 +83,7 @@ class RoundTrip:
     @contextmanager
     def open_engines(self, loader: EngineLoader) -> Iterator[list[Engine]]:
         """A small model on the CPU leaves cores to decoding and scaling, which then cost more."""
-        if loader.backend == "onnxruntime" and self.workers.is_this_process:
+        if loader.backend == "onnxruntime" and self.workers.starts_here:
             with loader.open_all(spare_cores=2) as engines:
                 seconds = sum(map(_seconds_a_call, engines)) * (1 + len(self.plan.defences))
                 if seconds * self.settings.rate < _SMALL_LOAD:
@@ -93,20 +97,28 @@ class RoundTrip:
     ) -> TripSummary:
         """Play what the run's folder lacks. `code_hash` stands for a model in memory."""
         conditions = {condition.name: condition for condition in self.plan.conditions}
-        setups, cores = setups_of(engines, self.plan.defences), describe_host().cores
+        setups, cores = setups_of(engines, self.plan.defences), usable_cores()
         player = DrivePlayer(setups, conditions, self.settings, self.transform, cores)
         store = TraceStore(run / TRACES, self.fleet, self.plan, player, self.crf, code_hash)
         tasks = [task for task in map(store.left_to_play, self.fleet.drives) if task.wanted]
         if known := len(self.fleet.drives) - len(tasks):
             _log.info("%s has %d of the %d drives already", run, known, len(self.fleet.drives))
         with ExitStack() as held:
+            job = partial(DriveJob.like, player, self.plan, loader)
             played: Iterator[Played] = map(player.judge, tasks)
-            if tasks and not self.workers.is_this_process:
-                job = DriveJob.like(player, self.plan, loader)
-                played = held.enter_context(self.workers.start(job, run)).map(tasks)
+            if tasks and not self.workers.starts_here:
+                played = held.enter_context(self.workers.start(job(), run)).map(tasks)
+            elif self.workers.count is None and self._may_hand_over(engines):
+                handover = Handover(job, lambda: cores // _CORES_A_DRIVE, _CORES_A_DRIVE)
+                played = held.enter_context(
+                    closing(handover.map(tasks, player.map, WorkerProcesses.map))
+                )
             for _ in self.options.get("progress", no_progress)(tasks, "Playing drives"):
                 store.keep(next(played))
         return TripSummary(store, self.halves, self.limit or 0)
+
+    def _may_hand_over(self, engines: Sequence[Engine]) -> bool:
+        return not self.plan.user_code() and all(engine.is_ours_on_cpu for engine in engines)
 
 
 def _seconds_a_call(engine: Engine) -> float:

@@ -1,21 +1,28 @@
-"""Taking clips through every condition on every engine."""
+"""Taking a clip through every condition on every engine."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from cabinbench.attacks.base import Attack, Attempt, Batch, Gradients, Proposal, Sample
+from cabinbench.attacks.base import (
+    Ask,
+    Attack,
+    Attempt,
+    Batch,
+    Gradients,
+    Proposal,
+    Sample,
+    SharedPass,
+)
 from cabinbench.attacks.grey import clip_to_attack
 from cabinbench.bench.evaluation import judge
-from cabinbench.bench.evaluation.outcomes import CleanClip, JudgedVideo, Outcome, PendingVideo
+from cabinbench.bench.evaluation.outcomes import CleanClip, Outcome, PendingVideo
 from cabinbench.bench.evaluation.setups import Setup, setups_of
 from cabinbench.bench.evaluation.sweeping import run_sweep
-from cabinbench.bench.evaluation.window_verdicts import WindowOutcomes
 from cabinbench.bench.runs.records import ConditionKey, Verdict
 from cabinbench.bench.runs.results import CLEAN
 from cabinbench.bench.runs.saved_clips import SavedClips
@@ -23,10 +30,9 @@ from cabinbench.bench.suites.plan import Plan
 from cabinbench.core.data.clip_sets import ClipEntry
 from cabinbench.core.errors import AttackError, EngineError, InputError, MissingPartError
 from cabinbench.core.model.decision import DecisionRule
+from cabinbench.core.protocols import Backend, Clip, Logits
 from cabinbench.core.user_code import running_user_code
-from cabinbench.engines.batching import BatchedEngine
 from cabinbench.engines.engine import Engine
-from cabinbench.engines.lockstep import Lockstep
 from cabinbench.engines.model_source import ModelSource
 from cabinbench.engines.queries import QueryCounter
 
@@ -36,9 +42,17 @@ if TYPE_CHECKING:
     from cabinbench.models.network import Network
 
 
+class SharedBatches(Protocol):
+    """Where a clip's queries and gradients join those of other clips, if they can."""
+
+    def shared_queries(self, engine: Engine) -> Ask | None: ...
+
+    def shared_pass(self, network: "Network") -> SharedPass | None: ...
+
+
 @dataclass(frozen=True)
 class Evaluator:
-    """Attacks and judges videos in this process. Each worker has one too."""
+    """Attacks and judges one clip at a time. Each lane and each worker has its own."""
 
     engines: Sequence[Engine]
     plan: Plan = field(default_factory=Plan)
@@ -49,6 +63,9 @@ class Evaluator:
     """An earlier run, whose saved clips stand in for the videos and for its attacks."""
     load_lowered: "Callable[[], dict[str, Network]]" = dict
     """Gives the FP16 and INT8 graphs as networks, by precision."""
+    source_model: Backend | None = None
+    """The PyTorch model, to compare the engines' answers with."""
+    batches: SharedBatches | None = None
 
     @classmethod
     def for_model(
@@ -58,9 +75,23 @@ class Evaluator:
         plan: Plan,
         seed: int,
         saved: SavedClips | None,
+        source_model: Backend | None,
     ) -> "Evaluator":
         """One that takes its gradients from `model`."""
-        return cls(engines, plan, seed, model.crafting_network, saved, model.lowered_networks)
+        network, lowered = model.crafting_network, model.lowered_networks
+        return cls(engines, plan, seed, network, saved, lowered, source_model)
+
+    def in_lane(
+        self, engines: Sequence[Engine], batches: SharedBatches | None = None
+    ) -> "Evaluator":
+        """With other engines. It doesn't load the networks again."""
+        return replace(
+            self,
+            engines=engines,
+            load_network=self.load_network and (lambda: self.network),
+            load_lowered=lambda: self.lowered,
+            batches=batches,
+        )
 
     @cached_property
     def setups(self) -> list[Setup]:
@@ -87,14 +118,20 @@ class Evaluator:
             return False
 
     @property
-    def uses_gradients(self) -> bool:
-        attacks = self.plan.attacks.items()
-        return any(attack.needs_gradients and not self.is_saved(spec) for spec, attack in attacks)
+    def _fresh_attacks(self) -> list[Attack]:
+        return [attack for spec, attack in self.plan.attacks.items() if not self.is_saved(spec)]
 
     @property
-    def clips_at_once(self) -> int:
-        sizes = (self._batch_size(e, spec) for e in self.engines for spec in self.plan.attacks)
-        return max(sizes, default=1)
+    def uses_gradients(self) -> bool:
+        return any(attack.needs_gradients for attack in self._fresh_attacks)
+
+    @property
+    def repeats_gradients(self) -> bool:
+        return any(a.needs_gradients and a.is_iterative for a in self._fresh_attacks)
+
+    @property
+    def uses_queries(self) -> bool:
+        return any(attack.access == "black-box" for attack in self._fresh_attacks)
 
     def is_saved(self, spec: str) -> bool:
         return self.saved is not None and spec in self.saved.attacks
@@ -108,50 +145,34 @@ class Evaluator:
         window = next(window for window in windows if window.start == start)
         return CleanClip.of(entry, window).under(DecisionRule.of(card, alarm))
 
-    def map(self, groups: Iterable[Sequence[PendingVideo]]) -> Iterator[list[JudgedVideo]]:
-        return map(self.judge, groups)
+    def source_logits(self, clip: Clip) -> list[float] | None:
+        if self.source_model is None:
+            return None
+        try:
+            return list(map(float, self.source_model.run(clip[None])[0]))
+        except EngineError:
+            return None  # the engine's verdict stands; the clip is only left out of the comparison
 
-    def judge(self, group: Sequence[PendingVideo]) -> list[JudgedVideo]:
-        card = self.engines[0].card
-        videos = {video.entry.id: WindowOutcomes(video, card) for video in group}
-        clips = chain.from_iterable(video.read_clips(self.saved) for video in videos.values())
-        while batch := list(islice(clips, self.clips_at_once)):
-            for clip, outcomes in self.judge_clips(batch).items():
-                videos[clip.id].add(clip, outcomes)
-        return [video.combine(self.keys) for video in videos.values()]
-
-    def judge_clips(
-        self, clips: Sequence[CleanClip]
-    ) -> dict[CleanClip, dict[ConditionKey, Outcome]]:
-        found: dict[CleanClip, dict[ConditionKey, Outcome]] = {clip: {} for clip in clips}
+    def judge_clip(self, listed: CleanClip) -> dict[ConditionKey, Outcome]:
+        found: dict[ConditionKey, Outcome] = {}
         answers: dict[object, Verdict] = {}
+        # Of a long video, only the window that decides it is compared, and that isn't known yet.
+        source_logits = self.source_logits(listed.frames) if listed.start is None else None
         for setup in self.setups:
-            engine = setup.engine
-            own = {clip.under(engine.rule): found[clip] for clip in clips}
-            for listed, clip in zip(clips, own, strict=True):
-                # One run of the engine serves all its alarms.
-                key = (listed, engine.info.name, engine.info.defence)
-                answers[key] = judge.judge_clean(engine, clip.frames, clip.label, answers.get(key))
-                own[clip][setup.key(CLEAN)] = Outcome(answers[key])
-            for spec in setup.attacks:
-                self._judge_attack(setup, spec, {c: own[c] for c in own if spec not in c.done})
+            engine, clip = setup.engine, listed.under(setup.engine.rule)
+            key = engine.info.name, engine.info.defence  # one run serves all the engine's alarms
+            clean = answers[key] = judge.judge_clean(
+                engine, clip.frames, clip.label, answers.get(key)
+            )
+            found[setup.key(CLEAN)] = Outcome(clean, source_logits=source_logits)
+            for spec in (spec for spec in setup.attacks if spec not in clip.done):
+                attack = setup.attacks[spec]
+                outcome = _passed_over(engine, clean, attack) or self._attack(setup, clip, spec)
+                if engine.defence:
+                    undefended = found[setup.key(spec)._replace(defence=None)]
+                    outcome = _with_replay(engine, clip, attack, outcome, undefended.proposal)
+                found[setup.key(spec)] = outcome
         return found
-
-    def _judge_attack(
-        self, setup: Setup, spec: str, found: Mapping[CleanClip, dict[ConditionKey, Outcome]]
-    ) -> None:
-        """Add each clip's outcome to those that it has so far."""
-        engine, attack, key = setup.engine, setup.attacks[spec], setup.key(spec)
-        clean = {clip: found[clip][setup.key(CLEAN)].verdict for clip in found}
-        outcomes = {clip: _passed_over(engine, clean[clip], attack) for clip in found}
-        to_attack = [clip for clip in found if outcomes[clip] is None]
-        attacked = dict(zip(to_attack, self._attack(setup, to_attack, spec), strict=True))
-        for clip in found:
-            outcome = outcomes[clip] or attacked[clip]
-            if engine.defence:
-                undefended = found[clip][key._replace(defence=None)]
-                outcome = _with_replay(engine, clip, attack, outcome, undefended.proposal)
-            found[clip][key] = outcome
 
     def attempt(self, engine: Engine, clip: CleanClip, attack: Attack, draw: int = 0) -> Outcome:
         """One attack with no sweep, on one clip. Another `draw` has other random numbers.
@@ -164,7 +185,7 @@ class Evaluator:
             return first
         if (lowered := self.lowered.get(engine.info.precision)) is None:
             return first
-        (second,) = self._attempt_batch(engine, [clip], attack, draw, network=lowered)
+        second = self._propose_and_judge(engine, clip, attack, draw, lowered)
         if not second.proposal:
             return first
         margin = attack.criterion(engine.rule, clip.label).margin
@@ -179,79 +200,45 @@ class Evaluator:
         key = (type(attack), attack.model_dump_json(), engine.info.defence, draw)
         if is_shared and key in clip.cache:
             return _judged(engine, clip, attack, clip.cache[key])
-        (outcome,) = self._attempt_batch(engine, [clip], attack, draw)
+        outcome = self._propose_and_judge(engine, clip, attack, draw)
         if is_shared and outcome.proposal:
             clip.cache[key] = outcome.proposal
         return outcome
 
-    def _batch_size(self, engine: Engine, spec: str) -> int:
-        """Only a GPU's queries share a batch. A verdict or a gradient is of one clip alone, so that
-        rounding can't make it depend on other clips.
-        """
-        attack = self.plan.attacks[spec]
-        searches = attack.access == "black-box" and not self.is_saved(spec)
-        return engine.batching.size if searches and not attack.sweep(engine.card.clip) else 1
+    def _attack(self, setup: Setup, clip: CleanClip, spec: str) -> Outcome:
+        engine, attack = setup.engine, self.plan.attacks[spec]
+        if self.saved and self.is_saved(spec):
+            saved = self.saved.proposal(clip.id, clip.start, spec, engine.info, setup.alarm)
+            return (
+                Outcome(saved)
+                if isinstance(saved, Verdict)
+                else _judged(engine, clip, attack, saved)
+            )
+        if sweep := attack.sweep(engine.card.clip):
+            criterion = attack.criterion(engine.rule, clip.label)
+            return run_sweep(sweep, criterion, attack, partial(self.attempt, engine, clip))
+        return self.attempt(engine, clip, attack)
 
-    def _attack(self, setup: Setup, clips: Sequence[CleanClip], spec: str) -> Iterator[Outcome]:
-        engine = setup.engine
-        attack, size = self.plan.attacks[spec], self._batch_size(engine, spec)
-        for batch in (clips[start : start + size] for start in range(0, len(clips), size)):
-            clip = batch[0]
-            if self.saved and self.is_saved(spec):
-                saved = self.saved.proposal(clip.id, clip.start, spec, engine.info, setup.alarm)
-                if isinstance(saved, Verdict):
-                    yield Outcome(saved)
-                else:
-                    yield _judged(engine, clip, attack, saved)
-            elif sweep := attack.sweep(engine.card.clip):
-                criterion = attack.criterion(engine.rule, clip.label)
-                yield run_sweep(sweep, criterion, attack, partial(self.attempt, engine, clip))
-            elif size == 1:
-                yield self.attempt(engine, clip, attack)
-            else:
-                yield from self._attempt_batch(engine, batch, attack, together=True)
-
-    def _attempt_batch(
+    def _propose_and_judge(
         self,
         engine: Engine,
-        clips: Sequence[CleanClip],
+        clip: CleanClip,
         attack: Attack,
-        draw: int = 0,
-        *,
-        together: bool = False,
+        draw: int,
         network: "Network | None" = None,
-    ) -> list[Outcome]:
-        """With `together`, the clips' queries share each call of the engine."""
-        turns = (
-            Lockstep(BatchedEngine(engine.backend, engine.batching).answer) if together else None
-        )
-        samples = [self._sample(engine, clip, attack, draw, turns, network) for clip in clips]
-        batch = Batch(samples, turns.run) if turns else Batch(samples)
-        attempts: Sequence[Attempt]
-        try:
-            with (
-                running_user_code("the attack", AttackError) if attack.user_code else nullcontext()
-            ):
-                attempts = list(attack.propose(batch))
-            if len(attempts) != len(clips):
-                raise AttackError(f"it gave {len(attempts)} clips for {len(clips)} samples")
-        except (AttackError, EngineError) as error:
-            attempts = [error] * len(clips)
-        outcomes = []
-        for clip, sample, attempt in zip(clips, samples, attempts, strict=True):
-            outcome = _judged(engine, clip, attack, attempt)
-            if sample.queries is not None and outcome.proposal:
-                spent, first = sample.queries.spent, outcome.proposal.queries_to_success
-                needed = (first or spent) if outcome.fooled else attack.query_budget
-                outcome = outcome.noting(queries=needed, queries_spent=spent)
-                if together and first and not outcome.fooled:
-                    # Only the batch's rounding gave that success, so search again alone.
-                    outcome = self.attempt(engine, clip, attack)
-                    outcome = outcome.noting(
-                        queries_spent=spent + (outcome.verdict.queries_spent or 0)
-                    )
-            outcomes.append(outcome)
-        return outcomes
+    ) -> Outcome:
+        logits_of = judge.RememberedLogits(engine)
+        sample = self._sample(engine, clip, attack, draw, network, logits_of)
+        outcome = _judged(engine, clip, attack, _proposed(attack, sample), logits_of)
+        if sample.queries is None or not outcome.proposal:
+            return outcome
+        spent, first = sample.queries.spent, outcome.proposal.queries_to_success
+        if first and not outcome.fooled and self.batches and self.batches.shared_queries(engine):
+            # Only the batch's rounding gave that success, so search again alone.
+            outcome = self.in_lane(self.engines)._propose_and_judge(engine, clip, attack, draw)
+            return outcome.noting(queries_spent=spent + (outcome.verdict.queries_spent or 0))
+        needed = (first or spent) if outcome.fooled else attack.query_budget
+        return outcome.noting(queries=needed, queries_spent=spent)
 
     def _sample(
         self,
@@ -259,25 +246,42 @@ class Evaluator:
         clip: CleanClip,
         attack: Attack,
         draw: int,
-        turns: Lockstep | None,
         network: "Network | None",
+        logits_of: Callable[[Clip], Logits],
     ) -> Sample:
-        criterion, queries = attack.criterion(engine.rule, clip.label), None
+        criterion = attack.criterion(engine.rule, clip.label)
+        queries = gradients = shared_pass = None
         if attack.access == "black-box":
             label_by = engine.rule if attack.sees_label_only else None
-            ask = turns.ask if turns else None
+            ask = self.batches.shared_queries(engine) if self.batches else None
             queries = QueryCounter(engine.backend, attack.query_budget, label_by, ask)
+        if attack.needs_gradients:
+            network = network or self.network
+            shared_pass = self.batches.shared_pass(network) if self.batches else None
+            gradients = network if shared_pass else gradients_for(attack, network)
         return Sample(
             clip_to_attack(attack, clip.frames, engine.card),  # the judge keeps the original
             criterion,
             attack.random_source(self.seed + draw, clip.id),
-            gradients_for(attack, network or self.network) if attack.needs_gradients else None,
+            gradients,
             queries,
-            lambda frames: criterion.met(engine.logits(frames)),
+            lambda frames: criterion.met(logits_of(frames)),
             engine.defence,
             clip.cache,
             grey=bool(engine.card.grey),
+            shared_pass=shared_pass,
         )
+
+
+def _proposed(attack: Attack, sample: Sample) -> Attempt:
+    try:
+        with running_user_code("the attack", AttackError) if attack.user_code else nullcontext():
+            attempts = list(attack.propose(Batch([sample])))
+    except (AttackError, EngineError) as error:
+        return error
+    if len(attempts) != 1:
+        return AttackError(f"it gave {len(attempts)} clips for 1 sample")
+    return attempts[0]
 
 
 def gradients_for(attack: Attack, network: "Network") -> Gradients:
@@ -295,7 +299,13 @@ def _passed_over(engine: Engine, clean: Verdict, attack: Attack) -> Outcome | No
     return Outcome(clean).noting(status="is_target") if clean.predicted == target else None
 
 
-def _judged(engine: Engine, clip: CleanClip, attack: Attack, attempt: Attempt) -> Outcome:
+def _judged(
+    engine: Engine,
+    clip: CleanClip,
+    attack: Attack,
+    attempt: Attempt,
+    logits_of: Callable[[Clip], Logits] | None = None,
+) -> Outcome:
     if isinstance(attempt, AttackError):
         return Outcome(Verdict(status="attack_failed", reason=str(attempt)))
     if isinstance(attempt, EngineError):
@@ -304,7 +314,7 @@ def _judged(engine: Engine, clip: CleanClip, attack: Attack, attempt: Attempt) -
         reason = f"it gave {type(attempt).__name__}; make it return the clip as a numpy array"
         return Outcome(Verdict(status="rejected", reason=reason))
     proposal = attempt if isinstance(attempt, Proposal) else Proposal(attempt)
-    verdict = judge.judge_proposal(engine, clip.frames, clip.label, attack, proposal)
+    verdict = judge.judge_proposal(engine, clip.frames, clip.label, attack, proposal, logits_of)
     return Outcome(verdict, proposal if verdict.predicted else None)
 
 

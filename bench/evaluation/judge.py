@@ -1,5 +1,6 @@
 """The judge. Attacks only propose clips; it checks each one, and runs it on the engine alone."""
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -15,6 +16,19 @@ from cabinbench.core.protocols import Clip, Logits
 from cabinbench.engines.engine import Engine
 
 
+class RememberedLogits:
+    """An attack that stops early has mostly just shown the engine the clip that it proposes."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._latest: tuple[Clip, Logits] | None = None
+
+    def __call__(self, clip: Clip) -> Logits:
+        if not (self._latest and np.array_equal(self._latest[0], clip)):
+            self._latest = clip.copy(), self._engine.logits(clip)
+        return self._latest[1]
+
+
 def judge_clean(engine: Engine, clip: Clip, label: int, known: Verdict | None = None) -> Verdict:
     """`known` is this engine's verdict on the clip for another alarm, whose logits are reused."""
     if known and known.logits is None:
@@ -27,8 +41,14 @@ def judge_clean(engine: Engine, clip: Clip, label: int, known: Verdict | None = 
 
 
 def judge_proposal(
-    engine: Engine, clean: Clip, label: int, attack: Attack, proposal: Proposal
+    engine: Engine,
+    clean: Clip,
+    label: int,
+    attack: Attack,
+    proposal: Proposal,
+    logits_of: Callable[[Clip], Logits] | None = None,
 ) -> Verdict:
+    """`logits_of` is the engine's `logits`, or a `RememberedLogits` of it."""
     clip = proposal.clip
     if (clip.dtype, clip.shape) != (clean.dtype, clean.shape):
         reason = f"it is {clip.dtype} of shape {clip.shape}, not uint8 of shape {clean.shape}"
@@ -36,7 +56,7 @@ def judge_proposal(
     if violation := threat_of(attack, engine.card).violation(clean, proposal):
         return Verdict(status="rejected", reason=violation)
     try:
-        logits = engine.logits(clip)
+        logits = (logits_of or engine.logits)(clip)
     except EngineError as error:
         return Verdict(status="engine_failed", reason=str(error))
     before, after = as_seen(clean, engine.card), as_seen(clip, engine.card)

@@ -79,6 +79,8 @@ class Outcome:
     original: Clip | None = None
     windows: Sequence["Outcome"] = ()
     """For a long video. The other fields are then those of the window that decided it."""
+    source_logits: list[float] | None = None
+    """The PyTorch model's answer on a clean clip, if that has been asked yet."""
 
     @property
     def fooled(self) -> bool:

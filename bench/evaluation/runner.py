@@ -2,23 +2,23 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from cabinbench.bench.evaluation.evaluator import Evaluator
 from cabinbench.bench.evaluation.executors.job import describe_device
 from cabinbench.bench.evaluation.gallery import Gallery
-from cabinbench.bench.evaluation.outcomes import JudgedVideo, Outcome, PendingVideo
+from cabinbench.bench.evaluation.outcomes import CleanClip, JudgedVideo, Outcome, PendingVideo
 from cabinbench.bench.evaluation.pictures import lossless_frame
 from cabinbench.bench.runs.notable_clips import WorstClips
 from cabinbench.bench.runs.records import ClipRecord, ConditionKey, Verdict
 from cabinbench.bench.runs.results import CLEAN, Hashes
 from cabinbench.bench.runs.writer import RunWriter
 from cabinbench.core.data.clip_sets import ClipEntry
-from cabinbench.core.errors import EngineError, UnreadableVideoError
+from cabinbench.core.errors import UnreadableVideoError
 from cabinbench.core.hashes import hash_json
-from cabinbench.core.protocols import Backend, Clip
+from cabinbench.core.protocols import Clip
 from cabinbench.engines.loader import EngineLoader
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _RETRIED = ("unreadable", "engine_failed", "attack_failed")  # a lost mount, a f
 _log = logging.getLogger(__name__)
 
 
-class Run(ExitStack):
+class Run:
     """It takes the folder when it is made. Only the command's own process writes there."""
 
     def __init__(
@@ -40,8 +40,8 @@ class Run(ExitStack):
         code_hash: str | None = None,
     ) -> None:
         """`code_hash` stands for a model's code, where no engine's hash covers it."""
-        super().__init__()
         self._evaluator, self._entries, self._folder = evaluator, entries, folder
+        self._by_id = {entry.id: entry for entry in entries}
         self._card, model = evaluator.engines[0].card, loader.model
 
         def explained() -> "Network | None":
@@ -60,14 +60,9 @@ class Run(ExitStack):
             format=evaluator.plan.format_for(self._card, entries),
             can_mend=not evaluator.saved,
         )
-        self._source_model: Backend | None = None
-        if model.has_network and not loader.runs_pytorch:
-            from cabinbench.models.torch_backend import TorchBackend
 
-            self._source_model = self.enter_context(TorchBackend(model.network))
-
-    def pending_groups(self) -> list[list[PendingVideo]]:
-        """The videos that the folder lacks, in groups that can share a batch."""
+    def pending_videos(self) -> list[PendingVideo]:
+        """Those that the folder lacks."""
         videos, keys, attacks = [], self._evaluator.keys, self._evaluator.plan.attacks
         for entry in self._entries:
             left = {k.condition for k in keys if not self._is_final(self._folder.get(entry.id, k))}
@@ -77,18 +72,16 @@ class Run(ExitStack):
         if known := len(self._entries) - len(videos):
             path = self._folder.path
             _log.info("%s has %d of the %d clips already", path, known, len(self._entries))
-        size = self._evaluator.clips_at_once
-        return [videos[start : start + size] for start in range(0, len(videos), size)]
+        return videos
 
     def keep(self, video: JudgedVideo) -> None:
         """The records are written last, so that any file that they name is there."""
         paths: dict[object, str] = {}
-        clean_clips = {
-            outcome.verdict.start: outcome.original
-            for key, outcome in video.outcomes.items()
-            if key.condition == CLEAN and outcome.verdict.predicted and outcome.original is not None
-        }
-        source_logits = {start: self._source_logits(clip) for start, clip in clean_clips.items()}
+        source_logits: dict[float | None, list[float] | None] = {}
+        for key, outcome in video.outcomes.items():
+            start, clip = outcome.verdict.start, outcome.original
+            if key.condition == CLEAN and clip is not None and start not in source_logits:
+                source_logits[start] = outcome.source_logits or self._evaluator.source_logits(clip)
         records = {key: self._record(video, key, paths, source_logits) for key in video.outcomes}
         examples = self._folder.examples
         for key, record in records.items():
@@ -112,13 +105,17 @@ class Run(ExitStack):
             if (record := self._folder.get(entry.id, key))
         ]
 
+    def read(self, record: ClipRecord) -> CleanClip:
+        """The clean clip that a record is about."""
+        return self._evaluator.read_clip(self._by_id[record.id], record.start, record.alarm)
+
     def keep_stills(self, worst: WorstClips) -> None:
         """The middle frame of each, as the model sees it."""
-        entries, stills = {entry.id: entry for entry in self._entries}, self._folder.stills
+        stills = self._folder.stills
         for clip in (*worst.wrong, *worst.fooled) if self._folder.keeps_frames else ():
             if clip.key not in stills:
                 with suppress(UnreadableVideoError):  # since it was judged; its verdict stands
-                    frames = self._evaluator.read_clip(entries[clip.id], clip.start).frames
+                    frames = self._evaluator.read_clip(self._by_id[clip.id], clip.start).frames
                     stills[clip.key] = lossless_frame(frames[len(frames) // 2])
 
     def _record(
@@ -162,15 +159,6 @@ class Run(ExitStack):
             **key._asdict(),
             **dict(with_paths(outcome)),
         )
-
-    def _source_logits(self, clip: Clip) -> list[float] | None:
-        """The PyTorch model's answer on the clean clip, to compare the engine's with."""
-        if self._source_model is None:
-            return None
-        try:
-            return list(map(float, self._source_model.run(clip[None])[0]))
-        except EngineError:
-            return None  # the engine's verdict stands; the clip is only left out of the comparison
 
     def _is_final(self, record: ClipRecord | None) -> bool:
         if record is None or record.status in _RETRIED:

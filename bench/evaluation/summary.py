@@ -2,7 +2,7 @@
 
 import platform
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 
@@ -14,7 +14,6 @@ from cabinbench.bench.evaluation.gate import RequirementGate
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.real_attempt import why_too_weak
 from cabinbench.bench.evaluation.selection import Selection
-from cabinbench.bench.evaluation.self_checks import run_self_checks
 from cabinbench.bench.evaluation.setups import Setup
 from cabinbench.bench.evaluation.slicing import sliced, weak_slices
 from cabinbench.bench.evaluation.window_rule import count_unconfirmed
@@ -53,17 +52,12 @@ def summarise_run(
     selection: Selection,
     records: Sequence[ClipRecord],
     hashes: stored.Hashes,
-    more_checks: Sequence[stored.SelfCheck] = (),
+    checks: list[stored.SelfCheck],
+    read: Callable[[ClipRecord], CleanClip],
 ) -> Results:
-    """It also runs the self-checks, times each engine and judges the requirements."""
+    """It also times each engine and judges the requirements."""
     plan, progress, saved = evaluator.plan, loader.model.progress, evaluator.saved
-    entries = {entry.id: entry for entry in selection.entries}
-
-    def read(record: ClipRecord) -> CleanClip:
-        return evaluator.read_clip(entries[record.id], record.start, record.alarm)
-
     clips = [read(record).frames for record in _scored_everywhere(records)[:_CLIPS_TIMED]]
-    checks = [*run_self_checks(evaluator, records, read, progress), *more_checks]
     setups = [(setup, setup.by_condition(records)) for setup in evaluator.setups]
     engines = [_engine_result(engine, setups, clips, progress) for engine in evaluator.engines]
     conditions, worst_case = [], []

@@ -93,6 +93,12 @@ class Plan:
         every: dict[str, Configurable] = {**self.attacks, **parts}
         return {name: part.user_code for name, part in every.items() if part.user_code}
 
+    @property
+    def runs_others_code(self) -> bool:
+        """A user's code or a captioner, which may not expect other threads or processes."""
+        captions = any(isinstance(a, Bsc) and a.captioner for a in self.attacks.values())
+        return captions or bool(self.user_code())
+
     def hashes(self) -> dict[str, str]:
         """A run can be carried on only while these stay the same."""
         hashes = {spec: hash_json(a.model_dump(mode="json")) for spec, a in self.attacks.items()}

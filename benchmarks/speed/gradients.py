@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.clips import as_pending, default_engine, labelled_as_seen, read_clips
+from benchmarks.clips import as_pending, attacked, default_engine, labelled_as_seen, read_clips
 from benchmarks.peers import PEERS, Job
 from benchmarks.speed.timing import seconds_of, turn_about
 from benchmarks.speed.x3d import write_x3d
@@ -21,9 +20,7 @@ from cabinbench import workflows
 from cabinbench.attacks.base import Attack
 from cabinbench.attacks.specs import prepare_attack
 from cabinbench.bench.evaluation.evaluator import Evaluator
-from cabinbench.bench.evaluation.executors import Executor
-from cabinbench.bench.evaluation.executors.job import WorkerJob
-from cabinbench.bench.evaluation.executors.processes import open_processes
+from cabinbench.bench.evaluation.executors import Workers
 from cabinbench.bench.evaluation.judge import judge_clean
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.suites.plan import Plan
@@ -109,43 +106,40 @@ def _race(
     stop: str,
     batches: tuple[int, ...],
 ) -> Iterator[str]:
-    """On a CPU, each side may also give every core its own clips and one thread."""
+    """We have no option set. On a CPU, a peer may give every core its own clips and one thread."""
     cuda, spec = loader.backend == "torch-cuda", f"pgd:eps=8,steps=20,{stop}"
     network, cores = on_device(loader.model.network, cuda=cuda), describe_host().cores
     attack, lanes = prepare_attack(spec, engine.card, for_reuse=False), (1,) if cuda else (1, cores)
     here, found = Evaluator([engine], Plan({spec: attack}), 0, lambda: network), {}
-    job = replace(WorkerJob.like(here, loader), torch_threads=1)
-
-    def ours(name: str, executor: Executor, passes: int = 1) -> None:
-        for _ in range(passes):
-            judged = executor.map([as_pending(sample, engine)] for sample in samples)
-            found[name] = sum(
-                [*one.outcomes.values()][1].verdict.status == "held" for (one,) in judged
-            )
+    videos = [as_pending(sample, engine) for sample in samples]
 
     def theirs(peer: str, way: tuple[int, int], job: Job = _PGD) -> None:
         found[peer] = _attacked_by(peer, network, samples, job, *way)
 
-    with ExitStack() as held:
-        rivals, passes = {}, {}
-        for count in lanes:
-            name = f"ours with --workers {count}"
-            executor = here if count == 1 else held.enter_context(open_processes(count, job))
-            ours(name, executor)  # starting workers isn't timed, nor are the peers' imports
-            # A pass of a second or two would catch just one of the machine's moods.
-            passes[name] = math.ceil(_LEAST_SECONDS / seconds_of(partial(ours, name, executor)))
-            rivals[name] = partial(ours, name, executor, passes[name])
+    with Workers().open(here, loader, len(videos)) as judging:
+        setting_up = seconds_of(lambda: judging.lanes)
+
+        def ours(passes: int = 1) -> None:
+            for _ in range(passes):
+                found["ours"] = sum(v.status == "held" for v in attacked(judging, videos))
+
+        ours()  # neither setting up nor warming up is timed, nor are the peers' imports
+        # A pass of a second or two would catch just one of the machine's moods.
+        passes = math.ceil(_LEAST_SECONDS / seconds_of(ours))
         step = replace(_PGD, steps=1)
         brief = {way: partial(theirs, "torchattacks", way, step) for way in product(batches, lanes)}
         trial = turn_about(brief, rounds=3)
         best = min(trial, key=trial.__getitem__)
         for peer in PEERS:
             theirs(peer, best, step)
-        times = turn_about(rivals | {p: partial(theirs, p, best) for p in PEERS}, rounds=3)
-    for name, count in passes.items():
-        seconds = times[name] / count
-        ratio = min(times[peer] for peer in PEERS) / seconds
-        yield f"{name} {seconds:.2f} s, {found[name]} of {len(samples)} right: {ratio:.1f}x"
+        times = turn_about(
+            {"ours": partial(ours, passes)} | {p: partial(theirs, p, best) for p in PEERS}, rounds=3
+        )
+    seconds = times["ours"] / passes
+    yield (
+        f"ours {seconds:.2f} s, {found['ours']} of {len(samples)} right: "
+        f"{min(times[peer] for peer in PEERS) / seconds:.1f}x; setting up took {setting_up:.2f} s"
+    )
     back = np.argsort(network.description.input.axes)
     for peer in PEERS:
         clips = (255 * found[peer]).round().byte().numpy().transpose(back)
@@ -165,13 +159,9 @@ def _attacked_by(
         labels = torch.tensor([sample.label for sample in part], device=network.device)
         return PEERS[peer](_Batch(network, part), labels, job).detach().cpu()
 
-    parts, threads = (
-        [samples[n : n + batch] for n in range(0, len(samples), batch)],
-        torch.get_num_threads(),
-    )
-    if lanes == 1:
-        return torch.cat(list(map(attack, parts)))
-    with ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=[1]) as pool:
+    parts = [samples[n : n + batch] for n in range(0, len(samples), batch)]
+    ours, threads = torch.get_num_threads(), [describe_host().cores // lanes]
+    with ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=threads) as pool:
         clips = torch.cat(list(pool.map(attack, parts)))
-    torch.set_num_threads(threads)
+    torch.set_num_threads(ours)
     return clips

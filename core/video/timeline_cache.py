@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
 
 from cabinbench.core.errors import UnreadableVideoError
 from cabinbench.core.video.containers import state_of
@@ -17,9 +19,19 @@ class _TimelineCache:
     def __init__(self) -> None:
         self._kept: dict[object, Timeline | str] = {}
         self._frames, self._lock = 0, threading.Lock()
+        self._reading: WeakValueDictionary[object, Any] = WeakValueDictionary()
 
     def get(self, path: Path, read: Callable[[], Timeline]) -> Timeline:
         key = path, state_of(path)
+        with self._lock:
+            reading = self._reading.setdefault(key, threading.RLock())
+        with reading:  # threads that cut clips from one file wait for the first one's pass
+            found = self._find(key, read)
+        if isinstance(found, str):
+            raise UnreadableVideoError(found)
+        return found
+
+    def _find(self, key: object, read: Callable[[], Timeline]) -> Timeline | str:
         if (found := self._kept.get(key)) is None:
             try:
                 found = read()
@@ -30,8 +42,6 @@ class _TimelineCache:
             self._kept[key] = found
             while self._frames > self.BUDGET and len(self._kept) > 1:
                 self._frames -= self._weight(self._kept.pop(next(iter(self._kept))))
-        if isinstance(found, str):
-            raise UnreadableVideoError(found)
         return found
 
     def _weight(self, found: Timeline | str) -> int:

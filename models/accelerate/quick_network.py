@@ -8,9 +8,9 @@ import copy
 import logging
 from collections import Counter
 from contextlib import ExitStack
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any, TypeGuard
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -20,12 +20,13 @@ from torch.nn.utils import fuse_conv_bn_eval
 from cabinbench.core.errors import cause_of
 from cabinbench.core.model.probes import moving_scene
 from cabinbench.models.accelerate.replayed_network import replayed_copy
-from cabinbench.models.network import Network
+from cabinbench.models.network import Network, copy_sharing_weights
 
 Convolution = nn.Conv2d | nn.Conv3d
 Norm = nn.BatchNorm2d | nn.BatchNorm3d
 
 _SAME_LOGITS, _SAME_GRADIENT = 1e-3, 0.1  # a rounding can tip a ReLU, and so change its gradient
+_QUICK_COPIES: WeakKeyDictionary[Network, Network | None] = WeakKeyDictionary()
 _log = logging.getLogger(__name__)
 
 
@@ -88,19 +89,37 @@ class QuickConv(nn.Module):
         return made.movedim(1, -1)
 
 
-@lru_cache(maxsize=3)  # a run may attack the source, an FP16 graph and an INT8 one in turn
 def quick_copy(network: Network) -> Network:
+    """`make_quick_copy` for one clip at a time. It is made once."""
+    if network not in _QUICK_COPIES:
+        made = make_quick_copy(network, 1)
+        _QUICK_COPIES[network] = None if made is network else made
+    return _QUICK_COPIES[network] or network
+
+
+def copy_with_quick(network: Network, *, make: bool) -> tuple[Network, ...]:
+    """A copy for another thread. With `make`, its quick copy follows, and costs no new check."""
+    own = copy_sharing_weights(network)
+    if not make:
+        return (own,)
+    quick = quick_copy(network)
+    _QUICK_COPIES[own] = None if quick is network else copy_sharing_weights(quick)
+    return own, quick_copy(own)
+
+
+def make_quick_copy(network: Network, batch: int) -> Network:
     """A faster copy of the network, if that gives the same logits and the same gradient.
 
     Otherwise it returns the network itself, and logs why. A copy can differ because a model's own
-    code may rely on a layer's class, or on how a tensor lies in memory.
+    code may rely on a layer's class, or on how a tensor lies in memory. On CUDA, the copy takes
+    only batches of this size.
     """
     cuda = network.device.type == "cuda"
     if not cuda and not any(map(_is_plain_conv, network.modules())):
         return network
     clip = torch.tensor(moving_scene(network.card.clip, 0)[None]).float()
     clip += torch.rand(clip.shape, generator=torch.Generator().manual_seed(0))  # so none tie
-    clip = clip.to(network.device)
+    clip = clip.to(network.device).repeat(batch if cuda else 1, 1, 1, 1, 1)
     try:
         with network.running(), torch.enable_grad():
             if cuda:  # recorded on another clip than it is checked on
@@ -182,4 +201,4 @@ def _conv_norm_pairs(network: Network, clip: Tensor) -> dict[Convolution, Norm]:
 def _logits_and_gradient(network: Network, clip: Tensor) -> tuple[Tensor, Tensor]:
     clip = clip.detach().requires_grad_()
     logits = network(clip)[0]
-    return logits.detach(), torch.autograd.grad(logits[0] - logits[1:].mean(), clip)[0]
+    return logits.detach(), torch.autograd.grad(logits[0] - logits[1:].mean(), clip)[0][0]

@@ -154,6 +154,13 @@ class OnnxRuntimeBackend(CheckedBackend):
         self._graph, self._precision, self._cuda = graph, precision, cuda
         self._spare_cores, self._trace_in = spare_cores, trace_in
         self._device = "cuda" if cuda else "cpu"
+        self._card, self.is_on_cpu = card, not cuda
+
+    def copy_for_thread(self, threads: int) -> "OnnxRuntimeBackend":
+        spare = describe_host().cores - threads
+        return OnnxRuntimeBackend(
+            self._graph, self._card, precision=self._precision, cuda=self._cuda, spare_cores=spare
+        )
 
     def _open(self) -> None:
         self.session = open_session(

@@ -9,7 +9,7 @@ from cabinbench.core.errors import AttackError
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.models.accelerate.quick_network import quick_copy
 from tests import networks
-from tests.support import SHAPE, attempts_of, grey, network_of, proposal_of, random_clips
+from tests.support import SHAPE, grey, network_of, proposal_of, random_clips
 
 CLIP = random_clips(1)[0]
 
@@ -223,31 +223,6 @@ def test_restarts_are_spent_only_on_a_clip_that_holds(tmp_path, level, restarts)
 
     passes_of("pgd")  # whatever is done only once for a network
     assert (passes_of("pgd:restarts=3") > passes_of("pgd")) == restarts
-
-
-@pytest.mark.parametrize(
-    "spec",
-    [
-        "fgsm",
-        "pgd:steps=4,restarts=2",
-        "pgd:steps=4,stop=fooled",
-        "pgd:steps=4,norm=l2,eps=900,frame=1",
-        "apgd:steps=12",
-        "cw:steps=3,searches=1",
-    ],
-)
-def test_a_clip_gets_the_same_in_a_batch_as_alone(tmp_path, spec):
-    """Among them are clips that fall at once, that hold, and whose gradient is zero."""
-    network = network_of(tmp_path, "brightness")
-    network.register_forward_pre_hook(lambda _, given: given[0].clamp(max=230))
-    clips, labels = [grey(n) for n in (129, 255, 200, 122, 60)], [1, 1, 1, 0, 0]
-    together = attempts_of(spec, network, clips, labels)
-    assert "zero everywhere" in str(together[1])
-    for index in (0, 2, 3, 4):
-        alone = proposal_of(spec, network, clips[index], labels[index])
-        assert np.array_equal(together[index].clip, alone.clip)
-        assert together[index].fools_source == alone.fools_source
-    assert [together[index].fools_source for index in (0, 2)] == [True, False]
 
 
 @pytest.mark.parametrize("spec", ["pgd:eps=40,steps=6", "apgd:eps=40,steps=6"])

@@ -1,18 +1,14 @@
-"""All that a worker needs to judge clips exactly as the process that sent them would."""
+"""All that a worker needs to open the engines exactly as the process that sent them would."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any, Protocol
 
-import cloudpickle
-
 from cabinbench.attacks.configurable import UserCode
 from cabinbench.attacks.user_defined import load_again
-from cabinbench.bench.evaluation.evaluator import Evaluator
-from cabinbench.bench.evaluation.outcomes import PendingVideo
 from cabinbench.core.errors import InputError
 from cabinbench.core.extras import require
 from cabinbench.device_profiles.host import describe_host
@@ -40,33 +36,7 @@ def _describe_board() -> dict[str, str]:
     return {"cabinbench": version("cabinbench"), "Jetson module": module}
 
 
-def _describe_evaluator(evaluator: Evaluator) -> dict[str, str]:
-    facts = describe_device(evaluator.engines)
-    if evaluator.uses_gradients:
-        network = evaluator.network
-        facts |= {
-            "weights": network.fingerprint()[:12],
-            "device for gradients": network.device_name,
-            "choice of graphs for gradients": ", ".join(evaluator.lowered) or "none",
-        }
-    return facts
-
-
-@contextmanager
-def open_alike(
-    loader: EngineLoader, threads: int, expected: Mapping[str, str], torch_threads: int | None
-) -> Iterator[list[Engine]]:
-    """Open a worker's engines, if its machine is like the command's."""
-    _check_alike(_describe_board(), expected)  # before another board's engine fails to load
-    if torch_threads:
-        require("torch", "this run")
-        import_module("torch").set_num_threads(torch_threads)
-    with loader.open_all(spare_cores=max(0, describe_host().cores - threads)) as engines:
-        _check_alike(describe_device(engines), expected)
-        yield engines
-
-
-def _check_alike(own: Mapping[str, str], expected: Mapping[str, str]) -> None:
+def check_alike(own: Mapping[str, str], expected: Mapping[str, str]) -> None:
     for name, value in own.items():
         if value != expected.get(name):
             raise InputError(
@@ -76,36 +46,40 @@ def _check_alike(own: Mapping[str, str], expected: Mapping[str, str]) -> None:
 
 
 @dataclass(frozen=True)
-class WorkerJob:
+class WorkerSetup:
     loader: EngineLoader
     user_files: list[UserCode]
-    settings: bytes
-    """The plan, the seed and the saved clips. They unpickle only once `user_files` are loaded."""
     expected: dict[str, str]
-    """What the worker's machine and model must be like."""
+    """What the worker's machine must be like."""
     torch_threads: int | None
     """PyTorch picks its kernels, and so its rounding, by how many threads it has."""
 
     @classmethod
-    def like(cls, evaluator: Evaluator, loader: EngineLoader) -> "WorkerJob":
-        uses_torch = evaluator.uses_gradients or loader.runs_pytorch
+    def like(
+        cls,
+        loader: EngineLoader,
+        engines: Sequence[Engine],
+        user_code: Iterable[UserCode],
+        *,
+        needs_network: bool = False,
+    ) -> "WorkerSetup":
+        uses_torch = needs_network or loader.runs_pytorch
         return cls(
-            loader.for_worker(evaluator.engines, gradients=evaluator.uses_gradients),
-            [code for code in evaluator.plan.user_code().values() if code.file],
-            cloudpickle.dumps((evaluator.plan, evaluator.seed, evaluator.saved)),
-            _describe_evaluator(evaluator),
+            loader.for_worker(engines, gradients=needs_network),
+            [code for code in user_code if code.file],
+            describe_device(engines),
             import_module("torch").get_num_threads() if uses_torch else None,
         )
 
     @contextmanager
-    def open(self, threads: int) -> Iterator[Evaluator]:
+    def open(self, threads: int) -> Iterator[list[Engine]]:
+        """Load the user's files and open the engines, if this machine is like the command's."""
         for code in self.user_files:
             load_again(code)
-        with open_alike(self.loader, threads, self.expected, self.torch_threads) as engines:
-            plan, seed, saved = cloudpickle.loads(self.settings)
-            evaluator = Evaluator.for_model(self.loader.model, engines, plan, seed, saved)
-            _check_alike(_describe_evaluator(evaluator), self.expected)
-            yield evaluator
-
-    def name_of(self, task: Sequence[PendingVideo]) -> str:
-        return task[0].entry.path
+        check_alike(_describe_board(), self.expected)  # before another board's engine fails to load
+        if self.torch_threads:
+            require("torch", "this run")
+            import_module("torch").set_num_threads(self.torch_threads)
+        with self.loader.open_all(spare_cores=max(0, describe_host().cores - threads)) as engines:
+            check_alike(describe_device(engines), self.expected)
+            yield engines

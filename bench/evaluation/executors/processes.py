@@ -3,30 +3,39 @@
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from itertools import islice
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from cabinbench.bench.evaluation.executors.job import Job
 from cabinbench.core.children import ChildDiedError, ChildProcess
 from cabinbench.core.errors import EngineError
-from cabinbench.device_profiles.host import describe_host
+from cabinbench.device_profiles.limits import usable_cores
 
 TRIES = 3
 
 
 class WorkerProcesses:
-    """Each thread of a pool has a worker, which it starts when it first needs it or it has died."""
+    """Each worker starts when it is first needed, and again if it has died."""
 
-    def __init__(self, count: int, job: Job) -> None:
-        self._count, self._job, self._pool = count, job, ThreadPoolExecutor(count)
-        self._this_thread, self._children = threading.local(), ExitStack()
+    def __init__(self, count: int) -> None:
+        self.count, self._pool, self._children = count, ThreadPoolExecutor(count), ExitStack()
         self._starting, self._is_closed = threading.Lock(), False
+        self._idle: SimpleQueue[ChildProcess] = SimpleQueue()
+
+    def take_on(self, job: Job) -> "WorkerProcesses":
+        self._job = job
+        return self
+
+    def start_all(self) -> None:
+        for worker in self._pool.map(lambda _: self._start_worker(), range(self.count)):
+            self._idle.put(worker)
 
     def map(self, tasks: Iterable[Any]) -> Iterator[Any]:
         """Yield each task's result as it finishes. Those that succeeded come before an error."""
         jobs = (self._pool.submit(self._judge, task) for task in tasks)
-        pending = set(islice(jobs, 2 * self._count))
+        pending = set(islice(jobs, 2 * self.count))
         while pending:
             done, pending = wait(pending, return_when=FIRST_COMPLETED)
             pending.update(islice(jobs, len(done)))
@@ -42,18 +51,25 @@ class WorkerProcesses:
     def _judge(self, task: Any) -> Any:
         for _ in range(TRIES):
             try:
-                if getattr(self._this_thread, "worker", None) is None:
-                    self._this_thread.worker = self._start_worker()
-                return self._this_thread.worker.call_method("judge", task)
+                worker = self._idle_worker() or self._start_worker()
+                result = worker.call_method("judge", task)
             except ChildDiedError:
-                self._this_thread.worker = None
+                continue
+            self._idle.put(worker)
+            return result
         raise EngineError(
             f"a worker died {TRIES} times on {self._job.name_of(task)}; memory may be short, "
             "so try fewer --workers"
         )
 
+    def _idle_worker(self) -> ChildProcess | None:
+        try:
+            return self._idle.get_nowait()
+        except Empty:
+            return None
+
     def _start_worker(self) -> ChildProcess:
-        threads = max(1, describe_host().cores // self._count)
+        threads = max(1, usable_cores() // self.count)
         settings = {"OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "PASSIVE"}
         with self._starting:
             if self._is_closed:
@@ -61,7 +77,3 @@ class WorkerProcesses:
             worker = self._children.enter_context(ChildProcess(env=settings))
         worker.enter(self._job.open, threads)
         return worker
-
-
-def open_processes(count: int, job: Job) -> closing[WorkerProcesses]:
-    return closing(WorkerProcesses(count, job))

@@ -10,6 +10,7 @@ import numpy as np
 from cabinbench.attacks.budget import PixelBudget
 from cabinbench.bench.evaluation import judge
 from cabinbench.bench.evaluation.evaluator import Evaluator
+from cabinbench.bench.evaluation.executors import Judging
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.self_checks import probing
 from cabinbench.bench.evaluation.self_checks.claims import CLAIMS, Evidence
@@ -25,10 +26,14 @@ _DETAILS_KEPT = 3
 
 
 def run_self_checks(
-    evaluator: Evaluator, records: Sequence[ClipRecord], read: Reader, progress: Progress
+    evaluator: Evaluator,
+    records: Sequence[ClipRecord],
+    read: Reader,
+    judging: Judging,
+    progress: Progress,
 ) -> Iterator[SelfCheck]:
     """Check each claim, for each engine and defence."""
-    for setup in evaluator.setups:
+    for number, setup in enumerate(evaluator.setups):
         own, engine = setup.by_condition(records), setup.engine
         clean = {record.id: record for record in own[CLEAN] if record.predicted}
         evidence = [
@@ -43,8 +48,8 @@ def run_self_checks(
                 attack = probing.as_tried_on(held, setup.attacks[spec])
                 before = clean[held.id].window_at(held.start)
                 assert before is not None
-                probes.append(probing.Probe(evaluator, engine, read(held), attack, before, held))
-            evidence += probing.evidence_from(spec, probes)
+                probes.append(probing.Probe(evaluator, number, read(held), attack, before, held))
+            evidence += probing.evidence_from(spec, probes, judging)
         for name, claim in CLAIMS.items():
             found = [item for item in evidence if item.check == name]
             against = [item for item in found if item.against]

@@ -7,7 +7,8 @@ masked gradient even where no verdict changes.
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from cabinbench.attacks.base import Attack
 from cabinbench.attacks.budget import BudgetedAttack, PixelBudget
@@ -15,6 +16,7 @@ from cabinbench.attacks.noise import Noise
 from cabinbench.attacks.square import Square
 from cabinbench.attacks.white_box.descent import Fgsm
 from cabinbench.bench.evaluation.evaluator import Evaluator
+from cabinbench.bench.evaluation.executors import Judging
 from cabinbench.bench.evaluation.outcomes import CleanClip
 from cabinbench.bench.evaluation.self_checks.claims import Evidence
 from cabinbench.bench.evaluation.setups import Setup
@@ -64,11 +66,16 @@ class Probe:
     """One clip that held against a white-box attack."""
 
     evaluator: Evaluator
-    engine: Engine
+    setup: int
+    """An index into the evaluator's."""
     clip: CleanClip
     attack: Attack
     clean: Verdict
     held: Verdict
+
+    @property
+    def engine(self) -> Engine:
+        return self.evaluator.setups[self.setup].engine
 
     def fall(self, verdict: Verdict) -> float:
         """By how much the margin fell. NaN, which wins no comparison, if it wasn't scored."""
@@ -118,24 +125,32 @@ class Probe:
                 return False
         return True
 
+    def checks(self, *, with_repeat: bool) -> list[str]:
+        return [*["repeats"] * with_repeat, "noise" if self.budget else "gradients", *self.rivals()]
 
-def evidence_from(spec: str, probes: Sequence[Probe]) -> Iterator[Evidence]:
-    """For the probes of one attack. A rival must win on half of them, or win and fool one."""
-    wins, flipped = defaultdict(list), set()
-    for probe in probes:
-        own = probe.fall(probe.held)
+    def contest(self, check: str, lane: Evaluator) -> tuple[bool, bool]:
+        """Whether the check's rival went further than the attack, and whether it also fooled."""
+        probe, own = replace(self, evaluator=lane), self.fall(self.held)
         slack = (_FURTHER - 1) * abs(own) + _LOGITS
-        if probe is probes[0]:
-            wins["repeats"].append(abs(probe.fall(probe.run(probe.attack)) - own) > slack)
-        if probe.budget:
-            wins["noise"].append(probe.gradient_is_like_noise(probe.budget))
-        else:  # with no budget there is no rival, but it must at least go the right way
-            wins["gradients"].append(own <= 0)
-        for check, rival in probe.rivals().items():
-            verdict = probe.run(rival)
-            wins[check].append(probe.fall(verdict) > own + slack)
-            if wins[check][-1] and verdict.status == "fooled":
-                flipped.add(check)
+        if check == "repeats":
+            return abs(self.fall(probe.run(self.attack)) - own) > slack, False
+        if check in ("noise", "gradients"):
+            # With no budget there is no noise to compare with, but it must go the right way.
+            return probe.gradient_is_like_noise(self.budget) if self.budget else own <= 0, False
+        verdict = probe.run(self.rivals()[check])
+        has_won = self.fall(verdict) > own + slack
+        return has_won, has_won and verdict.status == "fooled"
+
+
+def evidence_from(spec: str, probes: Sequence[Probe], judging: Judging) -> Iterator[Evidence]:
+    """For the probes of one attack. A rival must win on half of them, or win and fool one."""
+    contests = [(p, check) for p in probes for check in p.checks(with_repeat=p is probes[0])]
+    results = judging.run([partial(probe.contest, check) for probe, check in contests])
+    wins, flipped = defaultdict(list), set()
+    for (_, check), (has_won, has_fooled) in zip(contests, results, strict=True):
+        wins[check].append(has_won)
+        if has_fooled:
+            flipped.add(check)
     for check, won in wins.items():
         yield Evidence(
             check,

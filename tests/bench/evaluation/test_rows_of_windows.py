@@ -8,6 +8,8 @@ import pytest
 from cabinbench import workflows
 from cabinbench.attacks.specs import prepare_attack
 from cabinbench.bench.evaluation.evaluator import Evaluator
+from cabinbench.bench.evaluation.executors.lanes import OneLane
+from cabinbench.bench.evaluation.executors.videos import VideoJudge
 from cabinbench.bench.evaluation.outcomes import PendingVideo
 from cabinbench.bench.evaluation.window_rule import deciding_window
 from cabinbench.bench.suites.plan import Plan
@@ -50,7 +52,10 @@ def test_an_attack_succeeds_just_when_its_windows_turn_the_live_rule():
         (entry,) = clips_in_memory([(grey(0), int(is_fight))], card)
         windows = WindowedVideo([Window(grey(level), n / 5) for n, level in enumerate(levels)])
         engine = Engine(FunctionEngine(lambda clip: clip.mean() - 128), card)
-        (video,) = Evaluator([engine], plan).judge([PendingVideo(entry, decoded=windows)])
+        evaluator = Evaluator([engine], plan)
+        (video,) = VideoJudge(evaluator, OneLane(evaluator)).judge(
+            [PendingVideo(entry, decoded=windows)]
+        )
         clean, attacked = video.outcomes.values()
         is_right = live_loop_alarms(levels > 128, in_a_row) == is_fight
         holds = live_loop_alarms(levels > (136 if is_fight else 120), in_a_row) == is_fight

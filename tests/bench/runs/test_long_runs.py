@@ -43,9 +43,9 @@ def attacked(monkeypatch):
     """The SPEC of each attacked clip that is judged from now on."""
     specs, judge_proposal = [], judge.judge_proposal
 
-    def noting(engine, clean, label, attack, proposal):
+    def noting(engine, clean, label, attack, *rest):
         specs.append(ATTACKS[attack.access == "black-box"])
-        return judge_proposal(engine, clean, label, attack, proposal)
+        return judge_proposal(engine, clean, label, attack, *rest)
 
     monkeypatch.setattr(judge, "judge_proposal", noting)
     return specs
