@@ -62,10 +62,11 @@ class Backend(Protocol):
 
 @runtime_checkable
 class CopyableBackend(Protocol):
-    """A back end that several threads can each have a copy of, if it runs on the CPU."""
+    """A back end that several threads can each have a copy of."""
 
     @property
-    def is_on_cpu(self) -> bool: ...
+    def suits_threads(self) -> bool:
+        """Whether it runs on the CPU, and its copies share nothing that changes."""
 
     def copy_for_thread(self, threads: int) -> Backend:
         """The same model, not yet opened, which will compute on this many threads."""

@@ -45,7 +45,7 @@ class Engine:
     @property
     def is_ours_on_cpu(self) -> bool:
         """If so, more copies of it need only cores and memory."""
-        return isinstance(self.backend, CopyableBackend) and self.backend.is_on_cpu
+        return isinstance(self.backend, CopyableBackend) and self.backend.suits_threads
 
     def run(self, clips: Clips) -> Logits:
         return self.backend.run(clips)

@@ -62,7 +62,7 @@ def network_from_graph(graph: CheckedGraph) -> "Network":
     module = GraphModule(nodes, example)
     try:
         network = Network(module, description, LOGITS)
-        network.card = graph.card
+        network.card, network.one_at_a_time = graph.card, True  # `GraphModule` loops over clips
         with TorchBackend(network) as backend:
             check_agreement(
                 backend, graph.probes, graph.expectation, against="ONNX Runtime", batch=1

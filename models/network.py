@@ -4,6 +4,9 @@ import copy
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import cached_property, partial
+from itertools import chain
+from types import FunctionType
 
 import numpy as np
 import torch
@@ -41,10 +44,22 @@ class ClipModel(nn.Module):
     def device(self) -> torch.device:
         return self.offset.device
 
-    @property
+    @cached_property
     def is_recurrent(self) -> bool:
         """cuDNN's recurrent layers refuse gradients in eval mode, so such a model avoids cuDNN."""
         return any(isinstance(layer, nn.RNNBase) for layer in self.modules())
+
+    @property
+    def is_self_contained(self) -> bool:
+        """A copy shares its hooks and closures with the original, and so whatever they write to."""
+        for layer in self.modules():
+            hooks = chain(layer._forward_hooks.values(), layer._forward_pre_hooks.values())
+            if any(isinstance(hook, FunctionType | partial) for hook in hooks):
+                return False
+            functions = (value for value in vars(layer).values() if isinstance(value, FunctionType))
+            if any(f.__closure__ and not _is_ours(f) for f in functions):
+                return False
+        return True
 
     def model_inputs(self, clips: Tensor) -> list[Tensor]:
         """What `body` takes: a tensor for each pathway."""
@@ -119,6 +134,10 @@ class Network(ClipModel):
                 return False
         expectation = expect(apart, within=self.body.head.precise_within)
         return together.shape == apart.shape and not disagreement(together, expectation)
+
+
+def _is_ours(function: FunctionType) -> bool:
+    return str(function.__module__).startswith("cabinbench.")
 
 
 def load_network(description: ModelDescription) -> Network:

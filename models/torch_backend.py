@@ -52,7 +52,7 @@ class TorchBackend(CheckedBackend):
     def __init__(self, network: Network, *, cuda: bool = False) -> None:
         super().__init__(network.card)
         self._source, self._cuda = network, cuda
-        self.is_on_cpu = not cuda
+        self.suits_threads = not cuda and network.is_self_contained
 
     def copy_for_thread(self, threads: int) -> "TorchBackend":
         """PyTorch has one count of threads for the whole process."""

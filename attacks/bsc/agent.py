@@ -1,5 +1,6 @@
 """The paper's search: an LSTM that places the comments, trained on each clip by REINFORCE."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ from cabinbench.attacks.bsc.layout_search import LayoutSearch, layout_from
 from cabinbench.attacks.saliency.static import salient_pixels
 
 WIDTH, BATCH, LEARNING_RATE = 30, 500, 0.03
+_GLOBAL_GENERATOR = threading.Lock()
 
 
 class Agent(nn.Module):
@@ -74,7 +76,7 @@ def _drawing_from(generator: torch.Generator) -> Iterator[None]:
 
     Make no query inside this block: another clip's agent may draw while a query waits.
     """
-    with torch.random.fork_rng(devices=[]):
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.set_rng_state(generator.get_state())
         yield
         generator.set_state(torch.get_rng_state())

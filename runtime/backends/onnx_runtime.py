@@ -154,7 +154,7 @@ class OnnxRuntimeBackend(CheckedBackend):
         self._graph, self._precision, self._cuda = graph, precision, cuda
         self._spare_cores, self._trace_in = spare_cores, trace_in
         self._device = "cuda" if cuda else "cpu"
-        self._card, self.is_on_cpu = card, not cuda
+        self._card, self.suits_threads = card, not cuda
 
     def copy_for_thread(self, threads: int) -> "OnnxRuntimeBackend":
         spare = describe_host().cores - threads

@@ -25,7 +25,8 @@ from cabinbench.engines.batching import gpu_memory
 from cabinbench.engines.loader import EngineLoader
 
 MAX_WORKERS = 256
-_BATCHES_A_TASK = 4  # a worker refills its batch only from the videos that it has been sent
+# A worker refills its batch only from its task's videos, and a stop loses an unfinished task.
+_BATCHES_A_TASK = 2
 _MOST_ON_A_GPU = 8
 
 
@@ -113,8 +114,8 @@ class Judging:
     def _in_groups(
         self, executor: Executor, videos: Sequence[PendingVideo], workers: int
     ) -> Iterator[JudgedVideo]:
-        size = batch = self.sizing.largest_batch
-        if batch > 1:
+        size = self.sizing.for_worker(max(1, usable_cores() // workers)).lanes
+        if (batch := self.sizing.largest_batch) > 1:
             size = max(batch, min(_BATCHES_A_TASK * batch, math.ceil(len(videos) / workers)))
         groups = (videos[start : start + size] for start in range(0, len(videos), size))
         return chain.from_iterable(executor.map(groups))

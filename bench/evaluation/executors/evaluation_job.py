@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cloudpickle
 
@@ -60,7 +60,7 @@ class EvaluationJob:
         return cls(
             WorkerSetup.like(loader, evaluator.engines, code, needs_network=needs_network),
             cloudpickle.dumps((evaluator.plan, evaluator.seed, evaluator.saved)),
-            replace(sizing, at_once=1),
+            sizing,
             _describe_gradients(evaluator),
             with_source,
         )
@@ -73,7 +73,8 @@ class EvaluationJob:
             source = held.enter_context(loader.open_source_model()) if self.with_source else None
             evaluator = Evaluator.for_model(loader.model, engines, plan, seed, saved, source)
             check_alike(_describe_gradients(evaluator), self.gradients)
-            yield VideoJudge(evaluator, open_lanes(evaluator, self.sizing, held), threads)
+            lanes = open_lanes(evaluator, self.sizing.for_worker(threads), held)
+            yield VideoJudge(evaluator, lanes, threads)
 
     def name_of(self, task: Sequence[PendingVideo]) -> str:
         return task[0].entry.path

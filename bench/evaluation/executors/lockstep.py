@@ -80,7 +80,7 @@ class Lockstep(Lanes):
         return partial(_ask, batcher) if batcher else None
 
     def shared_pass(self, network: "Network") -> SharedPass | None:
-        if self._gradient_batch == 1:
+        if self._gradient_batch == 1 or network.one_at_a_time:
             return None
         from cabinbench.engines.gradient_batches import GradientBatcher, PassRequest
 

@@ -8,6 +8,8 @@ from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any
 
+import cloudpickle
+
 from cabinbench.bench.evaluation.executors.job import Job
 from cabinbench.core.children import ChildDiedError, ChildProcess
 from cabinbench.core.errors import EngineError
@@ -25,7 +27,8 @@ class WorkerProcesses:
         self._idle: SimpleQueue[ChildProcess] = SimpleQueue()
 
     def take_on(self, job: Job) -> "WorkerProcesses":
-        self._job = job
+        """The job is pickled here and once, since a model in memory can't be on several threads."""
+        self._job, self._pickled = job, cloudpickle.dumps(job)
         return self
 
     def start_all(self) -> None:
@@ -75,5 +78,9 @@ class WorkerProcesses:
             if self._is_closed:
                 raise EngineError("the run was stopped")
             worker = self._children.enter_context(ChildProcess(env=settings))
-        worker.enter(self._job.open, threads)
+        worker.enter(_open_job, self._pickled, threads)
         return worker
+
+
+def _open_job(pickled: bytes, threads: int) -> Any:
+    return cloudpickle.loads(pickled).open(threads)

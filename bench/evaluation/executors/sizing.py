@@ -8,9 +8,10 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cabinbench.bench.evaluation.evaluator import Evaluator
+from cabinbench.core.protocols import CopyableBackend
 from cabinbench.device_profiles.limits import usable_cores, usable_memory
 from cabinbench.engines.batching import gpu_memory, largest_batch
 
@@ -38,6 +39,11 @@ class Sizing:
     @property
     def largest_batch(self) -> int:
         return max((self.gradient_batch, *self.query_batches))
+
+    def for_worker(self, threads: int) -> "Sizing":
+        """PyTorch must keep its number of threads, so more cores than that go to more lanes."""
+        lanes = max(1, min(self.lanes, threads // (self.torch_threads or threads)))
+        return replace(self, at_once=lanes, lane_threads=threads // lanes)
 
     @contextmanager
     def torch_set_up(self) -> Iterator[None]:
@@ -69,9 +75,9 @@ def size_for(evaluator: Evaluator, videos: int, *, runs_pytorch: bool = False) -
 
     at_once = gradient_batch = 1
     if has_gpu_gradients:
-        gradient_batch = 1 if evaluator.network.one_at_a_time else largest_batch(shape)
-        gradient_batch = batch(gradient_batch, for_gradient)
-    elif all(e.is_ours_on_cpu for e in evaluator.engines) and not evaluator.plan.runs_others_code:
+        if not (evaluator.network.one_at_a_time or evaluator.plan.runs_others_code):
+            gradient_batch = batch(largest_batch(shape), for_gradient)
+    elif _suits_threads(evaluator):
         fits = int(_HOST_SHARE * usable_memory() // (for_engine + for_gradient))
         at_once = max(1, min(cores, videos, fits))
     torch_threads = None
@@ -83,6 +89,16 @@ def size_for(evaluator: Evaluator, videos: int, *, runs_pytorch: bool = False) -
         torch_threads,
         tuple(query_batch(e.batching.size, e.batching.padded) for e in evaluator.engines),
         gradient_batch,
+    )
+
+
+def _suits_threads(evaluator: Evaluator) -> bool:
+    source = evaluator.source_model
+    return (
+        all(engine.is_ours_on_cpu for engine in evaluator.engines)
+        and (source is None or (isinstance(source, CopyableBackend) and source.suits_threads))
+        and (not evaluator.uses_gradients or evaluator.network.is_self_contained)
+        and not evaluator.plan.runs_others_code
     )
 
 

@@ -1,7 +1,8 @@
 """From videos to their verdicts: threads decode ahead, and lanes judge each clip as it comes."""
 
+import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice, pairwise
@@ -11,9 +12,12 @@ from cabinbench.bench.evaluation.executors.lanes import LaneJob, Lanes
 from cabinbench.bench.evaluation.outcomes import CleanClip, JudgedVideo, Outcome, PendingVideo
 from cabinbench.bench.evaluation.window_verdicts import WindowOutcomes
 from cabinbench.bench.runs.records import ConditionKey
+from cabinbench.core.bags.files import is_bag
 from cabinbench.core.read_ahead import map_ahead, read_ahead
+from cabinbench.core.tracks import split_track
 
 _MOST_DECODERS = 8
+_OPENING_A_BAG = threading.Lock()  # a compressed one is unpacked to disk, and only two are kept
 _BACKLOG = 4  # for each lane: a video's windows that may be judged ahead of its slowest one
 
 
@@ -71,7 +75,8 @@ class VideoJudge:
         """Decode a short video whole, and of a long one the beginning."""
         outcomes = WindowOutcomes(pending, self.evaluator.engines[0].card)
         clips = outcomes.read_clips(self.evaluator.saved)
-        first = list(islice(clips, 2))
+        with _OPENING_A_BAG if is_bag(split_track(pending.entry.file)[0]) else nullcontext():
+            first = list(islice(clips, 2))
         later = chain.from_iterable(read_ahead(clips, size=1, ahead=2)) if first[1:] else ()
         return _Video(outcomes, chain(first, later))
 

@@ -129,6 +129,34 @@ def test_a_model_that_keeps_values_on_itself_is_not_shared(evaluator):
     assert len({id(network.body.module) for network in (*networks, evaluator.network)}) == 3
 
 
+def test_a_model_that_passes_values_through_a_hook_gets_one_lane(evaluator, monkeypatch):
+    have(monkeypatch, cores=4)
+    assert size_for(evaluator, 49).lanes == 4
+    kept = {}
+    evaluator.network.body.module[0].register_forward_hook(lambda *passed: kept.update(x=passed[2]))
+    assert size_for(evaluator, 49).lanes == 1
+
+
+@pytest.mark.parametrize(
+    ("torch_threads", "cores", "lanes"), [(1, 1, 1), (1, 8, 8), (2, 8, 4), (4, 2, 1), (None, 8, 1)]
+)
+def test_a_workers_spare_cores_go_to_lanes(torch_threads, cores, lanes):
+    own = Sizing(16, 2, torch_threads).for_worker(cores)
+    assert (own.lanes, own.lane_threads, own.torch_threads) == (
+        lanes,
+        cores // lanes,
+        torch_threads,
+    )
+
+
+def test_the_papers_agents_keep_their_own_random_numbers(brightness, scenes, tmp_path, monkeypatch):
+    for cores in (1, 4):
+        have(monkeypatch, cores=cores)
+        attacks = ["bsc:search=rl,size=6,queries=5"]
+        workflows.evaluate(brightness, scenes, out=tmp_path / str(cores), attacks=attacks, limit=16)
+    assert read_records(tmp_path / "1") == read_records(tmp_path / "4")
+
+
 def test_a_users_attack_stays_on_the_callers_thread(brightness, grey_clips, monkeypatch):
     have(monkeypatch, cores=4)
     threads = set()
