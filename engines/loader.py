@@ -33,6 +33,8 @@ class EngineLoader:
     pins: tuple[str, ...] = ()
     built: BuiltPlans = field(default_factory=dict)
     """TensorRT engines that another process has built."""
+    checked_before: bool = False
+    """The pinned engines have just passed their check on this machine, so a brief one will do."""
 
     @classmethod
     def from_options(
@@ -107,7 +109,13 @@ class EngineLoader:
     def open_at(self, precision: Precision, spare_cores: int = 0) -> Iterator[Engine]:
         """Open the engine of one precision, and refuse it if it isn't among the pinned ones."""
         request = EngineRequest(
-            self.model, precision, self.profile, self.pins, spare_cores, self.built
+            self.model,
+            precision,
+            self.profile,
+            self.pins,
+            spare_cores,
+            self.built,
+            self.checked_before,
         )
         with self.opener.open(request) as engine:
             info = engine.info

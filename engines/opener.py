@@ -16,7 +16,7 @@ from cabinbench.engines.batching import Batching
 from cabinbench.engines.engine import Engine
 from cabinbench.engines.model_source import ModelSource
 from cabinbench.engines.variants import faster_graph
-from cabinbench.runtime.agreement import check_agreement, expect
+from cabinbench.runtime.agreement import check_agreement, check_briefly, expect
 
 BuiltPlans = Mapping[tuple[str, str | None], bytes]
 """Engines that another process has built, by precision and variant."""
@@ -34,6 +34,7 @@ class EngineRequest:
     spare_cores: int
     """The number of cores that the engine's threads must leave free."""
     built: BuiltPlans
+    checked_before: bool = False
 
 
 class EngineOpener(ABC):
@@ -94,7 +95,8 @@ class GraphOpener(EngineOpener):
             cautions += (UNKNOWN_CALIBRATION,)
         content = bundle.files[graph.file]
         with self.make_backend(content, card, precision, request.spare_cores) as backend:
-            check_agreement(backend, bundle.probes, graph, against="the bundle")
+            check = check_briefly if request.checked_before else check_agreement
+            check(backend, bundle.probes, graph, against="the bundle")
             yield Engine(
                 backend,
                 card,

@@ -23,6 +23,7 @@ _FEEDING_FAULTS: dict[str, Callable[[Clips], Clips]] = {
 _CONSTANT = "a buffer that never changes"
 _LEAST_NOISE = 0.003  # of the largest logit: half precision keeps about 3 digits
 _NOTICEABLE = 0.01  # logits
+_BATCH = 3
 
 
 def run_singly(backend: Backend, clips: Clips) -> Logits:
@@ -96,7 +97,7 @@ def expect_of_another_build(
 
 
 def check_agreement(
-    backend: Backend, probes: Clips, expectation: Expectation, *, against: str, batch: int = 3
+    backend: Backend, probes: Clips, expectation: Expectation, *, against: str, batch: int = _BATCH
 ) -> None:
     """Run the probes singly and in batches, and raise unless the answers are as expected."""
     for size in sorted({1, batch}):
@@ -105,6 +106,19 @@ def check_agreement(
         logits = np.concatenate([backend.run(probes[start : start + size]) for start in starts])
         if fault := disagreement(logits, expectation):
             raise EngineError(f"{backend.info.name} disagrees with {against} {how}: {fault}")
+
+
+def check_briefly(
+    backend: Backend, probes: Clips, expectation: Expectation, *, against: str
+) -> None:
+    """For an engine that has just passed its whole check in another process.
+
+    It runs two batches, since ONNX Runtime's memory peaks in the second. So few answers can't tell
+    a fault from rounding, so only the tolerance counts.
+    """
+    count = 2 * _BATCH
+    few = {"probe_logits": expectation.probe_logits[:count], "fault_logits": {}}
+    check_agreement(backend, probes[:count], expectation.model_copy(update=few), against=against)
 
 
 def disagreement(logits: Logits, expectation: Expectation) -> str | None:

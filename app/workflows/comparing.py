@@ -69,8 +69,10 @@ def _compare_by_kind(
     if kinds == ("run", "run"):
         return *_compare_runs(baseline, candidate, margins), ()
     if kinds == ("model", "model"):
-        targets = prepare_target(baseline, options), prepare_target(candidate, options)
-        return *compare_targets(*targets, margins, options.get("seconds")), targets
+        first, second = (
+            prepare_target(model, options, for_cold_start=False) for model in (baseline, candidate)
+        )
+        return *compare_targets(first, second, margins, options.get("seconds")), (first, second)
     if kinds == ("result", "result"):
         old, new = stored.read_bench_result(baseline), stored.read_bench_result(candidate)
         return stored.gates_for_stored(old, new, margins), stored.METHOD, (old, new)

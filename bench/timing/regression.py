@@ -9,12 +9,16 @@ import numpy as np
 from pydantic import Field
 
 from cabinbench.bench.timing.budgets import gate_on
-from cabinbench.bench.timing.percentiles import half_width
-from cabinbench.bench.timing.results import Gate, ProcessSample
+from cabinbench.bench.timing.percentiles import half_width, percentile
+from cabinbench.bench.timing.results import Gate, ProcessSample, call_times
 from cabinbench.core.settings import Settings
 
 FEWEST_PROCESSES = 4
 CALLS_FOR_TAIL, CALLS_A_TURN = 250, 10
+TURNS_APART = 6
+"""A baseline that is spared takes one turn in this many, and so makes 50 calls."""
+_UNDER_P99 = 0.94  # of 50 calls, this quantile is under the true p99 over 99 times in 100
+_MOST_OVER_P99 = 2  # of 1,000 calls, for a limit to be surely over their p99
 _UNSEEN = 4.6  # misses that could be expected, with none seen, one time in a hundred
 _PERCENT = "a percentage, such as 5"
 
@@ -76,6 +80,8 @@ def gates_between(
         _gate(measure, baseline, candidate, getattr(margins, measure.name), paired=paired)
         for measure in (_MEDIAN, _TAIL, _MEMORY)
     ]
+    if paired and gates[1].outcome == "inconclusive":
+        gates[1] = _tail_passes_early(baseline, candidate, margins.tail) or gates[1]
     if paired or gates[1].outcome != "inconclusive":
         return gates
     # A median that has surely fallen raises the ratio with no new stall.
@@ -109,17 +115,75 @@ def _gate(
     change, error = _difference(before, after, paired=paired)
     error += 0 if paired else math.log1p(measure.drift)
     value, low, high = (math.expm1(x) for x in (change, change - error, change + error))
-    limit = margin / 100
-    sizes = f"{math.exp(fmean(before)):.4g} to {math.exp(fmean(after)):.4g} {measure.unit}"
-    detail = f"{sizes}: {value:+.1%} ({low:+.1%} to {high:+.1%}), and {limit:+.0%} is allowed."
-    return gate_on(measure.name, value, (low, high), limit, detail)
+    sizes = math.exp(fmean(before)), math.exp(fmean(after))
+    return _gate_on_change(measure, sizes, value, (low, high), margin)
+
+
+def _gate_on_change(
+    measure: _Measure,
+    sizes: tuple[float, float],
+    change: float,
+    bounds: tuple[float, float],
+    margin: float,
+) -> Gate:
+    detail = (
+        f"{sizes[0]:.4g} to {sizes[1]:.4g} {measure.unit}: {change:+.1%} "
+        f"({bounds[0]:+.1%} to {bounds[1]:+.1%}), and {margin / 100:+.0%} is allowed."
+    )
+    return gate_on(measure.name, change, bounds, margin / 100, detail)
+
+
+def may_pass_early(
+    baseline: Sequence[ProcessSample], candidate: Sequence[ProcessSample], margin: float
+) -> bool:
+    """Whether the tail may yet pass on the first pairs, with few calls of the baseline."""
+    over = sum(ratio > 1 + margin / 100 for ratio in _over_baseline(baseline, candidate))
+    return len(baseline) < FEWEST_PROCESSES and over <= _MOST_OVER_P99
+
+
+def _tail_passes_early(
+    baseline: Sequence[ProcessSample], candidate: Sequence[ProcessSample], margin: float
+) -> Gate | None:
+    """A pass, if the candidate's p99 is surely within the margin of a time under the baseline's.
+
+    This never fails a model, since the machine's slow spells fall mostly on the candidate.
+    """
+    whole = sum(_tail(sample) is not None for sample in candidate)
+    if whole < FEWEST_PROCESSES or not any(map(_was_spared, baseline, candidate)):
+        return None
+    ratio = percentile(_over_baseline(baseline, candidate), 0.99)
+    assert ratio
+    old, new = (np.concatenate(call_times(side)) for side in (baseline, candidate))
+    before, after = (float(np.quantile(times, 0.99, method="higher")) for times in (old, new))
+    change = after / before - 1
+    bounds = float(np.quantile(new, _UNDER_P99) / old.max()) - 1, max(change, ratio.high - 1)
+    gate = _gate_on_change(_TAIL, (before, after), change, bounds, margin)
+    return gate if gate.outcome == "pass" else None
+
+
+def _over_baseline(
+    baseline: Sequence[ProcessSample], candidate: Sequence[ProcessSample]
+) -> list[float]:
+    """Each call of the candidate, over a time that is under the baseline's p99. That time is its
+    own pair's, so that one slow spell of the baseline can't hide stalls.
+    """
+    unders = [float(np.quantile(ms, _UNDER_P99, method="lower")) for ms in call_times(baseline)]
+    pairs = zip(unders, call_times(candidate), strict=True)
+    return [ms / under for under, times in pairs for ms in times]
+
+
+def _was_spared(baseline: ProcessSample, candidate: ProcessSample) -> bool:
+    return len(candidate.calls.total) > len(baseline.calls.total) + CALLS_A_TURN
 
 
 def _ratio_by_turns(baseline: ProcessSample, candidate: ProcessSample) -> float:
     """Compare each turn with the other model's turn beside it: the pace changes within a second."""
-    old, new = baseline.calls.total, candidate.calls.total
-    turns = (slice(n, n + CALLS_A_TURN) for n in range(0, min(len(old), len(new)), CALLS_A_TURN))
-    return median(median(new[turn]) / median(old[turn]) for turn in turns)
+    old, new = (
+        [median(times[n : n + CALLS_A_TURN]) for n in range(0, len(times), CALLS_A_TURN)]
+        for times in call_times([baseline, candidate])
+    )
+    beside = new[:: TURNS_APART if _was_spared(baseline, candidate) else 1]
+    return median(after / before for before, after in zip(old, beside, strict=False))
 
 
 def deadline_gate(
@@ -139,8 +203,8 @@ def deadline_gate(
         for side in (baseline, candidate)
     )
     change, error = _difference(before, after, paired=paired)
-    error = max(error, _UNSEEN / min(sum(map(len, side)) for side in (baseline, candidate)))
-    low, high, limit = change - error, change + error, margins.misses / 100
+    under, over = (max(error, _UNSEEN / sum(map(len, side))) for side in (baseline, candidate))
+    low, high, limit = change - under, change + over, margins.misses / 100
     detail = (
         f"{fmean(before):.1%} to {fmean(after):.1%} missed {deadline_ms:g} ms: {100 * change:+.1f} "
         f"points ({100 * low:+.1f} to {100 * high:+.1f}), and {margins.misses:+g} is allowed."

@@ -1,5 +1,6 @@
 """What `bench` stores, and what `compare` finds. Times are in milliseconds."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel
@@ -46,7 +47,7 @@ class ProcessSample(BaseModel):
     peak_memory_mb: float | None
 
 
-def call_times(samples: list[ProcessSample]) -> list[list[float]]:
+def call_times(samples: Sequence[ProcessSample]) -> list[list[float]]:
     return [sample.calls.total for sample in samples]
 
 

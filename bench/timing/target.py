@@ -1,7 +1,7 @@
 """Getting a model and its clips ready, and starting the fresh processes that time it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -89,14 +89,20 @@ class TimingProcess(ChildProcess):
         )
 
 
-def prepare_target(model: ModelLike, options: TimingOptions) -> TimingTarget:
-    """Export and build in this process, so that neither counts as the model's time or memory."""
+def prepare_target(
+    model: ModelLike, options: TimingOptions, *, for_cold_start: bool = True
+) -> TimingTarget:
+    """Export and build in this process, so that neither counts as the model's time or memory.
+    A cold start includes the engine's whole check, which is otherwise made only here.
+    """
     require("cv2", "scaling video")
     loader, defence = EngineLoader.from_options(model, options), options.get("defence")
     clips, clips_in_words = _clips_to_time(loader.model.card, options)
     with loader.open(defence=defence) as engine:
         pinned = loader.for_worker([engine])
-        open_again = partial(pinned.open, defence=defence)
+        open_again = partial(
+            replace(pinned, checked_before=not for_cold_start).open, defence=defence
+        )
         return TimingTarget(
             metered=MeteredEngine(open_again, describe_host().is_jetson_gpu(engine.info.device)),
             loader=pinned,

@@ -92,6 +92,33 @@ def test_a_slow_model_gets_its_pairs_unless_the_time_is_limited():
     assert machine.now < 21
 
 
+def test_a_slow_baseline_is_spared_and_the_candidate_is_not():
+    runs = [compared(seed, both={"ms": 60}) for seed in range(40)]
+    outcomes = Counter(outcome_of(gates) for gates, _ in runs)
+    assert outcomes["fail"] == 0 and outcomes["pass"] >= 30
+    assert all(gates[1].outcome == gates[3].outcome == "pass" for gates, _ in runs)
+    turns = min((machine.turns for _, machine in runs), key=len)
+    assert Counter(turns) == {"A": 4 * 5, "B": 4 * 25}
+
+
+@pytest.mark.parametrize(("change", "gate"), [({"ms": 69}, "median"), ({"stall": 75}, "tail")])
+def test_a_slow_models_regressions_fail_too(change, gate):
+    found = [compared(seed, both={"ms": 60}, **change)[0] for seed in range(20)]
+    assert sum(failures(gates) == {gate} for gates in found) >= 19
+    assert "pass" not in map(outcome_of, found)
+
+
+def test_a_slow_spell_of_a_spared_baseline_hides_no_stalls():
+    for seed in range(20):
+        machine = Machine(seed)
+        old, new = (
+            [p.make_sample(p.time(calls, 99)) for p in (Process(machine, 60, ms) for _ in "1234")]
+            for calls, ms in ((50, 0), (250, 60))
+        )
+        old[0].calls.total[:20] = [130] * 20
+        assert gates_between(old, new, Margins(), paired=True)[1].outcome == "inconclusive"
+
+
 def stored(seed, **candidate):
     machine, sides = Machine(seed), []
     for settings in ({}, candidate):
