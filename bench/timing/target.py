@@ -31,7 +31,7 @@ from cabinbench.engines.loader import EngineLoader
 from cabinbench.runtime.backends.timing import Calls
 
 MOST_CLIPS = 16
-AS_IN_RUN = "cabinbench.workflows"
+AS_IN_RUN = "cabinbench.workflows.running"
 """A timed process imports what `run` does, so that its memory and cold start are those of `run`."""
 _WARM_UP_CALLS, _WARM_UP_SECONDS = 10, 2
 
