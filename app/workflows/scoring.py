@@ -11,6 +11,7 @@ from cabinbench.bench.drives.pipeline import PipelineOptions, listen_to_pipeline
 from cabinbench.bench.drives.pipeline_bag import check_mcap, write_verdicts
 from cabinbench.bench.drives.plan import PlanOptions, plan_drives
 from cabinbench.bench.drives.round_trip import OwnLoopOptions, RoundTrip
+from cabinbench.bench.drives.seeking import Seeker
 from cabinbench.bench.report.publishing import (
     add_stream,
     check_takes_streams,
@@ -101,12 +102,13 @@ def round_trip(
     if options.get("generated"):
         results.cautions.append("The drive is generated, and says nothing of real footage.")
     progress = options.get("progress", no_progress)
-    mistakes = Mistakes(fleet, plan, results, options.get("fps"), progress)
-    results.thumbnails = mistakes.thumbnails() if keeps_frames(run) else []
-    add_stream(run, results)
-    if export_mistakes is not None:
-        count = mistakes.export(Path(export_mistakes), card)
-        _log.info("%s lists %s", Path(export_mistakes, CLIP_LIST), counted(count, "clip"))
+    with Seeker(options.get("fps")) as seeker:
+        mistakes = Mistakes(fleet, plan, results, seeker, progress)
+        results.thumbnails = mistakes.thumbnails() if keeps_frames(run) else []
+        add_stream(run, results)
+        if export_mistakes is not None:
+            count = mistakes.export(Path(export_mistakes), card)
+            _log.info("%s lists %s", Path(export_mistakes, CLIP_LIST), counted(count, "clip"))
     return results
 
 

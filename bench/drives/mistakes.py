@@ -18,7 +18,7 @@ from PIL import Image as Pillow
 
 from cabinbench.bench.drives.fleet import Fleet, Recording
 from cabinbench.bench.drives.plan import DrivePlan
-from cabinbench.bench.drives.seeking import frames_between
+from cabinbench.bench.drives.seeking import Seeker
 from cabinbench.bench.evaluation.pictures import data_url
 from cabinbench.bench.streams.matching import SLACK
 from cabinbench.bench.streams.results import StreamResults, Thumbnail
@@ -68,14 +68,15 @@ class Mistakes:
     fleet: Fleet
     plan: DrivePlan
     results: StreamResults
-    fps: float | None
+    seeker: Seeker
     progress: Progress
 
     def thumbnails(self) -> list[Thumbnail]:
         """If there are too many, every condition gets its earliest before any gets more."""
         in_turn = filter(None, chain.from_iterable(zip_longest(*self._by_score())))
         found, drawn = [], dict[object, str]()
-        for mistake in self.progress(list(islice(in_turn, MOST_THUMBNAILS)), "Taking thumbnails"):
+        chosen = sorted(islice(in_turn, MOST_THUMBNAILS), key=lambda mistake: mistake.source)
+        for mistake in self.progress(chosen, "Taking thumbnails"):
             key, middle = (mistake.condition, mistake.source, mistake.span), sum(mistake.span) / 2
             if key not in drawn:
                 with suppress(UnreadableVideoError, StopIteration):  # the figures stand without it
@@ -176,7 +177,7 @@ class Mistakes:
         drive = self._drives[mistake.source]
         attack = next((c for c in self.plan.conditions if c.name == mistake.condition), None)
         alter, size = attack.alteration(drive) if attack else None, None
-        for frame in frames_between(drive, self._edges[drive.name], start, end, self.fps):
+        for frame in self.seeker.frames_between(drive, self._edges[drive.name], start, end):
             picture = frame.picture()
             if alter:
                 picture = alter(picture, max(0, float(frame.time) - drive.start), frame.aspect)

@@ -17,6 +17,7 @@ from cabinbench.bench.drives.fleet import Recording
 from cabinbench.bench.drives.plan import Condition
 from cabinbench.bench.drives.traces import Trace, TraceRecorder
 from cabinbench.core.errors import AttackError, UnreadableVideoError
+from cabinbench.core.heap import release_freed_memory
 from cabinbench.core.protocols import Image
 from cabinbench.core.read_ahead import read_ahead
 from cabinbench.core.text import safe_text
@@ -80,11 +81,15 @@ class DrivePlayer:
                 return Played(task.drive.name, self._play(task))
         except UnreadableVideoError as error:
             return Played(task.drive.name, {}, safe_text(str(error)))
+        finally:
+            release_freed_memory()
 
     def _play(self, task: Task) -> dict[tuple[Route, Setup], Trace]:
         lanes = [_Lane(self, task.drive, *wanted) for wanted in task.wanted.items()]
         edges: list[float] = []
         frames = _noting_edges(task.drive, edges)
+        # The file is opened on this thread, as glibc gives back little of what another has freed.
+        frames = chain([next(frames)], frames)
         if lanes[1:]:
             frames = _converted_once(frames)
         windows: list[list[ClosedWindow]] = [[] for _ in lanes]

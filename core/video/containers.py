@@ -60,19 +60,25 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     for kind, signature in _NOT_VIDEO_FILES.items():
         if re.match(signature, head, re.DOTALL):
             raise UnreadableVideoError(f"{path} is not a video but {kind}; extract the video first")
+    with errors_in_one_line(path), _open(file) as container:
+        if container.format.name in _UNSIGNED_FORMATS:
+            _check_bare_stream(file, head)
+        tracks = _video_tracks(file, container)
+        if not tracks or _NOT_VIDEO_FORMATS.fullmatch(container.format.name):
+            raise UnreadableVideoError(f"{path} is not a video")
+        stream = _choose_track(file, tracks, track)
+        if stream.codec_context is None:
+            raise _unreadable(path, "unknown codec")
+        if stream.codec_context.width * stream.codec_context.height > MAX_FRAME_PIXELS:
+            raise UnreadableVideoError(f"{path} has frames over the limit of 8192 x 8192")
+        yield container, stream
+
+
+@contextmanager
+def errors_in_one_line(path: Path) -> Iterator[None]:
+    """Turn FFmpeg's errors into an `UnreadableVideoError` that names the video."""
     try:
-        with _open(file) as container:
-            if container.format.name in _UNSIGNED_FORMATS:
-                _check_bare_stream(file, head)
-            tracks = _video_tracks(file, container)
-            if not tracks or _NOT_VIDEO_FORMATS.fullmatch(container.format.name):
-                raise UnreadableVideoError(f"{path} is not a video")
-            stream = _choose_track(file, tracks, track)
-            if stream.codec_context is None:
-                raise _unreadable(path, "unknown codec")
-            if stream.codec_context.width * stream.codec_context.height > MAX_FRAME_PIXELS:
-                raise UnreadableVideoError(f"{path} has frames over the limit of 8192 x 8192")
-            yield container, stream
+        yield
     except av.FFmpegError as error:
         if error.errno == errno.EPERM:  # a decoder's bare -1, which reads "Operation not permitted"
             raise _unreadable(path, "it is damaged, or is several files end to end") from None

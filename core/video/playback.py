@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from av.video.reformatter import VideoReformatter
 
 from cabinbench.core.errors import InputError
+from cabinbench.core.heap import release_freed_memory
 from cabinbench.core.tracks import video_exists
 from cabinbench.core.video import reader
 from cabinbench.core.video.clips import check_excerpt, needs_a_rate
@@ -69,6 +70,7 @@ def play(path: Path, *, fps: float | None = None, threaded: bool = False) -> Ite
     with open_video(path) as (container, stream):
         if threaded and container.format.name.startswith(INDEXED):
             stream.thread_type, stream.thread_count = "AUTO", DECODING_THREADS
+            release_freed_memory()  # reading an MP4's index takes three times what is kept of it
         (frames, tick), converter = read_frames(path, container, stream), VideoReformatter()
         if tick is None and fps is None:
             raise needs_a_rate(path)

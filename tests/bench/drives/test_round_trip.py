@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from cabinbench import workflows
-from cabinbench.bench.drives import playing
+from cabinbench.bench.drives import playing, seeking
 from cabinbench.bench.drives.traces import Trace
 from cabinbench.bench.report.publishing import read_streams
 from cabinbench.core.video import reader
@@ -247,6 +247,15 @@ def test_no_frames_leaves_no_footage_then_or_later(cli, watcher, fleet, tmp_path
     cli(*trip, "--rate", 2)
     assert not has_footage()
     assert "False alarm</b> at 0:00:0" in (tmp_path / "report.html").read_text()
+
+
+def test_a_drive_is_opened_once_for_all_its_thumbnails(watcher, fleet, tmp_path, monkeypatch):
+    opened, open_video = [], seeking.open_video
+    monkeypatch.setattr(seeking, "open_video", lambda f: opened.append(f.name) or open_video(f))
+    attacks = ["glare:strength=1"]
+    results = workflows.round_trip(watcher, events=fleet, attacks=attacks, out=tmp_path)
+    assert len(results.thumbnails) > len(opened) > 1
+    assert len(opened) == len(set(opened))
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "ts"])
