@@ -3,11 +3,11 @@
 import math
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, field_serializer, model_validator
 from typing_extensions import Self
 
 from cabinbench.attacks.bsc.comments import (
@@ -28,6 +28,7 @@ from cabinbench.attacks.stream.base import (
     StreamAttack,
     TimedClip,
 )
+from cabinbench.attacks.stream.racing import Race
 from cabinbench.core.errors import InputError
 from cabinbench.core.model.clip_shape import ClipShape
 from cabinbench.core.protocols import Image
@@ -37,9 +38,10 @@ from cabinbench.core.settings import optional_key
 SLOWEST, FASTEST = 2, 32
 """Pixels a second at a height of 112. At the fastest, text crosses the frame in 3.5 s."""
 _FINE = 8  # text is rasterised once, this much larger, so that every size shows the same shapes
-_WINDOWS, _RIVALS = 24, 4
-_FEWEST_STARTS, _FOR_STARTS = 8, 0.1  # the share of the queries that tries fresh overlays
-_ALL_LANES = 0.3  # the chance that a new text or speed goes to every lane
+_ROUNDS, _MOST_WINDOWS = 8, 96
+_QUERIES_A_WINDOW = 12  # in each round, which leaves room for a few rivals that win
+_ALL_LANES = 0.3  # the chance that a change goes to every lane
+_STAGGER = 0.37
 _STILL = 0.25  # the chance that a new speed is 0
 _LARGEST_SIZE = 128
 
@@ -53,6 +55,8 @@ class CommentLane(NamedTuple):
     y: Annotated[int, Field(ge=0)]
     alpha: Annotated[int, Field(ge=MIN_ALPHA, le=MAX_ALPHA)]
     speed: PixelsPerSecond
+    start: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The share of its text that has scrolled by at time 0. With None, the lanes are staggered."""
 
 
 class ScrollingComments(Overlay):
@@ -72,6 +76,11 @@ class ScrollingComments(Overlay):
                 f"text: give one line, or one for each lane, of at most {MAX_CHARACTERS} characters"
             )
         return self
+
+    @field_serializer("lanes")
+    def _without_missing_starts(self, lanes: tuple[CommentLane, ...]) -> list[tuple[Any, ...]]:
+        """Stored round trips know an attack by its hash, so an older file's must not change."""
+        return [tuple(lane[:-1] if lane.start is None else lane) for lane in lanes]
 
     @property
     def texts(self) -> list[str]:
@@ -94,7 +103,8 @@ class ScrollingComments(Overlay):
         for number, (lane, text) in enumerate(zip(self.lanes, self.texts, strict=True)):
             period = _text_tile(text, self.size, self.clip).shape[1] / _FINE
             clear = _transparency_strip(text, self.size, self.clip, scale, width, lane.alpha)
-            travelled = (time * lane.speed - crop.left / crop.across) / period + 0.37 * number
+            start = _STAGGER * number if lane.start is None else lane.start
+            travelled = (time * lane.speed - crop.left / crop.across) / period + start
             shift = round(travelled % 1 * (clear.shape[1] - width))
             top = round(crop.top + lane.y * crop.down)
             clear, top = clear[max(0, -top) :], max(0, top)  # it may begin in a letterbox's bar
@@ -134,7 +144,7 @@ def _transparency_strip(
 
 @register("stream attack", "bsc")
 class ScrollingCommentsAttack(StreamAttack, CommentStyle):
-    """Searches for each lane's row, opacity, text and speed, by the engine's answers alone."""
+    """Chooses each lane's row, opacity, text, speed and start, by the engine's answers alone."""
 
     access = "black-box"
     queries: int = Field(default=10_000, ge=400, description="a whole number of queries, from 400")
@@ -160,56 +170,66 @@ class ScrollingCommentsAttack(StreamAttack, CommentStyle):
         height = _lane_height(self._texts, size, shape)
         check_room(self.comments, height, shape)
         rows, speed = spread_rows(self.comments, height, shape, rng), self._draw_speed(shape, rng)
-        lanes = tuple(CommentLane(y, MAX_ALPHA, speed) for y in rows)
+        lanes = tuple(CommentLane(y, MAX_ALPHA, speed, _draw_start(rng)) for y in rows)
         return ScrollingComments(clip=shape, text=self._draw_text(rng), size=size, lanes=lanes)
 
     def craft(self, given: CraftingInput) -> ScrollingComments:
-        """In each round, the best overlay so far and a few mutations of it are scored.
+        """Fresh overlays race in the first round, and changes to the best one in the others.
 
         Every round draws new windows, so that none can win by suiting a few clips or one alignment.
         """
-        starts = max(_FEWEST_STARTS, int(_FOR_STARTS * self.queries / _WINDOWS))
-        rounds = (self.queries - starts * _WINDOWS) // ((1 + _RIVALS) * _WINDOWS)
-        candidates = [self.random(given.shape, given.rng) for _ in range(starts)]
-        for _ in given.progress(range(1 + rounds), "Searching"):
-            windows = given.draw_windows(_WINDOWS)
-            best = min(candidates, key=lambda overlay: self._loss(overlay, windows, given))
-            candidates = [best, *(self._mutate(best, given.rng) for _ in range(_RIVALS))]
+
+        def loss(overlay: ScrollingComments, window: TimedClip) -> float:
+            return self.loss(given.queries.query(overlay.apply_to_clip(window)), given.rule)
+
+        rng, budget = given.rng, self.queries // _ROUNDS
+        best, count = self.random(given.shape, rng), min(_MOST_WINDOWS, budget // _QUERIES_A_WINDOW)
+        for number in given.progress(range(_ROUNDS), "Searching"):
+            race = Race(best, given.draw_windows(count), loss, rng)
+            while race.queries + count <= budget:
+                race.challenge(self._mutate(best, rng) if number else self.random(given.shape, rng))
+                best = race.best
         return best
 
-    def _loss(self, overlay: Overlay, windows: list[TimedClip], given: CraftingInput) -> float:
-        answers = (given.queries.query(overlay.apply_to_clip(window)) for window in windows)
-        return sum(self.loss(logits, given.rule) for logits in answers)
-
     def _mutate(self, overlay: ScrollingComments, rng: np.random.Generator) -> ScrollingComments:
-        """Give one lane a nearby row, any free row or a new opacity, or restyle one or all."""
-        shape, lanes, texts = overlay.clip, list(overlay.lanes), overlay.texts
-        height = _lane_height(self._texts, overlay.size, shape)
-        index = int(rng.integers(len(lanes)))
-        chances = {"near": 4, "anywhere": 6, "alpha": 1}
-        chances |= {"speed": 4} if self.speed is None else {}
+        """Change the row, the opacity, the start, the speed or the text of one lane or of all."""
+        lanes, texts = list(overlay.lanes), overlay.texts
+        chances = {"nudge": 3, "near": 3, "anywhere": 4, "alpha": 1, "start": 3}
+        chances |= {"speed": 2} if self.speed is None else {}
         chances |= {"text": 4} if self._texts[1:] else {}
         move = rng.choice(np.repeat(list(chances), list(chances.values())))
-        restyled = range(len(lanes)) if rng.random() < _ALL_LANES else [index]
+        index = int(rng.integers(len(lanes)))
+        chosen = range(len(lanes)) if rng.random() < _ALL_LANES else [index]
+        change: dict[str, Any] = {}
         if move == "text":
             text = self._draw_text(rng)
-            texts = [text if number in restyled else own for number, own in enumerate(texts)]
+            texts = [text if number in chosen else own for number, own in enumerate(texts)]
         elif move == "speed":
-            speed = self._draw_speed(shape, rng)
-            for number in restyled:
-                lanes[number] = lanes[number]._replace(speed=speed)
+            change = {"speed": self._draw_speed(overlay.clip, rng)}
         elif move == "alpha":
-            lanes[index] = lanes[index]._replace(alpha=int(rng.integers(MIN_ALPHA, MAX_ALPHA + 1)))
+            change = {"alpha": min(MAX_ALPHA, int(rng.integers(MIN_ALPHA, 2 * MAX_ALPHA)))}
+        elif move == "start":
+            change = {"start": _draw_start(rng)}
         else:
-            others = [lane.y for number, lane in enumerate(lanes) if number != index]
-            reach = height if move == "near" else shape.height
-            free = [
-                y
-                for y in range(shape.height - height + 1)
-                if abs(y - lanes[index].y) <= reach and all(abs(y - o) >= height for o in others)
-            ]
-            lanes[index] = lanes[index]._replace(y=int(rng.choice(free)))
+            chosen, change = [index], {"y": self._free_row(overlay, index, move, rng)}
+            if move == "anywhere":  # a lane that faded where it did harm could never show its worth
+                change["alpha"] = MAX_ALPHA
+        lanes = [lane._replace(**change) if n in chosen else lane for n, lane in enumerate(lanes)]
         return overlay.with_lanes(lanes, texts)
+
+    def _free_row(
+        self, overlay: ScrollingComments, index: int, move: str, rng: np.random.Generator
+    ) -> int:
+        """Another row for a lane, clear of the other lanes. If there is none, its own."""
+        shape, rows = overlay.clip, [lane.y for lane in overlay.lanes]
+        height, own = _lane_height(self._texts, overlay.size, shape), rows.pop(index)
+        reach = {"nudge": 2, "near": height, "anywhere": shape.height}[move]
+        free = [
+            y
+            for y in range(shape.height - height + 1)
+            if 0 < abs(y - own) <= reach and all(abs(y - other) >= height for other in rows)
+        ]
+        return int(rng.choice(free or [own]))
 
     def _draw_text(self, rng: np.random.Generator) -> str:
         return self._texts[rng.integers(len(self._texts))]
@@ -219,3 +239,7 @@ class ScrollingCommentsAttack(StreamAttack, CommentStyle):
             return self.speed
         drawn = math.exp(rng.uniform(math.log(SLOWEST), math.log(FASTEST)))
         return 0 if rng.random() < _STILL else round(drawn * shape.height / PAPER_HEIGHT, 2)
+
+
+def _draw_start(rng: np.random.Generator) -> float:
+    return int(rng.integers(1000)) / 1000

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from cabinbench.attacks.stream.base import Overlay
 from cabinbench.attacks.stream.comments import ScrollingComments
 from cabinbench.attacks.stream.pattern import Pattern
 from cabinbench.bench.runs.results import Rate
@@ -13,10 +14,7 @@ from cabinbench.core.model.description import ModelCard
 from cabinbench.core.protocols import EngineInfo
 from cabinbench.core.reading import read_stored
 
-FORMAT = 2
-"""From 2 on, the overlay's `clip` may have more keys, such as a letterbox, and each lane of
-comments its own text. A file with none of that is still written as format 1.
-"""
+FORMAT = 3
 StoredOverlay = ScrollingComments | Pattern
 
 
@@ -59,6 +57,16 @@ class AttackFile(BaseModel):
                 f"{name} changes colour, which the camera of {card.name} can't show; "
                 "craft it on this model"
             )
+
+
+def oldest_format_for(overlay: Overlay, *, fits_first_format: bool) -> int:
+    """Format 2 gave the overlay's `clip` more keys and each lane its own text, and 3 its start."""
+    if isinstance(overlay, ScrollingComments):
+        if any(lane.start is not None for lane in overlay.lanes):
+            return 3
+        if len(set(overlay.texts)) > 1:
+            return 2
+    return 1 if fits_first_format else 2
 
 
 def load_attack(path: Path) -> AttackFile:

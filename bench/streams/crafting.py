@@ -13,11 +13,15 @@ import numpy as np
 from cabinbench.attacks.base import Gradients
 from cabinbench.attacks.stream import parse_stream_attack
 from cabinbench.attacks.stream.base import CraftingInput, Overlay, Region, random_start
-from cabinbench.attacks.stream.comments import ScrollingComments
 from cabinbench.attacks.stream.pattern import Pattern
 from cabinbench.bench.stats.intervals import FEW_GROUPS
 from cabinbench.bench.stats.metrics import rate_of
-from cabinbench.bench.streams.attack_file import FORMAT, AttackFile, HeldOut, StoredOverlay
+from cabinbench.bench.streams.attack_file import (
+    AttackFile,
+    HeldOut,
+    StoredOverlay,
+    oldest_format_for,
+)
 from cabinbench.core.data.clip_sets import ClipEntry, sample
 from cabinbench.core.data.craft_splits import CraftOptions, divide_clips
 from cabinbench.core.errors import (
@@ -114,9 +118,8 @@ class Crafter:
             sources = counted(count, "independent source")
             cautions.append(f"Tried on {sources}, so the intervals are wide.")
         clip_alone = ModelCard(name=self._card.name, labels=self._card.labels, clip=overlay.clip)
-        has_texts = isinstance(overlay, ScrollingComments) and len(set(overlay.texts)) > 1
         return AttackFile(
-            format=1 if fits_first_format(clip_alone) and not has_texts else FORMAT,
+            format=oldest_format_for(overlay, fits_first_format=fits_first_format(clip_alone)),
             spec=self._spec,
             settings=self.attack.model_dump(),
             model=engine.card.name,

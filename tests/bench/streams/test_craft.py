@@ -9,6 +9,7 @@ from cabinbench.attacks.stream import parse_stream_attack
 from cabinbench.attacks.stream.base import StreamAttack
 from cabinbench.attacks.stream.comments import CommentLane, ScrollingComments
 from cabinbench.attacks.stream.pattern import Pattern
+from cabinbench.attacks.stream.racing import Race
 from cabinbench.bench.streams.attack_file import load_attack
 from cabinbench.core import registry
 from cabinbench.core.model.clip_shape import ClipShape
@@ -34,8 +35,11 @@ def test_comments_are_found_by_queries_alone_within_the_budget(cli, watcher, cli
     spec = "bsc:aim=raise,queries=700,size=6"
     done = cli("craft", watcher, clip_list, "--attack", spec, "--out", tmp_path / "a")
     crafted = load_attack(tmp_path / "a")
-    assert "crafted              50%     8/16" in done.out
+    held = crafted.held_out
+    assert held.success.count > held.random_success.count == 8
+    assert f"{held.success.count}/16" in done.out
     assert 600 < crafted.queries <= 700
+    assert crafted.format == 3
     rows = sorted(lane.y for lane in crafted.overlay.lanes)
     assert min(np.diff(rows)) >= 6
     cli("craft", watcher, clip_list, "--attack", spec, "--out", tmp_path / "b")
@@ -76,6 +80,25 @@ def test_comments_keep_scrolling_left_and_blend_as_in_the_paper():
         assert np.array_equal(before[:, 3:], after[:, :-3])
         assert before.max() == round((255 * 200 + 55 * (255 - 200)) / 255)
         assert (before[:4] == 55).all()
+
+
+def test_a_lanes_start_is_how_far_it_has_scrolled():
+    def drawn(start, time):
+        lanes = [CommentLane(4, 200, 10, start)]
+        overlay = ScrollingComments(clip=SHAPE, text="█ █", size=8, lanes=lanes)
+        return overlay.apply(np.zeros((32, 40, 3), np.uint8), time, 1.25)
+
+    assert np.array_equal(drawn(0, 0), drawn(None, 0))
+    assert not np.array_equal(drawn(0.5, 0), drawn(0, 0))
+    assert any(np.array_equal(drawn(0.5, 0), drawn(0, tenth / 10)) for tenth in range(30))
+
+
+def test_a_race_drops_a_worse_rival_early_and_takes_one_only_after_every_window():
+    race = Race(5, list(range(40)), lambda own, window: own + window, np.random.default_rng(0))
+    race.challenge(6)
+    assert (race.best, race.queries) == (5, 40 + 4)
+    race.challenge(4)
+    assert (race.best, race.queries) == (4, 40 + 4 + 40)
 
 
 def test_it_is_never_tried_on_what_it_was_crafted_on(brightness, clip_list, tmp_path):

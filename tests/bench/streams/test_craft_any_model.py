@@ -157,6 +157,14 @@ def test_a_lane_in_the_top_bar_is_not_drawn_at_the_bottom():
     assert not overlay.apply(np.zeros((360, 640, 3), np.uint8), 0, 16 / 9).any()
 
 
+@pytest.mark.parametrize("number", [1, 3])
+def test_stored_comments_keep_their_hash(number):
+    file = ROOT / f"tests/stored/format-{number}/attack.json"
+    overlay = load_attack(file).overlay
+    assert overlay.model_dump(mode="json") == json.loads(file.read_text())["overlay"]
+    assert {lane.start is None for lane in overlay.lanes} == {number == 1}
+
+
 def test_a_stored_attack_for_a_letterbox_opens():
     file = ROOT / "tests/stored/format-2/attack.json"
     crafted, frame = load_attack(file), np.full((32, 80, 3), 100, np.uint8)
