@@ -72,6 +72,11 @@ class CopyableBackend(Protocol):
         """The same model, not yet opened, which will compute on this many threads."""
 
 
+def suits_threads(backend: Backend) -> bool:
+    """Whether more copies of a back end need only cores and memory."""
+    return isinstance(backend, CopyableBackend) and backend.suits_threads
+
+
 class Stream(Protocol):
     """The state of a streaming model for one source. It lasts while its back end is open."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from cabinbench.attacks.defences.base import Defence
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.model.description import ModelCard
-from cabinbench.core.protocols import Backend, Clip, Clips, CopyableBackend, EngineInfo, Logits
+from cabinbench.core.protocols import Backend, Clip, Clips, EngineInfo, Logits
 from cabinbench.engines.batching import Batching
 from cabinbench.runtime.backends.defended import DefendedBackend
 
@@ -41,11 +41,6 @@ class Engine:
     @cached_property
     def rule(self) -> DecisionRule:
         return DecisionRule.of(self.card)
-
-    @property
-    def is_ours_on_cpu(self) -> bool:
-        """If so, more copies of it need only cores and memory."""
-        return isinstance(self.backend, CopyableBackend) and self.backend.suits_threads
 
     def run(self, clips: Clips) -> Logits:
         return self.backend.run(clips)

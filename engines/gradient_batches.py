@@ -24,13 +24,14 @@ class GradientBatcher(Batcher[PassRequest, tuple[Tensor, Tensor | None]]):
     def __init__(self, network: Network, size: int) -> None:
         super().__init__(size)
         self._network = network
-        self._by_size: dict[int, Network] = {}
+        self._quick: Network | None = None
+        self._quick_size = 0
 
     def _answer_together(self, requests: list[PassRequest]) -> list[tuple[Tensor, Tensor | None]]:
-        if self.size not in self._by_size:
-            self._by_size.clear()  # first, since a recording holds its batch's memory
-            self._by_size[self.size] = make_quick_copy(self._network, self.size)
-        network = self._by_size[self.size]
+        if self._quick is None or self._quick_size != self.size:
+            self._quick = None  # first, since a recording holds its batch's memory
+            self._quick, self._quick_size = make_quick_copy(self._network, self.size), self.size
+        network = self._quick
         pixels = torch.stack(self._padded([request.pixels for request in requests]))
         with network.running(), torch.enable_grad():
             # Losses are a few numbers each, which a CPU adds up sooner than a GPU starts a kernel.

@@ -53,9 +53,8 @@ def heat_map(network: Gradients, clip: Clip, criterion: Criterion, method: str) 
         "deconvolution": attr.Deconvolution,
         "guided-backprop": attr.GuidedBackprop,
     }
-    warnings.filterwarnings(
-        "ignore", "Setting backward hooks"
-    )  # `catch_warnings` isn't for threads
+    # `catch_warnings` isn't safe with several threads. A repeated filter replaces itself.
+    warnings.filterwarnings("ignore", "Setting backward hooks", module="captum")
     with network.running(), torch.enable_grad():
         try:
             if method == "grad-cam":

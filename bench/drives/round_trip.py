@@ -29,6 +29,7 @@ from cabinbench.core.extras import require
 from cabinbench.core.model.description import ModelCard
 from cabinbench.core.options import CalibrationOptions, EngineOptions
 from cabinbench.core.progress import no_progress
+from cabinbench.core.protocols import suits_threads
 from cabinbench.core.specs import parse_size
 from cabinbench.device_profiles.limits import usable_cores
 from cabinbench.engines.engine import Engine
@@ -105,7 +106,7 @@ class RoundTrip:
             _log.info("%s has %d of the %d drives already", run, known, len(self.fleet.drives))
         with ExitStack() as held:
             job = partial(DriveJob.like, player, self.plan, loader)
-            played: Iterator[Played] = map(player.judge, tasks)
+            played: Iterator[Played] = player.map(tasks)
             if tasks and not self.workers.starts_here:
                 played = held.enter_context(self.workers.start(job(), run)).map(tasks)
             elif self.workers.count is None and self._may_hand_over(engines):
@@ -118,7 +119,7 @@ class RoundTrip:
         return TripSummary(store, self.halves, self.limit or 0)
 
     def _may_hand_over(self, engines: Sequence[Engine]) -> bool:
-        return not self.plan.user_code() and all(engine.is_ours_on_cpu for engine in engines)
+        return not self.plan.user_code() and all(suits_threads(each.backend) for each in engines)
 
 
 def _seconds_a_call(engine: Engine) -> float:

@@ -8,6 +8,7 @@ from statistics import fmean, median
 import numpy as np
 from pydantic import Field
 
+from cabinbench.bench.stats.intervals import Floats
 from cabinbench.bench.timing.budgets import gate_on
 from cabinbench.bench.timing.percentiles import half_width, percentile
 from cabinbench.bench.timing.results import Gate, ProcessSample, call_times
@@ -52,8 +53,10 @@ def _median(sample: ProcessSample) -> float:
 
 def _tail(sample: ProcessSample) -> float | None:
     times = sample.calls.total
-    if len(times) < CALLS_FOR_TAIL:
-        return None
+    return _p99(times) if len(times) >= CALLS_FOR_TAIL else None
+
+
+def _p99(times: Sequence[float] | Floats) -> float:
     return float(np.quantile(times, 0.99, method="higher"))
 
 
@@ -154,7 +157,7 @@ def _tail_passes_early(
     ratio = percentile(_over_baseline(baseline, candidate), 0.99)
     assert ratio
     old, new = (np.concatenate(call_times(side)) for side in (baseline, candidate))
-    before, after = (float(np.quantile(times, 0.99, method="higher")) for times in (old, new))
+    before, after = _p99(old), _p99(new)
     change = after / before - 1
     bounds = float(np.quantile(new, _UNDER_P99) / old.max()) - 1, max(change, ratio.high - 1)
     gate = _gate_on_change(_TAIL, (before, after), change, bounds, margin)
@@ -204,6 +207,8 @@ def deadline_gate(
     )
     change, error = _difference(before, after, paired=paired)
     under, over = (max(error, _UNSEEN / sum(map(len, side))) for side in (baseline, candidate))
+    if not paired:  # only in a pair is a short baseline short by design
+        under = over = max(under, over)
     low, high, limit = change - under, change + over, margins.misses / 100
     detail = (
         f"{fmean(before):.1%} to {fmean(after):.1%} missed {deadline_ms:g} ms: {100 * change:+.1f} "

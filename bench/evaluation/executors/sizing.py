@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from cabinbench.bench.evaluation.evaluator import Evaluator
-from cabinbench.core.protocols import CopyableBackend
+from cabinbench.core.protocols import suits_threads
 from cabinbench.device_profiles.limits import usable_cores, usable_memory
 from cabinbench.engines.batching import gpu_memory, largest_batch
 
@@ -77,7 +77,7 @@ def size_for(evaluator: Evaluator, videos: int, *, runs_pytorch: bool = False) -
     if has_gpu_gradients:
         if not (evaluator.network.one_at_a_time or evaluator.plan.runs_others_code):
             gradient_batch = batch(largest_batch(shape), for_gradient)
-    elif _suits_threads(evaluator):
+    elif _can_share_a_process(evaluator):
         fits = int(_HOST_SHARE * usable_memory() // (for_engine + for_gradient))
         at_once = max(1, min(cores, videos, fits))
     torch_threads = None
@@ -92,11 +92,11 @@ def size_for(evaluator: Evaluator, videos: int, *, runs_pytorch: bool = False) -
     )
 
 
-def _suits_threads(evaluator: Evaluator) -> bool:
+def _can_share_a_process(evaluator: Evaluator) -> bool:
     source = evaluator.source_model
     return (
-        all(engine.is_ours_on_cpu for engine in evaluator.engines)
-        and (source is None or (isinstance(source, CopyableBackend) and source.suits_threads))
+        all(suits_threads(engine.backend) for engine in evaluator.engines)
+        and (source is None or suits_threads(source))
         and (not evaluator.uses_gradients or evaluator.network.is_self_contained)
         and not evaluator.plan.runs_others_code
     )

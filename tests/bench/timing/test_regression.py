@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cabinbench.bench.timing.interleaving import interleave
-from cabinbench.bench.timing.regression import Margins, gates_between
+from cabinbench.bench.timing.regression import Margins, deadline_gate, gates_between
 from cabinbench.bench.timing.results import ProcessSample, outcome_of
 from cabinbench.runtime.backends.timing import Calls
 
@@ -117,6 +117,12 @@ def test_a_slow_spell_of_a_spared_baseline_hides_no_stalls():
         )
         old[0].calls.total[:20] = [130] * 20
         assert gates_between(old, new, Margins(), paired=True)[1].outcome == "inconclusive"
+
+
+def test_a_short_baseline_with_no_miss_is_enough_only_in_a_pair():
+    sides = [[1.0] * 50] * 4, [[1.0] * 250] * 4
+    outcomes = [deadline_gate(*sides, 2, Margins(), paired=p).outcome for p in (True, False)]
+    assert outcomes == ["pass", "inconclusive"]
 
 
 def stored(seed, **candidate):
