@@ -30,8 +30,8 @@ from cabinbench.bench.drives.traces import Trace
 from cabinbench.core.model.bundle import INPUT_NAME
 from cabinbench.core.model.decision import DecisionRule
 from cabinbench.core.protocols import Image
+from cabinbench.core.video.decoding import DECODING_THREADS
 from cabinbench.core.video.encoding import write_h264
-from cabinbench.core.video.playback import DECODING_THREADS
 from cabinbench.engines.loader import EngineLoader
 from cabinbench.models import cabin_scenes
 

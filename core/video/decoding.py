@@ -1,6 +1,7 @@
 """A file's frames and their times. Clips and streams both come from here, and so agree."""
 
 import heapq
+import os
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -11,15 +12,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 import av
+from av.codec.context import ThreadType
 from av.container import InputContainer
 from av.video.reformatter import Colorspace, VideoReformatter
 from av.video.stream import VideoStream
 
 from cabinbench.core.errors import UnreadableVideoError
 from cabinbench.core.video.completeness import Packet, can_be_joined, packets_to_the_end
-from cabinbench.core.video.containers import RAW_STREAMS, demux
+from cabinbench.core.video.containers import INDEXED, RAW_STREAMS, demux
 from cabinbench.core.video.timeline import KeyFrame, Place
 
+# Each waits for the frames that its own refers to, so FFmpeg's one a core leaves cores idle.
+DECODING_THREADS = min(2 * (os.cpu_count() or 1) + 1, 16)
+_WORTH_THREADS = 10  # seconds; shorter videos come many at a time, each on a core of its own
 _LONGEST_GAP = 10  # seconds; the ffmpeg program's own limit, dts_delta_threshold
 _LOOK_AHEAD, _AVI_LOOK_AHEAD = 6, 16  # frames; H.264 reorders no more than 16
 _PARSER_LAG = 2  # packets by which FFmpeg marks a break in a transport stream too early
@@ -67,6 +72,16 @@ class JumpDetector:
         return is_leap or step < -slack
 
 
+def decode_on_threads(container: InputContainer, stream: VideoStream) -> None:
+    """Have several frames decoded at once, if the file is long and can't be several recordings.
+
+    FFmpeg then now and again fails to mark a damaged frame, so a check of a file does without.
+    """
+    is_long = (container.duration or 0) >= _WORTH_THREADS * av.time_base
+    if is_long and container.format.name.startswith(INDEXED):
+        stream.thread_type, stream.thread_count = "AUTO", DECODING_THREADS
+
+
 def read_frames(
     path: Path, container: InputContainer, stream: VideoStream
 ) -> tuple[Iterator[TimedFrame], Fraction | None]:
@@ -102,6 +117,8 @@ class _Decoder:
         self._path, self._format, self._stream = path, container.format.name, stream
         self._codec, self._clock = stream.codec_context, JumpDetector.of(container, stream)
         self._codec.copy_opaque = True
+        if self._codec.name == "h264" and ThreadType.FRAME not in self._codec.thread_type:
+            self._codec.thread_count = 1  # with threads for slices, FFmpeg overlooks most damage
         self._stated_aspect = Fraction(stream.sample_aspect_ratio or 1)
         self._aspect_by_size: dict[tuple[int, int], Fraction] = {}
         self._recording = self._frames = self._frames_before_join = 0

@@ -1,6 +1,5 @@
 """A video as a stream of timed frames, however long it is."""
 
-import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,15 +15,12 @@ from cabinbench.core.heap import release_freed_memory
 from cabinbench.core.tracks import video_exists
 from cabinbench.core.video import reader
 from cabinbench.core.video.clips import check_excerpt, needs_a_rate
-from cabinbench.core.video.containers import INDEXED, open_video
-from cabinbench.core.video.decoding import read_frames
+from cabinbench.core.video.containers import open_video
+from cabinbench.core.video.decoding import decode_on_threads, read_frames
 from cabinbench.core.video.timeline import Excerpt, LazyPicture, in_seconds
 
 if TYPE_CHECKING:
     from cabinbench.core.video.ros_cameras import RosOrigin
-
-# Each waits for the frames that its own refers to, so FFmpeg's one a core leaves cores idle.
-DECODING_THREADS = min(2 * (os.cpu_count() or 1) + 1, 16)
 
 
 @dataclass(frozen=True)
@@ -54,7 +50,7 @@ def check_playable(path: Path, fps: float | None) -> None:
 def play(path: Path, *, fps: float | None = None, threaded: bool = False) -> Iterator[Frame]:
     """Every frame, timed from 0. `fps` is used only if the video has no timestamps.
 
-    `threaded` decodes several frames at once, where the file can't be several recordings in one.
+    `threaded` decodes several frames at once, which a live loop has no cores to spare for.
     """
     reader.check_fps(fps)
     if bag := reader.bag_video(path):
@@ -68,8 +64,8 @@ def play(path: Path, *, fps: float | None = None, threaded: bool = False) -> Ite
         yield from play_excerpt(path, Excerpt(Fraction(0), None), fps=fps)
         return
     with open_video(path) as (container, stream):
-        if threaded and container.format.name.startswith(INDEXED):
-            stream.thread_type, stream.thread_count = "AUTO", DECODING_THREADS
+        if threaded:
+            decode_on_threads(container, stream)
             release_freed_memory()  # reading an MP4's index takes three times what is kept of it
         (frames, tick), converter = read_frames(path, container, stream), VideoReformatter()
         if tick is None and fps is None:

@@ -27,7 +27,13 @@ from cabinbench.core.protocols import Image
 from cabinbench.core.tracks import names_a_bag
 from cabinbench.core.video.colours import to_rgb
 from cabinbench.core.video.containers import RAW_STREAMS, open_video
-from cabinbench.core.video.decoding import checksum, decode_all, decode_from, read_frames
+from cabinbench.core.video.decoding import (
+    checksum,
+    decode_all,
+    decode_from,
+    decode_on_threads,
+    read_frames,
+)
 from cabinbench.core.video.frame_folders import FrameFolder
 from cabinbench.core.video.in_memory import FramesInMemory
 from cabinbench.core.video.timeline import (
@@ -140,6 +146,7 @@ class VideoFile(NamedTuple):
             return
         key, stamps = timeline.keys[before - 1], timeline.stamps
         with suppress(UnreadableVideoError), open_video(self.path) as (container, stream):
+            decode_on_threads(container, stream)
             frames = decode_from(self.path, container, stream, key)
             for index, frame in zip(range(key.frame, timeline.frames), frames, strict=False):
                 # No comparison with NaN holds, so a frame with no timestamp passes.
@@ -149,6 +156,7 @@ class VideoFile(NamedTuple):
 
     def _decode_from_start(self) -> Iterator[tuple[int, av.VideoFrame]]:
         with open_video(self.path) as (container, stream):
+            decode_on_threads(container, stream)
             yield from enumerate(item.frame for item in decode_all(self.path, container, stream))
 
 

@@ -137,15 +137,17 @@ def test_a_cut_off_file_is_refused(tmp_path, name):
         read_timeline(path)
 
 
-def test_damage_in_the_middle_is_refused(tmp_path):
+@pytest.mark.parametrize("step", [40, 400], ids=["short", "long enough for threads"])
+@pytest.mark.parametrize("damaged", [30, 55])
+def test_damage_before_the_last_frames_is_refused(tmp_path, step, damaged):
     form = {"codec": "libx264", "pixel_format": "yuv420p"}
     frames = random_clips(1, shape=shape(60, height=96, width=96))[0]
-    path = write_video(tmp_path / "v.mp4", frames, range(0, 2400, 40), **form)
+    path = write_video(tmp_path / "v.mp4", frames, range(0, 60 * step, step), **form)
     with av.open(str(path)) as container:
-        packet = list(container.demux())[30]
-        start, size = packet.pos + packet.size // 2, packet.size // 4
+        packet = list(container.demux())[damaged]
+        start, size = packet.pos + packet.size // 2, packet.size // 2 - 2
     content = path.read_bytes()
-    path.write_bytes(content[:start] + bytes(size) + content[start + size :])
+    path.write_bytes(content[:start] + b"\xff" * size + content[start + size :])
     with pytest.raises(UnreadableVideoError, match=r"damaged|not a readable"):
         read_timeline(path)
 
