@@ -17,7 +17,8 @@ from threadpoolctl import ThreadpoolController
 from cabinbench.attacks.bsc.comments import MAX_ALPHA, PAPER_HEIGHT, Comments, Layout
 from cabinbench.attacks.bsc.moves import Layouts
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.int64]
 
 _NEARBY, _NEARBY_ROWS = 0.33, 10  # a weight, and its reach in rows at the paper's height
 _ADJACENT, _ADJACENT_ROWS = 0.12, 2
@@ -26,6 +27,7 @@ _SAME_PIXELS, _SAME_COLUMNS, _FARTHEST_X = 0.1, 2, 99
 _INTERACTION = 0.3  # the weight of what comments do only in combination
 _NOISE, _LEAST_SCALE = 0.003, 1e-9
 _RECENT, _BEST = 120, 40  # it is fitted to this many of the latest and the best answers
+_SHORTLIST = 48  # candidates among which `choose` allows for its earlier choices
 _ANYWHERE = 0.1  # the weight of what a style does in any row, where styles can be chosen
 _OTHER_TEXT, _PACES, _OTHER_PACE = 0.5, 1.0, 0.2
 _PACKING = 1 << np.array([40, 24, 16, 4, 0])  # packs a placement into one number
@@ -63,12 +65,17 @@ class Surrogate:
         counts as queried for the next, so that they differ.
         """
         posterior = _Posterior(self._comments, self._layouts, self._margins, candidates)
+        weights, deviation = np.array(exploration)[:, None], np.sqrt(posterior.variance.clip(0))
+        ranks = (posterior.mean - weights * deviation).argsort().argsort()
+        shortlist = ranks.min(0).argsort(kind="stable")[:_SHORTLIST]
+        mean, covariance = posterior.mean[shortlist], posterior.covariance_of(shortlist)
         chosen: list[int] = []
-        for weight in exploration[: len(candidates)]:
-            if chosen:
-                posterior.take_as_queried(chosen[-1])
-            deviation = np.sqrt(np.maximum(posterior.variance, 0))
-            chosen.append(int((posterior.mean - weight * deviation).argmin()))
+        for weight in exploration[: len(shortlist)]:
+            variance = np.maximum(covariance.diagonal(), 0)
+            best = (mean - weight * np.sqrt(variance)).argmin()
+            covariance -= covariance[best, :, None] * (covariance[best] / (variance[best] + _NOISE))
+            mean[best] = np.inf
+            chosen.append(int(shortlist[best]))
         return chosen
 
 
@@ -83,61 +90,74 @@ class _Posterior:
         flat = layouts.reshape(-1, len(_PACKING))
         _, first, index = np.unique(flat @ _PACKING, return_index=True, return_inverse=True)
         index = index.reshape(len(layouts), -1).T.copy()  # (comments, layouts), into `first`
-        self._similarity = _placement_similarity(comments, flat[first])
-        own = self._similarity.take(index[:, None] * len(first) + index).sum((0, 1))
-        added = _sum_by_layout(_sum_by_layout(self._similarity, index[:, :count]).T.copy(), index)
-        covariance = _covariance(added, own[:, None], own[:count])
+        self._similarity = _Similarity(comments, flat[first])
+        own = self._similarity.between(index[:, None], index).sum((0, 1))
+        covariance = _covariance(self._added(index, index[:, :count]), own[:, None], own[:count])
+        covariance = covariance.astype(np.float64)
         covariance[:count].flat[:: count + 1] += _NOISE
         root = np.linalg.cholesky(covariance[:count]).T
         whitened = blas.dtrsv(root, margins - margins.mean(), trans=True)
         self._explained = blas.dtrsm(1, root, covariance[count:].T, trans_a=True, overwrite_b=True)
         self._index, self._own = index[:, count:], own[count:]
-        self._explained_by_chosen = np.empty((0, len(candidates)))
         self.scale = max(_LEAST_SCALE, float(whitened @ whitened / count) ** 0.5)
         self.mean: Floats = whitened @ self._explained / self.scale
         explained = np.einsum("ij,ij->j", self._explained, self._explained)
         self.variance: Floats = self._own + (_INTERACTION + 1) - explained
 
-    def take_as_queried(self, chosen: int) -> None:
-        """Lower the variances as the chosen candidate's answer would, and rule it out."""
-        added = self._similarity[self._index[:, chosen]].sum(0)[self._index].sum(0)
-        shared = _covariance(added, self._own[chosen], self._own)
-        for rows in (self._explained, self._explained_by_chosen):
-            shared -= rows[:, chosen] @ rows
-        shared /= (max(0, self.variance[chosen]) + _NOISE) ** 0.5
-        self._explained_by_chosen = np.concatenate([self._explained_by_chosen, shared[None]])
-        self.variance -= shared * shared
-        self.mean[chosen] = np.inf
+    def covariance_of(self, candidates: Indices) -> Floats:
+        index, own = self._index[:, candidates], self._own[candidates]
+        prior = _covariance(self._added(index, index), own[:, None], own)
+        return np.asarray(prior - self._explained[:, candidates].T @ self._explained[:, candidates])
+
+    def _added(self, rows: Indices, columns: Indices) -> Floats:
+        """For two sets of layouts, the similarities between each pair's comments, added up."""
+        (down, in_rows), (across, in_columns) = (
+            np.unique(index, return_inverse=True) for index in (rows, columns)
+        )
+        similarity = self._similarity.between(across[:, None], down)
+        by_column = _sum_by_layout(similarity, in_columns.reshape(columns.shape))
+        return _sum_by_layout(by_column.T.copy(), in_rows.reshape(rows.shape))
 
 
-def _placement_similarity(comments: Comments, placements: NDArray[np.int64]) -> Floats:
-    """The matrix of how alike each placement is to each other."""
-    x, y, alpha, text, pace = placements.T.astype(np.int32, order="C")
-    # In half pixels, where the comment is halfway through the clip.
-    left, frame = 2 * x - comments.shifts[pace, -1], 2 * comments.shape.width
-    left, right = np.maximum(left, 0), np.minimum(left + 2 * comments.widths[text], frame)
-    columns = np.minimum.outer(right, right) - np.maximum.outer(left, left)
-    similarity = np.maximum(columns, 0) * (1 / min(2 * comments.width, frame))
-    similarity += _NOISE
-    apart = np.minimum(np.abs(np.subtract.outer(x, x)), _FARTHEST_X)
-    y *= _FARTHEST_X + 1
-    apart += np.abs(np.subtract.outer(y, y))
-    anywhere = _ANYWHERE if comments.has_choices else 0
-    similarity *= _similarity_by_distance(comments.shape.height, anywhere).take(apart)
-    if comments.has_choices:
-        similarity *= _similarity_of_styles(comments, text, pace)
-    similarity *= np.minimum.outer(alpha, alpha)
-    return np.asarray(similarity)
+class _Similarity:
+    """How alike some placements are. It works in 32 bits, which halves a refit's time."""
+
+    def __init__(self, comments: Comments, placements: NDArray[np.int64]) -> None:
+        x, y, alpha, text, pace = placements.T
+        # In half pixels, where the comment is halfway through the clip.
+        left, frame = 2 * x - comments.shifts[pace, -1], 2 * comments.shape.width
+        edges = np.array([left.clip(0), np.minimum(left + 2 * comments.widths[text], frame)])
+        ink = comments.ink_on_screen / np.minimum(comments.widths, comments.shape.width)
+        sizes = [*edges / min(2 * comments.width, frame), alpha, (ink / ink.max())[text]]
+        self._sizes = np.array(sizes, np.float32)
+        self._codes = np.array([x, y * (_FARTHEST_X + 1), text, pace], np.int32)
+        self._has_choices, self._by_pace = comments.has_choices, _similarity_by_pace(comments.paces)
+        anywhere = _ANYWHERE if comments.has_choices else 0
+        self._by_distance = _similarity_by_distance(comments.shape.height, anywhere)
+
+    def between(self, one: Indices, other: Indices) -> Floats:
+        """For each pair of placements in two arrays of indices, which are broadcast together."""
+        left, right, alpha, ink = zip(*(self._sizes.take(i, 1) for i in (one, other)), strict=True)
+        x, y, text, pace = zip(*(self._codes.take(i, 1) for i in (one, other)), strict=True)
+        similarity: Floats = np.maximum(np.minimum(*right) - np.maximum(*left), 0)
+        similarity += _NOISE
+        apart = np.minimum(np.abs(np.subtract(*x)), _FARTHEST_X) + np.abs(np.subtract(*y))
+        similarity *= self._by_distance.take(apart)
+        similarity *= np.minimum(*alpha)
+        if self._has_choices:
+            # Texts are partly alike, and one with more ink does more.
+            styles = 2 * (len(self._by_pace) * pace[0] + pace[1]) + np.equal(*text)
+            similarity *= self._by_pace.take(styles)
+            similarity *= np.multiply(*ink)
+        return similarity
 
 
-def _similarity_of_styles(comments: Comments, text: Any, pace: Any) -> Floats:
-    """Texts are partly alike, and one with more ink does more. Paces are alike in proportion."""
-    ink = comments.ink_on_screen / np.minimum(comments.widths, comments.shape.width)
-    strength = (ink / ink.max())[text]
-    texts = np.where(np.equal.outer(text, text), 1, _OTHER_TEXT) * np.outer(strength, strength)
-    steps = np.log1p(np.arange(comments.paces[1] + 1))
-    paces = _OTHER_PACE + (1 - _OTHER_PACE) * np.exp(-abs(steps[:, None] - steps) / _PACES)
-    return np.asarray(texts * paces[pace][:, pace])
+@lru_cache(maxsize=1)
+def _similarity_by_pace(paces: tuple[int, int]) -> Floats:
+    """A table of similarity by two comments' paces, and by whether they have the same text."""
+    steps = np.log1p(np.arange(paces[1] + 1))
+    alike = _OTHER_PACE + (1 - _OTHER_PACE) * np.exp(-abs(steps[:, None] - steps) / _PACES)
+    return np.asarray(alike[..., None] * [_OTHER_TEXT, 1], np.float32)
 
 
 @lru_cache(maxsize=1)
@@ -148,10 +168,10 @@ def _similarity_by_distance(height: int, anywhere: float) -> Floats:
     adjacent = _ADJACENT * np.exp(-rows / _ADJACENT_ROWS)
     same = _SAME_PIXELS * np.exp(-rows - columns / _SAME_COLUMNS)
     in_phase = _IN_PHASE * (rows % _STRIDE == 0)
-    return np.asarray((anywhere + nearby + adjacent + in_phase + same) / MAX_ALPHA)
+    return np.asarray((anywhere + nearby + adjacent + in_phase + same) / MAX_ALPHA, np.float32)
 
 
-def _sum_by_layout(by_placement: Floats, index: NDArray[np.int64]) -> Floats:
+def _sum_by_layout(by_placement: Floats, index: Indices) -> Floats:
     """Turn a row for each placement into a row for each layout, by adding up its comments."""
     total = by_placement.take(index[0], axis=0)
     for comment in index[1:]:
