@@ -62,7 +62,7 @@ def describe(records: list[Verdict]) -> str:
     return (
         f"fooled {len(fooled)} of {len(records)} ({len(fooled) / len(records):.1%}), "
         f"{early[0]:.0%} within 50 queries and {early[1]:.0%} within 500; "
-        f"mean queries {fmean(record.queries for record in records):.0f}; pixels changed {area:.1%}"
+        f"mean queries {fmean(record.queries for record in records):.0f}; pixels changed {area:.2%}"
     )
 
 

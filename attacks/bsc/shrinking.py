@@ -12,6 +12,7 @@ from cabinbench.attacks.bsc.surrogate import Surrogate
 
 _FOR_FADING = 0.08  # the share of the queries that is kept for lowering alpha
 _CANDIDATES, _QUERIES_PER_FIT = 200, 2
+_POWER_OF_SAVING = 2  # above 1, since a bold cut that fails still teaches the surrogate
 
 
 def shrink_layout(search: LayoutSearch, layout: Layout, queries: int) -> Layout:
@@ -28,7 +29,7 @@ def shrink_layout(search: LayoutSearch, layout: Layout, queries: int) -> Layout:
 
 
 def _smaller_layouts(search: LayoutSearch, layout: Layout) -> list[Layout]:
-    """The layouts to try next, ranked by the pixels saved times the chance of success."""
+    """The layouts to try next, ranked by the pixels saved and the chance of success."""
     comments = search.comments
     near = neighbours(search, layout, _CANDIDATES)
     copies = np.tile(layout, (_CANDIDATES, 1, 1))
@@ -41,7 +42,8 @@ def _smaller_layouts(search: LayoutSearch, layout: Layout) -> list[Layout]:
     surrogate = Surrogate(comments, search.count)
     surrogate.add_answers(list(search.margins), list(search.margins.values()))
     mean, deviation = surrogate.predict(candidates)
-    worth = log_ndtr((-search.wanted_margin - mean) / deviation) + np.log1p(saved)
+    log_chance = log_ndtr((-search.wanted_margin - mean) / deviation)
+    worth = log_chance + _POWER_OF_SAVING * np.log1p(saved)
     ranked = (layout_from(candidates[index]) for index in np.argsort(-worth))
     untried = (candidate for candidate in ranked if candidate not in search.margins)
     return list(dict.fromkeys(islice(untried, _QUERIES_PER_FIT)))
