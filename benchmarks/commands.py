@@ -2,11 +2,12 @@
 
 python -m benchmarks.commands model.yaml clips.csv [COMMAND]...
 
-The model is a PyTorch one with an alarm, and the clip list has train and test splits. `bench`,
-`compare` on models, and live streams take the time that they are given, so they are left out.
+The model is a PyTorch one with an alarm, and the clip list has train and test splits. Live streams
+take the time that they are given, `build` needs TensorRT, and `gate.py` times `compare` on models.
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ from benchmarks.speed.timing import seconds_of
 from cabinbench import workflows
 from cabinbench.core.data.clip_sets import load_clip_set
 
-_FLAGS = {"attacks": "--attack", "from_model": "--from"}
+_FLAGS = {"attacks": "--attack", "from_model": "--from", "scenarios": "--scenario"}
 
 
 @dataclass
@@ -91,6 +92,14 @@ def cases(model: Path, data: Path, scratch: Path, drives: Path) -> Iterator[Case
     crafted = {"attack": "bsc:queries=400"}
     yield Case("craft", "400 queries", [bundle, data], crafted, ("out", ".json"))
     yield Case("train", "an epoch", [data], {"from_model": model, "epochs": 1})
+    yield Case("demo", "generated clips", [])
+    yield Case("bench", "one scenario", [bundle], {"scenarios": "single"}, ("out", ".json"))
+    workflows.bench(bundle, out=(timed := scratch / "timed.json"), scenarios="single")
+    for length in (30, 300):
+        (folder := scratch / f"history-{length}").mkdir()
+        for number in range(length):
+            shutil.copy(timed, folder / f"{number}.json")
+        yield Case("history", f"{length} copies of a result", [[folder]], writes=("out", ".html"))
 
 
 def main() -> None:
