@@ -30,7 +30,7 @@ _SECOND_MOVE = 0.3  # the chance that a neighbour has two moves
 _DROPPED = 0.15  # the chance that a trim takes the comment out of the frame
 _LONGEST_SHIFT = (30, 4)  # in x and y, at the paper's height
 # A style is a text and a pace. The chances that a neighbour restyles one comment, or all alike.
-_RESTYLE_ONE, _RESTYLE_ALL = 0.4, 0.25
+_RESTYLE_ONE, _RESTYLE_ALL = 0.2, 0.15
 _PREFERENCE_FOR_INK = 4  # a fresh layout's text is drawn by this power of its ink
 _COPIED = 0.3  # the chance that a new style is another comment's
 

@@ -29,7 +29,7 @@ _NOISE, _LEAST_SCALE = 0.003, 1e-9
 _RECENT, _BEST = 120, 40  # it is fitted to this many of the latest and the best answers
 _SHORTLIST = 48  # candidates among which `choose` allows for its earlier choices
 _ANYWHERE = 0.1  # the weight of what a style does in any row, where styles can be chosen
-_OTHER_TEXT, _PACES, _OTHER_PACE = 0.5, 1.0, 0.2
+_OTHER_TEXT, _PACES, _OTHER_PACE = 0.8, 1.0, 0.2
 _PACKING = 1 << np.array([40, 24, 16, 4, 0])  # packs a placement into one number
 # BLAS gains nothing on matrices this small, and its threads would spin on the engine's cores.
 _on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
