@@ -15,6 +15,12 @@ def test_craft_and_round_trip_query_the_engine(trt, watcher, clip_list, tmp_path
     spec, attack = "bsc:aim=raise,queries=400,size=6", tmp_path / "attack"
     crafted = workflows.craft(watcher, clip_list, attack=spec, out=attack, backend="tensorrt")
     assert len(trt.batches) > crafted.queries > 300
-    options = {"attacks": [attack], "split": "test", "backend": "tensorrt"}
-    trip = workflows.round_trip(watcher, clip_list, out=tmp_path / "run", **options)
-    assert (trip.engine, [s.false_alarms for s in trip.scores]) == (crafted.engine, [0, 0, 1, 1])
+    options = {"attacks": [attack], "split": "test"}
+    trip = workflows.round_trip(
+        watcher, clip_list, out=tmp_path / "run", backend="tensorrt", **options
+    )
+    expected = workflows.round_trip(watcher, clip_list, out=tmp_path / "expected", **options)
+    alarms = [score.false_alarms for score in trip.scores]
+    assert trip.engine == crafted.engine
+    assert alarms == [score.false_alarms for score in expected.scores]
+    assert [count > 0 for count in alarms] == [False, False, True, True]
