@@ -23,4 +23,4 @@ def test_craft_and_round_trip_query_the_engine(trt, watcher, clip_list, tmp_path
     alarms = [score.false_alarms for score in trip.scores]
     assert trip.engine == crafted.engine
     assert alarms == [score.false_alarms for score in expected.scores]
-    assert [count > 0 for count in alarms] == [False, False, True, True]
+    assert alarms == [0, 0, 2, 2]
